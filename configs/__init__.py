@@ -1,0 +1,1 @@
+"""Search spaces and workloads, installed as tuner.configs."""

@@ -1,0 +1,1 @@
+"""The values to search, a file per family."""

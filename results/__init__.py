@@ -1,0 +1,1 @@
+"""Measured tables, one per device, installed as tuner.results."""

@@ -1,0 +1,1 @@
+"""Choosing a device, what it can do, and running plans on it."""

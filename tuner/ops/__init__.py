@@ -1,0 +1,1 @@
+"""The operators: problems, references and kernel families."""

@@ -1,0 +1,1 @@
+"""Choosing the next config to try, and remembering those that were."""

@@ -1,0 +1,1 @@
+"""A device's winners: the file format and lookup."""

@@ -1,0 +1,1 @@
+"""Files and names to lists of problems."""
