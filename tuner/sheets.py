@@ -1,0 +1,228 @@
+"""The one reader of CSV files, in the forms in which people and spreadsheets save them.
+
+Cells may be separated by commas, semicolons or tabs and padded with spaces. Titles above the header, empty rows,
+repeats of the header and rows that start with `#` are passed over. Every error is an `InputError` that names the file
+and, where there is one, the line and the column.
+"""
+
+import csv
+import gzip
+import io
+import math
+import re
+import zlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+from tuner.errors import InputError
+
+MAX_BYTES = 32 * 2**20
+MAX_ROWS = 200_000
+MAX_COLUMNS = 256
+_HEADER_WITHIN = 50
+_DELIMITERS = ",;\t"
+
+_NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?", re.ASCII)
+_SPACED_THOUSANDS = re.compile(r"[+-]?\d{1,3}([\s'\u2019_]\d{3})+([.,]\d+)?")
+_COMMA_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
+_POINT_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}\.\d{3}")
+# A comma before exactly three digits may separate thousands, so only the other places prove a decimal comma.
+_DECIMAL_COMMA = re.compile(r"[+-]?(0,\d+|\d{4,},\d+|\d+,(\d{1,2}|\d{4,}))([eE][+-]?\d+)?")
+
+
+@dataclass(frozen=True)
+class Row:
+    """A data row. `cells` has every named column of the sheet, stripped, with "" for an empty cell."""
+
+    path: Path
+    line: int
+    cells: Mapping[str, str]
+    delimiter: str
+    decimal_comma: bool
+
+    def error(self, column: str, message: str) -> InputError:
+        return InputError(f"{self.path}, line {self.line}, column {column}: {message}")
+
+    def number(self, column: str) -> float:
+        """The cell as a finite number. A decimal comma is read as such where some cell of the sheet proves it."""
+        text = self.cells[column]
+        if _SPACED_THOUSANDS.fullmatch(text):
+            text = re.sub(r"[\s'\u2019_]", "", text)
+        if self.decimal_comma:
+            if _POINT_THOUSANDS.fullmatch(text):
+                raise self._ambiguous(column)
+            text = text.replace(",", ".")
+        elif _COMMA_THOUSANDS.fullmatch(text):
+            # A spreadsheet that separates cells by commas has no decimal comma. Any other may.
+            if self.delimiter != "," and "." not in text and text.count(",") == 1:
+                raise self._ambiguous(column)
+            text = text.replace(",", "")
+        if not _NUMBER.fullmatch(text) or not math.isfinite(float(text)):
+            raise self.error(column, f"expected a number, found {self.quoted(column)}")
+        return float(text)
+
+    def integer(self, column: str) -> int:
+        """The cell as a whole number, which a spreadsheet may have written as 512.0 or 1E+03."""
+        if _POINT_THOUSANDS.fullmatch(self.cells[column]):
+            raise self._ambiguous(column)
+        number = self.number(column)
+        if not number.is_integer() or abs(number) >= 2**53:
+            raise self.error(column, f"expected a whole number of at most 15 digits, found {self.quoted(column)}")
+        return int(number)
+
+    def quoted(self, column: str) -> str:
+        """The cell as a message shows it."""
+        text = self.cells[column]
+        return repr(text if len(text) <= 40 else text[:40] + "...") if text else "an empty cell"
+
+    def _ambiguous(self, column: str) -> InputError:
+        return self.error(column, f"{self.quoted(column)} can be read in two ways; write no thousands separators")
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """Column names, as `column_name` spells them, and the data rows."""
+
+    columns: tuple[str, ...]
+    rows: tuple[Row, ...]
+
+
+def column_name(title: str) -> str:
+    """One spelling for "Time (ms)", "TIME-MS" and "time_ms"."""
+    return re.sub(r"[\W_]+", "_", title.casefold()).strip("_")
+
+
+def read_text(path: Path, *, max_bytes: int = MAX_BYTES) -> str:
+    """The text of a UTF-8 file, unpacked if its name ends in .gz. The limit holds for the unpacked size."""
+    try:
+        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
+            data = file.read(max_bytes + 1)
+    except (OSError, EOFError, zlib.error) as error:
+        raise InputError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from error
+    if len(data) > max_bytes:
+        raise InputError(f"{path} is larger than the limit of {max_bytes / 2**20:g} MiB")
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{path}, line {line}: this is not UTF-8 text; save the file as UTF-8") from error
+
+
+def read_sheet(
+    path: Path,
+    *,
+    is_header: Callable[[Sequence[str]], bool],
+    expected: str,
+    headerless: Sequence[str] = (),
+    max_rows: int = MAX_ROWS,
+) -> Sheet:
+    """Read a CSV file.
+
+    Args:
+        is_header: Whether these column names are the header. It is asked about each of the first 50 rows.
+        expected: The header in words, for the message when there is none: "the columns m, n and k".
+        headerless: The columns of a file that has no header and starts with a number. By default that is an error.
+    """
+    text = read_text(path)
+    if max(text.count("\n"), text.count("\r")) > max_rows + _HEADER_WITHIN:
+        raise InputError(f"{path} has more than the limit of {max_rows:,} rows")
+    delimiter, header_line, names = _find_header(path, text, is_header) or _assume_header(
+        path, text, headerless, expected
+    )
+    columns = tuple(name for name in names if name)
+    if repeated := next((name for name in columns if columns.count(name) > 1), None):
+        raise InputError(f"{path}, line {header_line}, column {repeated}: two columns have this name")
+
+    body = []
+    for line, cells in _records(path, text, delimiter):
+        if line <= header_line or _is_comment(cells) or _repeats(cells, names):
+            continue
+        if len(cells) > len(names):
+            raise InputError(
+                f"{path}, line {line}, column {len(cells)}: the row has {len(cells)} cells but there are "
+                f"{len(names)} columns; quote a cell that holds {delimiter!r}"
+            )
+        body.append((line, cells + [""] * (len(names) - len(cells))))
+    if len(body) > max_rows:
+        raise InputError(f"{path} has more than the limit of {max_rows:,} rows")
+
+    decimal_comma = delimiter != "," and any(
+        "," in cell and _DECIMAL_COMMA.fullmatch(cell) for _, cells in body for cell in cells
+    )
+    rows = (
+        Row(path, line, {n: cell for n, cell in zip(names, cells, strict=True) if n}, delimiter, decimal_comma)
+        for line, cells in body
+    )
+    return Sheet(columns, tuple(rows))
+
+
+def _records(path: Path, text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    """The rows that hold anything, each with its first line, stripped and without trailing empty cells."""
+    # The added empty line ends the reading with an empty record, unless an open quote has swallowed it.
+    reader = csv.reader(io.StringIO(text + "\n\r\n", newline=""), delimiter=delimiter, skipinitialspace=True)
+    line = next_line = 1
+    record: list[str] = []
+    try:
+        for record in reader:
+            line, next_line = next_line, reader.line_num + 1
+            if len(record) > MAX_COLUMNS and any(record[MAX_COLUMNS:]):
+                raise InputError(f"{path}, line {line}: more than the limit of {MAX_COLUMNS} columns")
+            cells = [cell.strip() for cell in record[:MAX_COLUMNS]]
+            while cells and not cells[-1]:
+                cells.pop()
+            if cells:
+                yield line, cells
+    except csv.Error as error:
+        raise InputError(f"{path}, line {next_line}: {error}; is a quote left open?") from error
+    if record:
+        raise InputError(f"{path}, line {line}, column {len(record)}: a quote is opened and never closed")
+
+
+def _find_header(
+    path: Path, text: str, is_header: Callable[[Sequence[str]], bool]
+) -> tuple[str, int, list[str]] | None:
+    found = []
+    for delimiter in _DELIMITERS:
+        for line, cells in _first_records(path, text, delimiter):
+            names = [column_name(cell) for cell in cells]
+            if is_header(names):
+                found.append((delimiter, line, names))
+                break
+    return max(found, key=lambda header: len(header[2]), default=None)
+
+
+def _assume_header(path: Path, text: str, names: Sequence[str], expected: str) -> tuple[str, int, list[str]]:
+    starts = [
+        (delimiter, line, cells)
+        for delimiter in (_DELIMITERS if names else "")
+        for line, cells in _first_records(path, text, delimiter)
+        if _NUMBER.fullmatch(cells[0])
+    ]
+    if not starts:
+        raise InputError(f"{path}: found no header row with {expected}")
+    delimiter, start, first = min(starts, key=lambda start: (start[1], -len(start[2])))
+    # A full row of words above the numbers is a header that we do not understand: its order may not be ours.
+    for line, cells in _first_records(path, text, delimiter):
+        if line < start and len(cells) >= len(first) and not _is_comment(cells):
+            raise InputError(f"{path}, line {line}: expected a header row with {expected}")
+    return delimiter, start - 1, list(names)
+
+
+def _first_records(path: Path, text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    """The top rows under a delimiter that may be the wrong one, whose errors therefore say nothing."""
+    try:
+        yield from islice(_records(path, text[: 2**20], delimiter), _HEADER_WITHIN)
+    except InputError:
+        return
+
+
+def _is_comment(cells: Sequence[str]) -> bool:
+    """A spreadsheet's #N/A or #REF! also starts with the sign, but stands for a value that is missing."""
+    return cells[0].startswith("#") and not re.fullmatch(r"#(N/A|[A-Z/0]+[!?])", cells[0])
+
+
+def _repeats(cells: Sequence[str], names: Sequence[str]) -> bool:
+    """Whether this row is the header again, as in files that were joined."""
+    return len(cells) == len(names) and all(column_name(c) == n for c, n in zip(cells, names, strict=True))
