@@ -1,0 +1,198 @@
+"""Spaces in which every config has been timed: CSV, Kernel Tuner's cache and T4 results, plain or gzipped."""
+
+import json
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean
+from typing import TypeGuard
+
+from tuner.errors import InputError
+from tuner.search.grid import Candidate, Value
+from tuner.sheets import MAX_COLUMNS, MAX_ROWS, Row, column_name, read_sheet, read_text
+
+MAX_JSON_BYTES = 256 * 2**20  # these formats keep every repeat of every timing: about 2 kB a config
+
+_TIME_COLUMNS = ("time_ms", "time_us", "time_ns", "time_s", "time")
+_STATUS_COLUMN = "status"
+_SUCCESSES = ("ok", "correct")
+_FAILURES = (
+    *("build_error", "launch_error", "wrong_result", "timeout", "crash", "failed"),
+    *("compile", "runtime", "correctness", "constraints"),  # T4's words
+)
+
+
+@dataclass(frozen=True)
+class RecordedSpace:
+    """Configs in the file's order, and their times in the file's unit. None is a failure; at least one is not."""
+
+    candidates: tuple[Candidate, ...]
+    times: tuple[float | None, ...]
+
+    @property
+    def optimum(self) -> float:
+        return min(time for time in self.times if time is not None)
+
+
+@dataclass(frozen=True)
+class _Record:
+    place: str
+    config: Candidate
+    time: float | None
+
+
+def read_space(path: Path) -> RecordedSpace:
+    """Read a recorded space. A name that ends in .json or .json.gz is JSON, and any other is CSV."""
+    is_json = path.name.lower().removesuffix(".gz").endswith(".json")
+    return _space(path, _json_records(path) if is_json else _csv_records(path))
+
+
+def _space(path: Path, records: Iterable[_Record]) -> RecordedSpace:
+    seen: dict[frozenset[tuple[str, Value]], _Record] = {}
+    for record in records:
+        earlier = seen.setdefault(frozenset(record.config.items()), record)
+        if earlier is not record:
+            raise InputError(f"{path}, {record.place}: the same config as {earlier.place}; keep one of them")
+    if all(record.time is None for record in seen.values()):
+        raise InputError(f"{path} has no config with a time, so there is no optimum to find")
+    return RecordedSpace(tuple(r.config for r in seen.values()), tuple(r.time for r in seen.values()))
+
+
+def _csv_records(path: Path) -> Iterator[_Record]:
+    sheet = read_sheet(path, is_header=_is_header, expected="a column for each parameter, and time_ms")
+    time_column = next(name for name in _TIME_COLUMNS if name in sheet.columns)
+    parameters = _parameters(sheet.columns)
+    # A column has few distinct cells, and parsing each of them once is most of the reading time saved.
+    values: dict[str, Value] = {}
+    for row in sheet.rows:
+        config = {}
+        for name in parameters:
+            if text := row.cells[name]:  # an empty cell is a parameter that this row's family lacks
+                if text not in values:
+                    values[text] = _csv_value(row, name)
+                config[name] = values[text]
+        if not config:
+            raise row.error(parameters[0], "the row has no parameter values")
+        yield _Record(f"line {row.line}", config, _csv_time(row, time_column))
+
+
+def _parameters(names: Sequence[str]) -> list[str]:
+    return [name for name in names if name and name not in (*_TIME_COLUMNS, _STATUS_COLUMN)]
+
+
+def _is_header(names: Sequence[str]) -> bool:
+    return any(name in _TIME_COLUMNS for name in names) and bool(_parameters(names))
+
+
+def _csv_value(row: Row, column: str) -> Value:
+    text = row.cells[column]
+    if text.lower() in ("true", "false"):
+        return text.lower() == "true"
+    try:
+        number = row.number(column)
+    except InputError:
+        return text
+    return int(number) if number.is_integer() else number
+
+
+def _csv_time(row: Row, column: str) -> float | None:
+    status = column_name(row.cells.get(_STATUS_COLUMN, ""))
+    if status in _FAILURES or not (status or row.cells[column]):
+        return None
+    if status and status not in _SUCCESSES:
+        choices = ", ".join(_SUCCESSES + _FAILURES)
+        raise row.error(_STATUS_COLUMN, f"found {row.quoted(_STATUS_COLUMN)}; expected one of {choices}")
+    time = row.number(column)
+    if time <= 0:
+        raise row.error(column, f"a time is above zero, found {row.quoted(column)}")
+    return time
+
+
+def _json_records(path: Path) -> Iterator[_Record]:
+    document = _load(path)
+    match document:
+        case {"cache": dict(cache), "tune_params_keys": list(names)} if all(isinstance(n, str) for n in names):
+            _check_count(path, len(cache))
+            return (_cache_record(path, f"cache entry {key!r}", entry, names) for key, entry in cache.items())
+        case {"results": list(results)}:
+            _check_count(path, len(results))
+            return (_t4_record(path, f"results[{i}]", result) for i, result in enumerate(results))
+    raise InputError(f'{path} is neither a Kernel Tuner cache ("cache", "tune_params_keys") nor T4 ("results")')
+
+
+def _load(path: Path) -> object:
+    text = read_text(path, max_bytes=MAX_JSON_BYTES).rstrip()
+    if text.endswith(","):  # Kernel Tuner closes its cache only when a run ends normally
+        text = text[:-1] + "}}"
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError as error:
+        raise InputError(f"{path}, line {error.lineno}, column {error.colno}: not JSON: {error.msg}") from error
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is nested too deeply or holds a number with too many digits") from error
+
+
+def _check_count(path: Path, count: int) -> None:
+    if count > MAX_ROWS:
+        raise InputError(f"{path} has more than the limit of {MAX_ROWS:,} configs")
+
+
+def _cache_record(path: Path, place: str, entry: object, names: list[str]) -> _Record:
+    where = f"{path}, {place}"
+    if not isinstance(entry, dict):
+        raise InputError(f"{where}: expected an object")
+    if missing := [name for name in (*names, "time") if name not in entry]:
+        raise InputError(f"{where}: {missing[0]!r} is missing")
+    time = entry["time"]
+    # A failure is a word such as RuntimeFailedConfig, and in old caches the time 1e20.
+    failed = (isinstance(time, str) and time.isalpha()) or time == 1e20
+    config = _json_config(where, {name: entry[name] for name in names})
+    return _Record(place, config, None if failed else _json_time(where, time))
+
+
+def _t4_record(path: Path, place: str, result: object) -> _Record:
+    where = f"{path}, {place}"
+    match result:
+        case {"configuration": dict(configuration), "invalidity": str(status)}:
+            config = _json_config(where, configuration)
+            if column_name(status) in _FAILURES:
+                return _Record(place, config, None)
+            if column_name(status) in _SUCCESSES:
+                return _Record(place, config, _t4_time(where, result))
+            raise InputError(f"{where}: T4 has no invalidity {status[:40]!r}")
+    raise InputError(f'{where}: expected an object with "configuration" and "invalidity"')
+
+
+def _t4_time(where: str, result: object) -> float:
+    match result:
+        case {"measurements": list(measurements)}:
+            for measurement in measurements:
+                if isinstance(measurement, dict) and measurement.get("name") == "time":
+                    return _json_time(where, measurement.get("value"))
+    match result:
+        case {"times": {"runtimes": list(runtimes)}} if runtimes:
+            return _json_time(where, runtimes)
+    raise InputError(f'{where}: a correct result needs a measurement named "time", or "runtimes"')
+
+
+def _json_config(where: str, config: dict[str, object]) -> Candidate:
+    if not 0 < len(config) <= MAX_COLUMNS:
+        raise InputError(f"{where}: expected 1 to {MAX_COLUMNS} parameters, found {len(config)}")
+    # Lists, null and numbers that no float holds can only be told apart, which their text does.
+    return {
+        name: value if isinstance(value, bool | str) or _is_number(value) else json.dumps(value)
+        for name, value in config.items()
+    }
+
+
+def _is_number(value: object) -> TypeGuard[float]:
+    return isinstance(value, int | float) and not isinstance(value, bool) and abs(value) <= sys.float_info.max
+
+
+def _json_time(where: str, value: object) -> float:
+    """A time, or the mean of a list of them."""
+    repeats = value if isinstance(value, list) and value else [value]
+    if not all(_is_number(repeat) and 0 < repeat < 1e300 for repeat in repeats):
+        raise InputError(f"{where}: expected a time above zero, found {json.dumps(value)[:40]}")
+    return fmean(repeats)
