@@ -1,0 +1,55 @@
+"""What a device can do, as a frozen value. Families ask this and never a vendor's name."""
+
+import re
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+Kind = Literal["gpu", "cpu"]
+DotProduct = Literal["none", "arm", "arm_accumulate", "khr", "dp4a"]
+KINDS, DOT_PRODUCTS = get_args(Kind), get_args(DotProduct)
+
+
+@dataclass(frozen=True)
+class Capabilities:
+    """The defaults describe the least that an OpenCL 1.2 GPU offers."""
+
+    name: str
+    vendor: str = ""
+    driver: str = ""
+    kind: Kind = "gpu"
+    compute_units: int = 1
+    clock_mhz: int = 1000
+    max_group_size: int = 256
+    local_memory: int = 32 * 1024
+    fast_local_memory: bool = False
+    """Local memory is on the chip, and not just a part of global memory as on Mali."""
+    global_memory: int = 1 << 30
+    max_allocation: int = 1 << 28
+    vector_width: int = 1
+    """Floats in the widest register."""
+    lanes: int = 16
+    """Multiply-adds in float32 that a compute unit starts in a cycle. A guess, which only ranks configs."""
+    image_width: int = 0
+    """The largest RGBA image in pixels; 0 without images."""
+    image_height: int = 0
+    image_pitch_alignment: int = 0
+    """In pixels. 0 where an image cannot alias a buffer."""
+    fp16: bool = False
+    dot_product: DotProduct = "none"
+    arm_printf: bool = False
+    mma: bool = False
+    wgmma: bool = False
+    event_times: bool = True
+    slow_binaries: bool = False
+    """Reading a program's binary compiles it a second time."""
+    needs_linker: bool = False
+    quirks: tuple[str, ...] = ()
+
+    @property
+    def slug(self) -> str:
+        """The name in lower case, fit for a file name."""
+        return re.sub(r"[^a-z0-9]+", "-", self.name.lower()).strip("-")
+
+    @property
+    def peak_flops_per_us(self) -> float:
+        return 2.0 * self.lanes * self.compute_units * self.clock_mhz

@@ -1,0 +1,46 @@
+"""Images: creating them, over a buffer or on their own, and copying between the two."""
+
+import ctypes
+from collections.abc import Sequence
+
+import pyopencl as cl
+
+from tuner.device.plan import Image
+
+_CHANNEL_TYPES = {"float32": cl.channel_type.FLOAT, "float16": cl.channel_type.HALF_FLOAT}
+_PITCH_ALIGNMENT = 0x104A
+
+
+def pitch_alignment(device: cl.Device) -> int:
+    """In pixels, or 0 where an image cannot alias a buffer."""
+    if "cl_khr_image2d_from_buffer" not in device.extensions.split():
+        return 0
+    # PyOpenCL's own query for this fails, so ask the loader that its extension module is linked with.
+    query = ctypes.CDLL(cl._cl.__file__).clGetDeviceInfo
+    query.argtypes = [ctypes.c_void_p, ctypes.c_uint, ctypes.c_size_t, ctypes.c_void_p, ctypes.c_void_p]
+    pixels = ctypes.c_uint(0)
+    query(device.int_ptr, _PITCH_ALIGNMENT, ctypes.sizeof(pixels), ctypes.byref(pixels), None)
+    return pixels.value
+
+
+def create_image(context: cl.Context, image: Image, aliased: cl.MemoryObject | None = None) -> cl.Image:
+    description = cl.ImageDescriptor()
+    description.image_type = cl.mem_object_type.IMAGE2D
+    description.shape = (image.width, image.height)
+    description.pitches = (image.alias_pitch or 0, 0)
+    description.array_size = description.num_mip_levels = description.num_samples = 0
+    description.buffer = aliased
+    flags = cl.mem_flags.WRITE_ONLY if image.writable else cl.mem_flags.READ_ONLY
+    pixel = cl.ImageFormat(cl.channel_order.RGBA, _CHANNEL_TYPES[image.dtype])
+    return cl.Image(context, flags, pixel, desc=description)
+
+
+def transfer(
+    queue: cl.CommandQueue, image: Image, pixels: cl.Image, buffer: cl.Buffer, wait_for: Sequence[cl.Event] | None
+) -> cl.Event:
+    target, source = (buffer, pixels) if image.writable else (pixels, buffer)
+    region = (image.width, image.height)
+    event: cl.Event = cl.enqueue_copy(
+        queue, target, source, offset=image.offset, origin=(0, 0), region=region, wait_for=wait_for
+    )
+    return event

@@ -1,0 +1,85 @@
+"""Building programs, through the cache on disk."""
+
+import contextlib
+import hashlib
+import re
+import warnings
+from pathlib import Path
+
+import pyopencl as cl
+
+from tuner.device.cache import CacheSlot
+from tuner.device.capabilities import Capabilities
+from tuner.device.plan import Program
+from tuner.errors import BuildError
+from tuner.files import replace_file
+
+_HIDDEN = b"//cltune:"
+
+
+def retarget(ptx: bytes, target: str) -> bytes:
+    """Uncovers the instructions that a kernel hid in comments, and names the target that has them.
+
+    No build option of NVIDIA's driver selects `sm_90a`, but its binaries are PTX text, which it loads edited too.
+    """
+    return re.sub(rb"\.target\s+sm_\d+a?", f".target {target}".encode(), ptx.replace(_HIDDEN, b""))
+
+
+class Compiler:
+    """Builds programs for one device of a context. With `debug`, their source, options and log are kept there."""
+
+    def __init__(self, queue: cl.CommandQueue, device: Capabilities, *, store: bool, debug: Path | None) -> None:
+        self._queue = queue
+        self._device = device
+        self._store = store
+        self._debug = debug
+
+    def build(self, program: Program) -> cl.Program:
+        if self._debug:
+            return self._build_for_debugging(program, self._debug)
+        slot = CacheSlot("programs", self._device.vendor, self._device.name, self._device.driver, program)
+        if binary := slot.read():
+            with contextlib.suppress(BuildError):
+                return self._load(binary)
+        built = self._compile(program)
+        if self._store:
+            slot.write(self._binary(built))
+        return built
+
+    def _build_for_debugging(self, program: Program, directory: Path) -> cl.Program:
+        if self._device.arm_printf:
+            program = Program(program.source, (*program.options, "-DWITH_ARM_PRINTF=1"), program.ptx_target)
+        stem = directory / hashlib.sha256(repr(program).encode()).hexdigest()[:16]
+        replace_file(stem.with_suffix(".cl"), program.source.encode())
+        replace_file(stem.with_suffix(".options"), " ".join(program.options).encode())
+        try:
+            built = self._compile(program)
+        except BuildError as error:
+            replace_file(stem.with_suffix(".log"), str(error).encode())
+            raise
+        log = built.get_build_info(self._queue.device, cl.program_build_info.LOG)
+        replace_file(stem.with_suffix(".log"), log.encode())
+        return built
+
+    def _compile(self, program: Program) -> cl.Program:
+        built = self._finish(cl.Program(self._queue.context, program.source), program.options)
+        return self._load(retarget(self._binary(built), program.ptx_target)) if program.ptx_target else built
+
+    def _load(self, binary: bytes) -> cl.Program:
+        try:
+            loaded = cl.Program(self._queue.context, [self._queue.device], [binary])
+        except cl.Error as error:
+            raise BuildError(str(error)) from None
+        return self._finish(loaded, ())
+
+    def _binary(self, built: cl.Program) -> bytes:
+        return bytes(built.binaries[built.devices.index(self._queue.device)])
+
+    def _finish(self, unbuilt: cl.Program, options: tuple[str, ...]) -> cl.Program:
+        try:
+            with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
+                # False turns PyOpenCL's own cache off.
+                built: cl.Program = unbuilt.build(list(options), [self._queue.device], False)  # type: ignore[arg-type]
+        except cl.Error as error:
+            raise BuildError(str(error)) from None
+        return built

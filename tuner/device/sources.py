@@ -1,0 +1,32 @@
+"""The bundled OpenCL C, with its includes resolved, so that a program is one self-contained text."""
+
+import re
+from collections.abc import Mapping
+from functools import cache
+from importlib import resources
+
+from tuner.device.plan import Program
+
+Defines = Mapping[str, bool | int | str]
+
+_INCLUDE = re.compile(r'^#include "([\w.]+)"\n', re.MULTILINE)
+
+
+@cache
+def kernel_source(name: str) -> str:
+    """The file `name` of `kernels/`. Each header stands once, where it is first included."""
+    seen: set[str] = set()
+
+    def expand(file: str) -> str:
+        if file in seen:
+            return ""
+        seen.add(file)
+        text = resources.files("tuner.kernels").joinpath(file).read_text(encoding="utf-8")
+        return _INCLUDE.sub(lambda match: expand(match[1]), text)
+
+    return expand(name)
+
+
+def bundled_program(name: str, defines: Defines, ptx_target: str | None = None) -> Program:
+    options = (f"-D{key}={int(value) if isinstance(value, bool) else value}" for key, value in sorted(defines.items()))
+    return Program(kernel_source(name), tuple(options), ptx_target)
