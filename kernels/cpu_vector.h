@@ -1,0 +1,45 @@
+// Vectors as wide as a CPU's registers. They meet only operators and casts, never a built-in function.
+//
+// -DWIDTH   floats in a vector: 4, 8 or 16
+#include "gemm.h"
+
+typedef PASTE(float, WIDTH) vector;
+typedef vector loose_vector __attribute__((aligned(4)));
+typedef union { vector whole; float parts[WIDTH]; } Lanes;
+
+// OpenCL's own prefetch() does nothing on PoCL.
+#if defined(__clang__) && (defined(__x86_64__) || defined(__aarch64__))
+#define PREFETCH(address) __builtin_prefetch((const void *)(size_t)(address), 0, 2)
+#else
+#define PREFETCH(address) prefetch((bytes)(address), 1)
+#endif
+
+INLINE vector load_vector(bytes from) {
+#if HALF && WIDTH == 16
+    return (vector)(vload_half8(0, (global const half *)from), vload_half8(1, (global const half *)from));
+#elif HALF
+    return PASTE(vload_half, WIDTH)(0, (global const half *)from);
+#else
+    return *(global const loose_vector *)from;
+#endif
+}
+
+// Only the first `valid` elements are read; the others are zero.
+INLINE vector load_vector_edge(bytes from, int valid) {
+    if (valid >= WIDTH) return load_vector(from);
+    Lanes lanes;
+    lanes.whole = 0;
+    for (int i = 0; i < valid; i++) lanes.parts[i] = load_one(from + i * SIZE);
+    return lanes.whole;
+}
+
+INLINE void transpose(vector *square) {
+    UNROLL for (int round = 1; round < WIDTH; round *= 2) {
+        vector next[WIDTH];
+        EACH(i, WIDTH / 2) {
+            next[i] = (vector)(square[2 * i].even, square[2 * i + 1].even);
+            next[WIDTH / 2 + i] = (vector)(square[2 * i].odd, square[2 * i + 1].odd);
+        }
+        EACH(i, WIDTH) square[i] = next[i];
+    }
+}

@@ -1,0 +1,72 @@
+// From an accumulator to a stored value: bias, scale, activation and quantization. Every operator ends here.
+//
+// -DFUNCTION     the activation: one of the activate_ functions below
+// -DBIAS         1 with a bias for each channel, of the element type or, where that is quantized, int
+// -DPER_CHANNEL  1 with a float for each channel that multiplies `scale`
+#include "types.h"
+
+// Comparisons stand in for min and max, which would turn NaN into a number.
+#define ACTIVATION(name, value) INLINE float activate_##name(float x, float a, float b) { return value; }
+ACTIVATION(identity, x)
+ACTIVATION(linear, a * x + b)
+ACTIVATION(relu, x < 0.0f ? 0.0f : x)
+ACTIVATION(lu_bounded_relu, (x < b ? b : x) > a ? a : (x < b ? b : x))
+ACTIVATION(bounded_relu, activate_lu_bounded_relu(x, a, 0.0f))
+ACTIVATION(leaky_relu, x > 0.0f ? x : a * x)
+ACTIVATION(logistic, 1.0f / (1.0f + exp(-x)))
+ACTIVATION(tanh, a * tanh(b * x))
+ACTIVATION(hard_swish, x * (activate_bounded_relu(x + 3.0f, 6.0f, 0.0f) * (1.0f / 6.0f)))
+ACTIVATION(soft_relu, (x > 0.0f ? x : 0.0f) + log1p(exp(-fabs(x))))
+ACTIVATION(elu, x >= 0.0f ? x : a * expm1(x))
+ACTIVATION(swish, x / (1.0f + exp(-a * x)))
+ACTIVATION(gelu, 0.5f * x * (1.0f + erf(x * M_SQRT1_2_F)))
+ACTIVATION(abs, fabs(x))
+ACTIVATION(square, x * x)
+ACTIVATION(sqrt, sqrt(x))
+
+typedef struct {
+    bytes bias;
+    float a, b;
+#if INTEGER
+    global const float *channel_scales;
+    float scale, out_steps;  // the real value of one unit of the sum, and the output's steps in a real unit
+    int lhs_zero, rhs_zero, out_zero;
+    uint rhs_flip;  // 0x80 in every byte where rhs differs from lhs in signedness
+#endif
+} Epilogue;
+
+#if INTEGER
+#define EPILOGUE_ARGS \
+    bytes bias, long bias_offset, float act_a, float act_b, global const float *channel_scales, float scale, \
+    float out_steps, int lhs_zero, int rhs_zero, int out_zero, uint rhs_flip
+#define EPILOGUE \
+    {bias + bias_offset, act_a, act_b, channel_scales, scale, out_steps, lhs_zero, rhs_zero, out_zero, rhs_flip}
+#define LHS_ZERO(e) ((e).lhs_zero)
+
+INLINE result finish(Epilogue e, int total, int channel) {
+#if BIAS
+    total += ((global const int *)e.bias)[channel];
+#endif
+#if PER_CHANNEL
+    e.scale *= e.channel_scales[channel];
+#endif
+    const float y = FUNCTION(total * e.scale, e.a, e.b);
+    return PASTE(PASTE(convert_, STORED), _sat)(round(y * e.out_steps) + e.out_zero);
+}
+#else
+#define EPILOGUE_ARGS bytes bias, long bias_offset, float act_a, float act_b
+#define EPILOGUE {bias + bias_offset, act_a, act_b}
+#define LHS_ZERO(e) 0
+
+INLINE result finish(Epilogue e, float total, int channel) {
+#if BIAS
+    total += load_one(e.bias + (long)channel * SIZE);
+#endif
+    return FUNCTION(total, e.a, e.b);
+}
+#endif
+
+// Finishes a run of sums, of which `valid` are inside the tensor.
+INLINE void finish_run(result *to, const sum *from, const int count, Epilogue e, int channel, int valid) {
+    EACH(i, count) to[i] = finish(e, from[i], channel + min(i, valid - 1));
+}

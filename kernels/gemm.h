@@ -1,0 +1,101 @@
+// The operands of a matrix product, as every family sees them. With a window, lhs is a convolution's input read as a
+// matrix that has a row for each output pixel, and the batch is the convolution's groups.
+//
+// -DADJ_LHS, -DADJ_RHS                     1 where the operand is stored transposed
+// -DLHS_ALIGN, -DRHS_ALIGN, -DOUT_ALIGN    the alignment in bytes of every row: 1 to 16
+// -DPARTIAL    1 where `out` takes raw float sums, a matrix for each slice of K, for reduce.cl to finish
+// -DWINDOW     1 for a convolution, with -DKH, -DKW, -DSTRIDE_Y, -DSTRIDE_X, -DDILATION_Y and -DDILATION_X
+#include "epilogue.h"
+
+#if WINDOW
+typedef struct {
+    long image_stride, y_stride;
+    int height, width, top, left;
+    Divisor out_height, out_width, channels;
+} Window;
+#define WINDOW_ARGS \
+    long lhs_image, long lhs_y, int height, int width, int top, int left, DIVISOR_ARGS(out_height), \
+    DIVISOR_ARGS(out_width), DIVISOR_ARGS(channels),
+#define WINDOW_FIELDS \
+    {lhs_image, lhs_y, height, width, top, left, DIVISOR(out_height), DIVISOR(out_width), DIVISOR(channels)},
+#else
+#define WINDOW_ARGS
+#define WINDOW_FIELDS
+#endif
+
+typedef struct {
+    bytes lhs, rhs;
+    out_bytes out;
+    long lhs_stride, rhs_stride, out_stride;
+    int m, n, k_begin, k_end, first_channel;
+#if WINDOW
+    Window window;
+#endif
+    Epilogue epilogue;
+} Gemm;
+
+#define MATRIX_ARGS(type, name) type name, long name##_offset, long name##_batch, long name##_stride
+#define GEMM_ARGS \
+    MATRIX_ARGS(bytes, lhs), MATRIX_ARGS(bytes, rhs), MATRIX_ARGS(out_bytes, out), int m, int n, int k, \
+    int k_slice, DIVISOR_ARGS(batches), int batch_channels, WINDOW_ARGS EPILOGUE_ARGS
+
+// Declares `batch` and the Gemm `g` of a layer, which is a slice of K of one matrix in the batch.
+#define OPEN_GEMM(g, layer) \
+    const Divisor batch_count = DIVISOR(batches); \
+    const int slice = divide(layer, batch_count), batch = (layer) - slice * batches; \
+    const Gemm g = { \
+        lhs + lhs_offset + batch * lhs_batch, rhs + rhs_offset + batch * rhs_batch, \
+        out + out_offset + (layer) * out_batch, lhs_stride, rhs_stride, out_stride, m, n, \
+        slice * k_slice, slice * k_slice + min(k_slice, k - slice * k_slice), batch * batch_channels, \
+        WINDOW_FIELDS EPILOGUE}
+
+#if WINDOW
+// The top left corner of an output pixel's window, which may lie in the padding.
+typedef struct { bytes at; int y, x; } Corner;
+// A step of the reduction, relative to a corner.
+typedef struct { long offset; int y, x, channel; } Tap;
+
+INLINE Corner corner_of(Gemm g, int pixel) {
+    const Window w = g.window;
+    const int line = divide(pixel, w.out_width), image = divide(line, w.out_height);
+    const int y = (line - image * w.out_height.value) * STRIDE_Y - w.top;
+    const int x = (pixel - line * w.out_width.value) * STRIDE_X - w.left;
+    const Corner corner = {g.lhs + image * w.image_stride + y * w.y_stride + x * g.lhs_stride, y, x};
+    return corner;
+}
+
+INLINE Tap tap_at(Gemm g, uint position, int channel) {
+    const int y = position / KW * DILATION_Y, x = position % KW * DILATION_X;
+    const Tap tap = {y * g.window.y_stride + x * g.lhs_stride + channel * SIZE, y, x, channel};
+    return tap;
+}
+
+INLINE Tap tap_of(Gemm g, int k) {
+    const int position = divide(k, g.window.channels);
+    return tap_at(g, position, k - position * g.window.channels.value);
+}
+
+INLINE bool inside(Gemm g, Corner corner, Tap tap) {
+    return ((uint)(corner.y + tap.y) < (uint)g.window.height) & ((uint)(corner.x + tap.x) < (uint)g.window.width);
+}
+#endif
+
+// Stores those of `count` sums from (row, col) on that are inside the output.
+INLINE void store_sums(Gemm g, int row, int col, const sum *sums, const int count) {
+    const int valid = g.n - col;
+    if (row >= g.m || valid <= 0) return;
+#if PARTIAL
+    const out_bytes to = g.out + row * g.out_stride + (long)col * 4;
+    float raw[MAX_RUN];
+    EACH(i, count) raw[i] = sums[i];
+    if (valid >= count) {
+        write_floats(to, raw, count, OUT_ALIGN);
+    } else {
+        EACH(i, count - 1) if (i < valid) ((global float *)to)[i] = raw[i];
+    }
+#else
+    result finished[MAX_RUN];
+    finish_run(finished, sums, count, g.epilogue, g.first_channel + col, valid);
+    store_edge(g.out + row * g.out_stride + (long)col * SIZE, finished, count, valid, OUT_ALIGN);
+#endif
+}

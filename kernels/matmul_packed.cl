@@ -1,0 +1,163 @@
+// Matmul for CPUs. A work-item takes a block of the output. For each BLOCK_K steps it packs rhs into panels that stay
+// in the L2 cache, and runs M0 packed rows of lhs at a time past them from L1. `out` holds floats, and keeps the sums
+// between blocks of K.
+//
+// -DM0, -DN0             the register tile; N0 is a multiple of WIDTH
+// -DBLOCK_N, -DBLOCK_K   the packed block of rhs: multiples of N0 and of WIDTH
+// -DPREPACKED            1 where rhs is the output of pack_rhs
+#include "cpu_vector.h"
+
+#define VECTORS (N0 / WIDTH)
+#define PANEL (BLOCK_K * VECTORS)
+// Packed lhs keeps its orientation, so packing it is a plain copy.
+#define LHS_LINE (M0 <= 8 ? 8 : 16)
+#define LHS_PITCH (BLOCK_K + WIDTH)
+#define LHS_AT(i, step) (ADJ_LHS ? (step) * LHS_LINE + (i) : (i) * LHS_PITCH + (step))
+#define LHS_FLOATS (ADJ_LHS ? BLOCK_K * LHS_LINE : M0 * LHS_PITCH)
+
+#if PREPACKED
+#define PANELS global
+#else
+#define PANELS local
+#endif
+
+// Packs `depth` steps of `cols` columns as panels [step][N0], `pitch` vectors apart, with zeros past the edge.
+INLINE void pack_panels(PANELS vector *to, long pitch, Gemm g, int col, int cols, int k, int depth) {
+    const int vectors = CEIL_DIV(cols, N0) * VECTORS;
+#if ADJ_RHS
+    for (int j = 0; j < vectors; j++) {
+        for (int step = 0; step < depth; step += WIDTH) {
+            vector square[WIDTH];
+            EACH(i, WIDTH) {
+                const bytes line = g.rhs + min(col + j * WIDTH + i, g.n - 1) * g.rhs_stride + (long)(k + step) * SIZE;
+                square[i] = load_vector_edge(line, depth - step);
+            }
+            transpose(square);
+            EACH(i, WIDTH) to[j / VECTORS * pitch + (long)(step + i) * VECTORS + j % VECTORS] = square[i];
+        }
+    }
+#else
+    for (int step = 0; step < depth; step++) {
+        const bytes line = g.rhs + (k + step) * g.rhs_stride + (long)col * SIZE;
+        for (uint j = 0; j < vectors; j++) {
+            PREFETCH(line + 4 * g.rhs_stride + j * WIDTH * SIZE);
+            to[j / VECTORS * pitch + (long)step * VECTORS + j % VECTORS] =
+                load_vector_edge(line + j * WIDTH * SIZE, cols - (int)j * WIDTH);
+        }
+    }
+#endif
+}
+
+INLINE void copy_run(float *to, bytes from, int count) {
+    int at = 0;
+    for (; at + WIDTH <= count; at += WIDTH) *(loose_vector *)(to + at) = load_vector(from + at * SIZE);
+    for (; at < count; at++) to[at] = load_one(from + at * SIZE);
+}
+
+INLINE void pack_lhs(float *to, Gemm g, int row, int k, int depth) {
+#if WINDOW
+    for (int i = 0; i < M0; i++) {
+        const Corner corner = corner_of(g, min(row + i, g.m - 1));
+        for (int step = 0, count; step < depth; step += count) {
+            const Tap tap = tap_of(g, k + step);
+            count = min(depth - step, g.window.channels.value - tap.channel);
+            if (inside(g, corner, tap)) {
+                copy_run(to + LHS_AT(i, step), corner.at + tap.offset, count);
+            } else {
+                for (int at = 0; at < count; at++) to[LHS_AT(i, step + at)] = 0;
+            }
+        }
+    }
+#elif ADJ_LHS
+    for (int step = 0; step < depth; step++) {
+        const bytes line = g.lhs + (k + step) * g.lhs_stride + (long)row * SIZE;
+        PREFETCH(line + 2 * LHS_LINE * SIZE);
+        load_edge(to + LHS_AT(0, step), LHS_LINE, line, g.m - row, 1);
+    }
+#else
+    for (int i = 0; i < M0; i++) {
+        copy_run(to + LHS_AT(i, 0), g.lhs + min(row + i, g.m - 1) * g.lhs_stride + (long)k * SIZE, depth);
+    }
+#endif
+}
+
+// Adds a tile to `out` by way of memory: for edges, and for the last block where there is an epilogue.
+static void store_slowly(Gemm g, const float *tile, int row, int col, bool first, bool last) {
+    const int cols = min(N0, g.n - col);
+    for (int i = 0; i < min(M0, g.m - row); i++) {
+        global float *to = (global float *)(g.out + (row + i) * g.out_stride) + col;
+        for (int j = 0; j < cols; j++) {
+            const float total = tile[i * N0 + j] + (first ? 0.0f : to[j]);
+            to[j] = last && !PARTIAL ? finish(g.epilogue, total, g.first_channel + col + j) : total;
+        }
+    }
+}
+
+INLINE void multiply_panel(Gemm g, const float *a, PANELS const vector *b, int row, int col, int k, int depth) {
+    const bool first = k == g.k_begin, last = k + depth == g.k_end;
+    vector sums[M0][VECTORS];
+    EACH(i, M0) EACH(j, VECTORS) {
+        sums[i][j] = 0;
+        PREFETCH(g.out + (row + i) * g.out_stride + (long)(col + j * WIDTH) * 4);
+    }
+    _Pragma("unroll 2") for (long step = 0; step < depth; step++) {
+        EACH(i, M0) EACH(j, VECTORS) sums[i][j] += a[LHS_AT(i, step)] * b[step * VECTORS + j];
+    }
+
+    if (row + M0 <= g.m && col + N0 <= g.n && (PLAIN || !last)) {
+        EACH(i, M0) {
+            global loose_vector *to = (global loose_vector *)(g.out + (row + i) * g.out_stride + (long)col * 4);
+            EACH(j, VECTORS) to[j] = first ? sums[i][j] : to[j] + sums[i][j];
+        }
+    } else {
+        union { vector whole[M0][VECTORS]; float parts[M0 * N0]; } tile;
+        EACH(i, M0) EACH(j, VECTORS) tile.whole[i][j] = sums[i][j];
+        store_slowly(g, tile.parts, row, col, first, last);
+    }
+}
+
+// The rows that pack_lhs takes next arrive during the products: each of `parts` calls asks for its share.
+INLINE void prefetch_lhs(Gemm g, int row, int k, int depth, int part, int parts) {
+#if !WINDOW && !ADJ_LHS
+    for (int i = part; i < M0; i += parts) {
+        for (int at = 0; at < depth * SIZE; at += 64) PREFETCH(g.lhs + (row + i) * g.lhs_stride + (long)k * SIZE + at);
+    }
+#endif
+}
+
+kernel __attribute__((reqd_work_group_size(1, 1, 1))) void matmul_packed(GEMM_ARGS, int block_m) {
+    const int first_col = get_group_id(0) * BLOCK_N, first_row = get_group_id(1) * block_m, layer = get_group_id(2);
+    OPEN_GEMM(g, layer);
+    const int cols = min(BLOCK_N, n - first_col), end_row = min(first_row + block_m, m), panels = CEIL_DIV(cols, N0);
+    float a[LHS_FLOATS] __attribute__((aligned(64)));
+#if !PREPACKED
+    local vector block[BLOCK_N / N0 * PANEL];
+#endif
+
+    for (int at = g.k_begin; at < g.k_end; at += BLOCK_K) {
+        const int depth = min(BLOCK_K, g.k_end - at);
+#if PREPACKED
+        const long pitch = g.rhs_stride / sizeof(vector);
+        global const vector *block = (global const vector *)g.rhs + first_col / N0 * pitch + (long)at * VECTORS;
+#else
+        const long pitch = PANEL;
+        pack_panels(block, pitch, g, first_col, cols, at, depth);
+#endif
+        for (int row = first_row; row < end_row; row += M0) {
+            pack_lhs(a, g, row, at, depth);
+            for (int panel = 0; panel < panels; panel++) {
+                prefetch_lhs(g, row + M0, at, depth, panel, panels);
+                multiply_panel(g, a, block + panel * pitch, row, first_col + panel * N0, at, depth);
+            }
+        }
+    }
+}
+
+#if PREPACKED
+// Packs constant weights once, a panel for each work-item, into `out`.
+kernel void pack_rhs(GEMM_ARGS) {
+    const int panel = get_global_id(0), layer = get_global_id(1);
+    OPEN_GEMM(g, layer);
+    pack_panels((global vector *)(g.out + panel * g.out_stride), 0, g, panel * N0, min(N0, n - panel * N0), 0, k);
+}
+#endif

@@ -1,0 +1,124 @@
+// The pipeline that the tensor-core families share: float16 tiles stream into shared memory, STAGES deep, and the
+// result leaves through it. Rows are aligned to 16 bytes and padded with zeros to a multiple of that.
+//
+// A tile is panels of 128-byte lines whose 16-byte chunks are swizzled by the line's number. An operand that lies
+// along K is one panel with a line for each row; otherwise there is a panel of 64 steps for every 64 rows.
+//
+// The family defines THREADS, IN_FLIGHT (stages that its products may still be reading), and a warp's sums:
+// BLOCKS_M x BLOCKS_N blocks of 16 x 8, ROW_STEP rows apart, from (WARP_ROW, WARP_COL).
+#define TILE_K 64
+#include "group_tile.h"
+#include "ptx.h"
+
+#define LINE 128
+#define PANEL (TILE_K * LINE)
+#define LHS_BYTES (TILE_M * LINE)
+#define STAGE ((TILE_M + TILE_N) * LINE)
+#define AHEAD (STAGES - 1 - IN_FLIGHT)
+#define OUT_PITCH (TILE_N + 8)
+#define SHARED_BYTES (MAX(STAGES * STAGE, TILE_M * OUT_PITCH * SIZE) + 1024)
+#define LANE ((uint)get_local_id(0) % 32)
+#define WARP ((uint)get_local_id(0) / 32)
+
+typedef struct { float at[BLOCKS_M][BLOCKS_N * 4]; } Sums;
+
+INLINE void publish_stage(void);
+INLINE void multiply_stage(Sums *sums, uint stage);
+INLINE void await_products(Sums *sums, const bool all);
+
+INLINE uint chunk_offset(const bool along_k, uint across, uint k) {
+    const uint line = along_k ? across : k, chunk = along_k ? k / 8 : across / 8 % 8;
+    return (along_k ? 0 : across / 64 * PANEL) + line * LINE + (chunk ^ line % 8) * 16;
+}
+
+INLINE void copy_tile(uint to, Cursor *cursors, const Side side, Gemm g, int k) {
+    EACH(i, CHUNKS(side.tile, 8)) {
+        const Place place = place_of(side, i);
+        bytes from;
+        const bool present = next_chunk(&from, cursors, i, side, g, k);
+        if (place.used) copy_async(to + chunk_offset(side.along_k, place.across, place.k), from, present);
+    }
+}
+
+INLINE void store_tile(Gemm g, const Sums *sums, local uchar *shared, int first_row, int first_col) {
+    const int row = WARP_ROW + LANE / 4, col = WARP_COL + LANE % 4 * 2;
+#if PARTIAL
+    EACH(i, BLOCKS_M) EACH(j, BLOCKS_N) EACH(lower, 2) {
+        store_sums(g, first_row + row + i * ROW_STEP + 8 * lower, first_col + col + 8 * j,
+                   sums->at[i] + 4 * j + 2 * lower, 2);
+    }
+#else
+    // A lane holds pairs from many rows. Going through shared memory turns them into whole lines.
+    local ushort *tile = (local ushort *)shared;
+    barrier(CLK_LOCAL_MEM_FENCE);
+    EACH(j, BLOCKS_N) EACH(i, BLOCKS_M) EACH(lower, 2) {
+        float pair[2];
+        EACH(p, 2) {
+            const int channel = g.first_channel + min(first_col + col + 8 * j + p, g.n - 1);
+            pair[p] = finish(g.epilogue, sums->at[i][4 * j + 2 * lower + p], channel);
+        }
+        *(local uint *)(tile + (row + i * ROW_STEP + 8 * lower) * OUT_PITCH + col + 8 * j) =
+            pack_halves(pair[0], pair[1]);
+    }
+    barrier(CLK_LOCAL_MEM_FENCE);
+
+    const uint run = OUT_ALIGN == 16 ? 8 : 1, runs = TILE_N / run;
+    _Pragma("unroll 4") for (uint id = get_local_id(0); id < TILE_M * runs; id += THREADS) {
+        const int y = id / runs, x = id % runs * run, valid = g.n - first_col - x;
+        local const ushort *from = tile + y * OUT_PITCH + x;
+        global ushort *to = (global ushort *)(g.out + (first_row + y) * g.out_stride) + first_col + x;
+        if (first_row + y >= g.m) break;
+        if (run == 8 && valid >= 8) {
+            *(global uint4 *)to = *(local const uint4 *)from;
+        } else {
+            _Pragma("nounroll") for (int i = 0; i < min(valid, (int)run); i++) to[i] = from[i];
+        }
+    }
+#endif
+}
+
+INLINE void multiply_tile(Gemm g, local uchar *memory, int first_row, int first_col) {
+    const Side left = {true, !ADJ_LHS, TILE_M, 8}, right = {false, ADJ_RHS, TILE_N, 8};
+    const uint skip = -shared_address(memory) % 1024, base = shared_address(memory) + skip;  // the swizzle's period
+    Cursor lhs_cursors[CHUNKS(TILE_M, 8)], rhs_cursors[CHUNKS(TILE_N, 8)];
+    open_cursors(lhs_cursors, left, g, first_row);
+    open_cursors(rhs_cursors, right, g, first_col);
+
+    EACH(stage, AHEAD) {
+        if (g.k_begin + stage * TILE_K < g.k_end) {
+            copy_tile(base + stage * STAGE, lhs_cursors, left, g, g.k_begin + stage * TILE_K);
+            copy_tile(base + stage * STAGE + LHS_BYTES, rhs_cursors, right, g, g.k_begin + stage * TILE_K);
+        }
+        COMMIT_COPIES();
+    }
+    Sums sums;
+    EACH(i, BLOCKS_M) EACH(j, BLOCKS_N * 4) sums.at[i][j] = 0;
+    await_products(&sums, true);
+
+    uint reading = 0, writing = AHEAD * STAGE;
+    int k = g.k_begin;
+    _Pragma("nounroll") do {
+        AWAIT_COPIES(AHEAD - 1);
+        publish_stage();
+        barrier(CLK_LOCAL_MEM_FENCE);
+        multiply_stage(&sums, base + reading);
+        if (k + AHEAD * TILE_K < g.k_end) {
+            copy_tile(base + writing, lhs_cursors, left, g, k + AHEAD * TILE_K);
+            copy_tile(base + writing + LHS_BYTES, rhs_cursors, right, g, k + AHEAD * TILE_K);
+        }
+        COMMIT_COPIES();
+        await_products(&sums, false);
+        reading = reading == (STAGES - 1) * STAGE ? 0 : reading + STAGE;
+        writing = writing == (STAGES - 1) * STAGE ? 0 : writing + STAGE;
+        k += TILE_K;
+    } while (k < g.k_end);
+
+    await_products(&sums, true);
+    store_tile(g, &sums, memory + skip, first_row, first_col);
+}
+
+kernel __attribute__((reqd_work_group_size(THREADS, 1, 1))) void KERNEL(GEMM_ARGS TILE_ARGS) {
+    local uint4 memory[SHARED_BYTES / 16];
+    OPEN_TILE(g, first_row, first_col);
+    multiply_tile(g, (local uchar *)memory, first_row, first_col);
+}

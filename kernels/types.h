@@ -1,0 +1,139 @@
+// Element types, and moving runs of them between tensors and registers.
+//
+// -DSTORED      the C type in memory: float, an integer type, or ushort for float16
+// -DHALF        1 where the elements are float16
+// -DINTEGER     1 where they are quantized numbers or plain bits
+// -DHALF_SUMS   1 to multiply and accumulate in half, if the compiler has cl_khr_fp16
+//
+// No built-in function is called on a 16-wide vector anywhere: PoCL 3.0 gets those wrong.
+
+#if WITH_ARM_PRINTF && defined(cl_arm_printf)
+#pragma OPENCL EXTENSION cl_arm_printf : enable
+#endif
+
+#if HALF_SUMS && defined(cl_khr_fp16)
+#pragma OPENCL EXTENSION cl_khr_fp16 : enable
+#define NATIVE_HALF 1
+#endif
+
+// Helpers take sizes as const arguments. Once they are inlined their loops unroll, and arrays become registers.
+#define INLINE static inline __attribute__((always_inline))
+#define UNROLL _Pragma("unroll")
+#define EACH(i, count) UNROLL for (int i = 0; i < (count); i++)
+#define PASTE_(a, b) a##b
+#define PASTE(a, b) PASTE_(a, b)
+#define MIN(a, b) ((a) < (b) ? (a) : (b))
+#define MAX(a, b) ((a) > (b) ? (a) : (b))
+#define CEIL_DIV(a, b) (((a) + (b) - 1) / (b))
+
+typedef global const uchar *bytes;
+typedef global uchar *out_bytes;
+typedef STORED stored;
+#define SIZE ((int)sizeof(stored))
+
+// `real` is an operand in a register, `sum` an accumulator, and `result` a value on its way out.
+#if INTEGER
+typedef stored real;
+typedef int sum;
+typedef stored result;
+#elif NATIVE_HALF
+typedef half real;
+typedef half sum;
+typedef float result;
+#else
+typedef float real;
+typedef float sum;
+typedef float result;
+#endif
+
+// Defines read_NAME and write_NAME. They move `count` elements in the widest words that `align` allows, which is the
+// alignment in bytes of the row; the run starts at a multiple of `count` within it.
+#define PER_WORD(WORD, T) MAX((int)(sizeof(WORD) / sizeof(T)), 1)
+#define READ_WORDS(WORD, T) \
+    EACH(i, count / PER_WORD(WORD, T)) { \
+        union { WORD whole; T parts[PER_WORD(WORD, T)]; } word; \
+        word.whole = ((global const WORD *)from)[i]; \
+        EACH(j, PER_WORD(WORD, T)) to[i * PER_WORD(WORD, T) + j] = word.parts[j]; \
+    }
+#define WRITE_WORDS(WORD, T) \
+    EACH(i, count / PER_WORD(WORD, T)) { \
+        union { WORD whole; T parts[PER_WORD(WORD, T)]; } word; \
+        EACH(j, PER_WORD(WORD, T)) word.parts[j] = from[i * PER_WORD(WORD, T) + j]; \
+        ((global WORD *)to)[i] = word.whole; \
+    }
+#define FITS(WORD, T) (sizeof(WORD) > sizeof(T) && align >= (int)sizeof(WORD) && count % PER_WORD(WORD, T) == 0)
+#define IN_WIDEST_WORDS(MOVE, T) \
+    if (FITS(uint4, T)) { MOVE(uint4, T) } \
+    else if (FITS(uint2, T)) { MOVE(uint2, T) } \
+    else if (FITS(uint, T)) { MOVE(uint, T) } \
+    else { MOVE(T, T) }
+#define DEFINE_ACCESS(NAME, T) \
+    INLINE void read_##NAME(T *to, const int count, bytes from, const int align) { IN_WIDEST_WORDS(READ_WORDS, T) } \
+    INLINE void write_##NAME(out_bytes to, const T *from, const int count, const int align) { \
+        IN_WIDEST_WORDS(WRITE_WORDS, T) \
+    }
+
+DEFINE_ACCESS(stored, stored)
+DEFINE_ACCESS(floats, float)
+
+#define MAX_RUN 16
+
+INLINE void load_run(real *to, const int count, bytes from, const int align) {
+#if NATIVE_HALF
+    EACH(i, count) to[i] = ((global const half *)from)[i];
+#elif HALF
+    stored raw[MAX_RUN] __attribute__((aligned(16)));
+    read_stored(raw, count, from, align);
+    if (count % 4 == 0) {
+        EACH(i, count / 4) vstore4(vload_half4(i, (const half *)raw), i, to);
+    } else {
+        EACH(i, count) to[i] = vload_half(i, (const half *)raw);
+    }
+#else
+    read_stored(to, count, from, align);
+#endif
+}
+
+INLINE void store_run(out_bytes to, const result *from, const int count, const int align) {
+#if HALF
+    stored raw[MAX_RUN] __attribute__((aligned(16)));
+    if (count % 4 == 0) {
+        EACH(i, count / 4) vstore_half4_rte(vload4(i, from), i, (half *)raw);
+    } else {
+        EACH(i, count) vstore_half_rte(from[i], i, (half *)raw);
+    }
+    write_stored(to, raw, count, align);
+#else
+    write_stored(to, from, count, align);
+#endif
+}
+
+INLINE real load_one(bytes from) {
+    real value;
+    load_run(&value, 1, from, 1);
+    return value;
+}
+
+// A run at the edge of a tensor: only the first `valid` elements are touched, and the others read as zero.
+INLINE void load_edge(real *to, const int count, bytes from, int valid, const int align) {
+    if (valid >= count) {
+        load_run(to, count, from, align);
+    } else {
+        EACH(i, count) to[i] = i < valid ? load_one(from + i * SIZE) : 0;
+    }
+}
+
+INLINE void store_edge(out_bytes to, const result *from, const int count, int valid, const int align) {
+    if (valid >= count) {
+        store_run(to, from, count, align);
+    } else {
+        EACH(i, count - 1) if (i < valid) store_run(to + i * SIZE, from + i, 1, 1);
+    }
+}
+
+// Division of numbers under 2^31 by a multiplication, with constants from the host.
+typedef struct { int value; uint magic, shift; } Divisor;
+#define DIVISOR_ARGS(name) int name, uint name##_magic, uint name##_shift
+#define DIVISOR(name) {name, name##_magic, name##_shift}
+
+INLINE int divide(int x, Divisor by) { return (mul_hi((uint)x, by.magic) + (uint)x) >> by.shift; }

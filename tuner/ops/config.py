@@ -1,0 +1,91 @@
+"""Configs, and the parameters that they give values to."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+Setting = bool | int | float | str
+
+VECTOR_WIDTHS = (1, 2, 3, 4, 8, 16)
+
+
+class Config(Mapping[str, Setting]):
+    """A family's name, under `family`, and a value for each of its parameters. Frozen; values are attributes too."""
+
+    __slots__ = ("_hash", "_values")
+
+    def __init__(self, values: Mapping[str, Setting] | None = None, /, **more: Setting) -> None:
+        self._values: dict[str, Setting] = {**(values or {}), **more}
+        self._hash: int | None = None
+
+    @property
+    def family(self) -> str:
+        return str(self._values["family"])
+
+    @property
+    def uses_images(self) -> bool:
+        return any(value for name, value in self._values.items() if name.endswith("_to_cl_image"))
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name not in self._values:
+            raise AttributeError(name)
+        return self._values[name]
+
+    def __getitem__(self, name: str) -> Setting:
+        return self._values[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._values)
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def __eq__(self, other: object) -> bool:
+        return self._values == (other._values if isinstance(other, Config) else other)
+
+    def __hash__(self) -> int:
+        if self._hash is None:
+            self._hash = hash(frozenset(self._values.items()))
+        return self._hash
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Config, (self._values,)
+
+    def __repr__(self) -> str:
+        return f"Config({self._values!r})"
+
+    def __str__(self) -> str:
+        settings = (f"{name}={spell(value)}" for name, value in self._values.items() if name != "family")
+        return " ".join((self.family, *settings))
+
+
+def spell(value: Setting) -> str:
+    """A value as `--set` takes it."""
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+@dataclass(frozen=True)
+class Parameter:
+    legal: range | tuple[Setting, ...]
+    default: Setting
+    """What a config that does not name the parameter means. For one added later, it keeps the old behaviour."""
+
+    def admits(self, value: object) -> bool:
+        return type(value) is type(self.default) and value in self.legal
+
+    def coerce(self, value: Any) -> Any:
+        """0 and 1 may stand for a switch's values."""
+        return bool(value) if isinstance(self.default, bool) and type(value) is int and value in (0, 1) else value
+
+    def __str__(self) -> str:
+        if not isinstance(self.legal, range):
+            return "one of " + ", ".join(map(spell, self.legal))
+        steps = f" in steps of {self.legal.step}" if self.legal.step > 1 else ""
+        return f"from {self.legal[0]} to {self.legal[-1]}{steps}"
+
+
+SWITCH = Parameter((False, True), False)
+
+
+def powers_of_two(low: int, high: int) -> tuple[int, ...]:
+    return tuple(1 << bit for bit in range(low.bit_length() - 1, high.bit_length()))

@@ -1,0 +1,104 @@
+"""`depthwise`: a group for each input channel, at any depth multiplier, at the speed of memory."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+from tuner.device.capabilities import Capabilities
+from tuner.device.plan import Scalar
+from tuner.ops.config import VECTOR_WIDTHS, Config, Parameter, powers_of_two
+from tuner.ops.conv2d.problem import Conv2d
+from tuner.ops.cost import kernel_time
+from tuner.ops.draft import Draft
+from tuner.ops.dtypes import itemsize
+from tuner.ops.family import Family
+from tuner.ops.problem import Call
+from tuner.ops.register_tile import group_objection
+from tuner.ops.strided import divisor_args
+from tuner.ops.tensor import MAX_ALIGN, ceil_div
+
+_MAX_PRODUCTS = 4096
+"""That a work-item unrolls."""
+
+
+def _tiles(config: Config, problem: Conv2d) -> tuple[int, int, int]:
+    return (
+        ceil_div(problem.filters, config.n0),
+        ceil_div(problem.out_w, config.m0),
+        ceil_div(problem.out_h, config.rows),
+    )
+
+
+def _products(config: Config, problem: Conv2d) -> int:
+    return int(config.rows * config.m0 * config.n0 * problem.kh * problem.kw)
+
+
+class Depthwise(Family[Conv2d]):
+    sources = ("conv_depthwise.cl",)
+    parameters = {
+        "m0": Parameter(range(1, 9), 1),
+        "n0": Parameter(VECTOR_WIDTHS, 1),
+        "rows": Parameter(range(1, 17), 1),
+        "group_size": Parameter(powers_of_two(1, 1024), 64),
+    }
+
+    def device_objection(self, config: Config, device: Capabilities) -> str | None:
+        return group_objection(config.group_size, device)
+
+    def problem_objection(self, config: Config, problem: Conv2d, device: Capabilities) -> str | None:
+        if problem.group_channels != 1:
+            return "depthwise needs a group for each input channel"
+        if _products(config, problem) > _MAX_PRODUCTS:
+            return f"the tile times the filter's taps must be at most {_MAX_PRODUCTS}"
+        return None
+
+    def worthwhile(self, config: Config, problem: Conv2d, device: Capabilities) -> bool:
+        return bool(
+            config.m0 <= problem.out_w
+            and config.rows <= problem.out_h
+            and config.n0 <= problem.filters
+            and config.rows * config.m0 * config.n0 <= 64
+        )
+
+    def shortlist(self, problem: Conv2d, device: Capabilities) -> Iterator[Config]:
+        if problem.group_channels == 1:
+            for rows, m0, n0 in ((4, 2, 4), (2, 2, 4), (1, 2, 8), (2, 2, 1)):
+                yield self.config(rows=rows, m0=m0, n0=n0)
+
+    def estimate(self, config: Config, problem: Conv2d, device: Capabilities) -> float:
+        (stride_y, stride_x), taps = problem.stride, problem.kh * problem.kw
+        pixels = ((config.rows - 1) * stride_y + problem.kh) * ((config.m0 - 1) * stride_x + problem.kw)
+        runs = ceil_div(config.n0 * itemsize(problem.dtype), 16) if problem.filters % config.n0 == 0 else config.n0
+        work = _products(config, problem) + (pixels + 2 * taps) * (2 * config.n0 + 16 * runs) + 100
+        work *= 1 + max(0, config.n0 * (taps + config.rows * config.m0) - 96) / 96
+        return kernel_time(
+            device,
+            groups=ceil_div(problem.n * math.prod(_tiles(config, problem)), config.group_size),
+            threads=config.group_size // 4,
+            group_work=config.group_size * work * (1 if device.kind == "gpu" else device.vector_width / 2),
+            nbytes=problem.gemm_shape.nbytes,
+        )
+
+    def build(self, config: Config, call: Call[Conv2d], draft: Draft) -> None:
+        problem = call.problem
+        x = draft.input(call["lhs"], problem.shapes["lhs"])
+        gemm = problem.open_windows(replace(call, tensors={**call.tensors, "lhs": x}), draft)
+        tiles = _tiles(config, problem)
+        total = problem.n * math.prod(tiles)
+        defines = {
+            "ROWS": config.rows,
+            "M0": config.m0,
+            "N0": config.n0,
+            "MULTIPLIER": problem.filters // problem.c,
+            "WHOLE": problem.filters % config.n0 == 0,
+            # Here a row is all the channels of a pixel, or all the weights, and not one group's.
+            "LHS_ALIGN": x.align,
+            "RHS_ALIGN": math.gcd(MAX_ALIGN, gemm.rhs.offset),
+            "OUT_ALIGN": math.gcd(MAX_ALIGN, gemm.out.offset, gemm.out.strides[1]),
+        }
+        args = (*(arg for count in tiles for arg in divisor_args(count)), Scalar("int32", total))
+        gemm = replace(gemm, shape=replace(gemm.shape, n=problem.filters, batch=1))
+        gemm.launch(draft, self.sources[0], defines, (total,), (config.group_size,), args)
+
+
+FAMILIES = (Depthwise("depthwise"),)

@@ -1,0 +1,110 @@
+"""Winograd's F(2x2, 3x3) and F(4x4, 3x3): transforms around a batch of products by one of matmul's families."""
+
+import math
+from collections.abc import Iterator
+from functools import lru_cache
+
+from tuner.device.capabilities import Capabilities
+from tuner.device.plan import Memory, Scalar
+from tuner.ops.config import Config, Parameter
+from tuner.ops.conv2d.problem import Conv2d
+from tuner.ops.cost import pass_time
+from tuner.ops.draft import Draft
+from tuner.ops.family import Family
+from tuner.ops.gemm import Gemm, GemmProblem
+from tuner.ops.matmul.families.packed import Packed
+from tuner.ops.matmul.families.tiled import Tiled
+from tuner.ops.matmul.problem import MatMul
+from tuner.ops.problem import Call
+from tuner.ops.strided import divisor_args
+from tuner.ops.tensor import MAX_ELEMENTS, TensorInfo, ceil_div
+
+_SOURCE = "conv_winograd.cl"
+_PATCHES = (2, 4)
+
+
+def _patches(problem: Conv2d, patch: int) -> tuple[int, int]:
+    return ceil_div(problem.out_h, patch), ceil_div(problem.out_w, patch)
+
+
+@lru_cache(64)
+def _products(problem: Conv2d, patch: int) -> MatMul:
+    rows = problem.n * math.prod(_patches(problem, patch))
+    return MatMul(rows, problem.filters, problem.c, (patch + 2) ** 2, adj_rhs=True, const_rhs=problem.const_weights)
+
+
+def _shape_objection(problem: Conv2d, patch: int, device: Capabilities) -> str | None:
+    plain = (problem.kh, problem.kw, problem.stride, problem.dilation, problem.groups) == (3, 3, (1, 1), (1, 1), 1)
+    if not plain or problem.dtype != "float32":
+        return "Winograd needs float32 and a 3x3 filter, without stride, dilation or groups"
+    rows = problem.n * math.prod(_patches(problem, patch))
+    largest = max(rows * problem.c, rows * problem.filters, problem.c * problem.filters) * (patch + 2) ** 2
+    if largest > min(MAX_ELEMENTS, device.max_allocation // 4):
+        return "the transformed tensors would not fit in a buffer"
+    return None
+
+
+class Winograd(Family[Conv2d]):
+    def __init__(self, inner: Family[GemmProblem]) -> None:
+        super().__init__(f"winograd_{inner.name}")
+        self._inner = inner
+        self.version = inner.version
+        self.sources = (_SOURCE, *inner.sources)
+        self.parameters = {"patch": Parameter(_PATCHES, 4), "channel_run": Parameter((1, 2, 4), 2), **inner.parameters}
+
+    def device_objection(self, config: Config, device: Capabilities) -> str | None:
+        return self._inner.device_objection(config, device)
+
+    def problem_objection(self, config: Config, problem: Conv2d, device: Capabilities) -> str | None:
+        if reason := _shape_objection(problem, config.patch, device):
+            return reason
+        if problem.c % config.channel_run or problem.filters % config.channel_run:
+            return "channel_run must divide the channels and the filters"
+        return self._inner.problem_objection(config, _products(problem, config.patch), device)
+
+    def worthwhile(self, config: Config, problem: Conv2d, device: Capabilities) -> bool:
+        return problem.c >= 16 and self._inner.worthwhile(config, _products(problem, config.patch), device)
+
+    def shortlist(self, problem: Conv2d, device: Capabilities) -> Iterator[Config]:
+        for patch in _PATCHES:
+            if problem.c >= 16 and not _shape_objection(problem, patch, device):
+                run = math.gcd(4 if device.kind == "cpu" else 2, problem.c, problem.filters)
+                for config in self._inner.shortlist(_products(problem, patch), device):
+                    yield self.config(config, patch=patch, channel_run=run)
+
+    def estimate(self, config: Config, problem: Conv2d, device: Capabilities) -> float:
+        products = _products(problem, config.patch)
+        transforms = pass_time(problem.gemm_shape.nbytes, device) + pass_time(products.gemm_shape.nbytes, device)
+        return self._inner.estimate(config, products, device) + 1.3 * transforms
+
+    def build(self, config: Config, call: Call[Conv2d], draft: Draft) -> None:
+        problem, products = call.problem, _products(call.problem, config.patch)
+        gemm = problem.open_windows(call, draft)
+        planes = {
+            name: draft.scratch(tensor.shape, "float32", constant=tensor.constant)
+            for name, tensor in products.tensors().items()
+        }
+        defines = {
+            **gemm.defines(draft.device),  # the same for all three, so that they share a program
+            "PATCH": config.patch,
+            "RUN": config.channel_run,
+            "RHS_ALIGN": math.gcd(gemm.rhs.align, 4 * problem.c),
+        }
+
+        def transform(of: Gemm, kernel: str, transformed: TensorInfo) -> None:
+            _, count, channels = transformed.shape
+            runs = channels // config.channel_run
+            patches = (Scalar("int32", each) for each in _patches(problem, config.patch))
+            args = (Memory(transformed.buffer), Scalar("int32", count), *divisor_args(runs), *patches)
+            group = (min(128, draft.device.max_group_size),)
+            of.launch(
+                draft, _SOURCE, defines, (count * runs,), group, args, kernel=kernel, constant=transformed.constant
+            )
+
+        transform(gemm.weights_only(planes["rhs"]), "winograd_weights", planes["rhs"])
+        transform(gemm, "winograd_input", planes["lhs"])
+        self._inner.build(config, Call(products, planes), draft)
+        transform(gemm, "winograd_output", planes["out"])
+
+
+FAMILIES = (Winograd(Tiled("tiled")), Winograd(Packed("packed")))

@@ -1,0 +1,212 @@
+"""The convolution problem: input [N, H, W, C], weights [O, KH, KW, C / groups], output [N, OH, OW, O]."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from tuner.device.plan import Scalar
+from tuner.errors import InputError
+from tuner.ops.activations import Floats
+from tuner.ops.draft import Draft, is_dense
+from tuner.ops.dtypes import EIGHT_BIT, FLOATS, dtype_name, itemsize
+from tuner.ops.family import Family, families_in
+from tuner.ops.gemm import Gemm, GemmProblem, GemmShape, Window, open_bias
+from tuner.ops.matmul.problem import accumulator
+from tuner.ops.problem import Call, Case, whole_number
+from tuner.ops.reduction_cases import reduction_cases
+from tuner.ops.strided import divisor_args
+from tuner.ops.tensor import TensorInfo, ceil_div, round_up
+
+_MAX_REACH = 1 << 20
+"""Of a stride, a dilation or a padding, so that coordinates stay far inside an `int`."""
+
+
+def _numbers(name: str, value: object, counts: tuple[int, ...], least: int) -> tuple[int, ...]:
+    given = tuple(value) if isinstance(value, Sequence | np.ndarray) and not isinstance(value, str) else (value,)
+    if len(given) not in counts:
+        raise InputError(f"{name} takes {' or '.join(map(str, counts))} numbers, not {value!r}")
+    numbers = tuple(whole_number(name, each, least) for each in given)
+    if max(numbers) > _MAX_REACH:
+        raise InputError(f"{name} must be at most {_MAX_REACH}, not {value!r}")
+    return tuple(each for each in numbers for _ in range(max(counts) // len(numbers)))
+
+
+@dataclass(frozen=True)
+class Conv2d(GemmProblem):
+    """`stride` and `dilation` may be given as a number, and `padding` as a number, (y, x), "same" or "valid"."""
+
+    n: int
+    h: int
+    w: int
+    c: int
+    filters: int
+    kh: int
+    kw: int
+    dtype: str = "float32"
+    stride: Any = (1, 1)
+    dilation: Any = (1, 1)
+    padding: Any = (0, 0, 0, 0)
+    """Top, bottom, left, right."""
+    groups: int = 1
+    const_weights: bool = False
+    accumulate: str = "float32"
+
+    op = "conv2d"
+    always_written = ("dtype", "stride", "dilation", "padding", "groups")
+    size_fields = ("n", "h", "w", "c", "filters", "kh", "kw")
+    constant_field = "const_weights"
+
+    def __post_init__(self) -> None:
+        self._check_fields((*self.size_fields, "groups"), ("const_weights",))
+        dtype = dtype_name(self.dtype, FLOATS + EIGHT_BIT, self.op)
+        self._settle(dtype=dtype, accumulate=accumulator(self.accumulate, dtype))
+        self._settle(**{name: _numbers(name, getattr(self, name), (1, 2), 1) for name in ("stride", "dilation")})
+        self._settle(padding=self._padding())
+        if self.c % self.groups or self.filters % self.groups:
+            raise InputError(f"{self.groups} groups must divide the {self.c} channels and the {self.filters} filters")
+        if self.out_h < 1 or self.out_w < 1:
+            top, bottom, left, right = self.padding
+            raise InputError(
+                f"the filter spans {self._reach[0]}x{self._reach[1]} pixels, which is larger than "
+                f"the padded input of {self.h + top + bottom}x{self.w + left + right}"
+            )
+        self._check_elements(*map(math.prod, self.shapes.values()))
+
+    def _padding(self) -> tuple[int, ...]:
+        if not isinstance(self.padding, str):
+            return _numbers("padding", self.padding, (1, 2, 4), 0)
+        word = self.padding.strip().lower()
+        if word not in ("same", "valid"):
+            raise InputError(f"padding must be numbers, 'same' or 'valid', not {self.padding!r}")
+        sides: list[int] = []
+        for size, stride, reach in zip((self.h, self.w), self.stride, self._reach, strict=True):
+            total = max(0, (ceil_div(size, stride) - 1) * stride + reach - size) if word == "same" else 0
+            sides += [total // 2, total - total // 2]
+        return tuple(sides)
+
+    def __str__(self) -> str:
+        words = [f"conv2d {self.n}x{self.h}x{self.w}x{self.c} * {self.filters}x{self.kh}x{self.kw}", self.dtype]
+        for name, plain in (("stride", 1), ("padding", 0), ("dilation", 1)):
+            numbers = getattr(self, name)
+            if set(numbers) != {plain}:
+                words.append(f"{name}={','.join(map(str, numbers if len(set(numbers)) > 1 else numbers[:1]))}")
+        words += [f"groups={self.groups}"] if self.groups > 1 else []
+        words += ["const_weights"] if self.const_weights else []
+        return " ".join(words + (["accumulate=float16"] if self.accumulate == "float16" else []))
+
+    @property
+    def _reach(self) -> tuple[int, int]:
+        return self.dilation[0] * (self.kh - 1) + 1, self.dilation[1] * (self.kw - 1) + 1
+
+    @cached_property
+    def out_h(self) -> int:
+        return int((self.h + sum(self.padding[:2]) - self._reach[0]) // self.stride[0] + 1)
+
+    @cached_property
+    def out_w(self) -> int:
+        return int((self.w + sum(self.padding[2:]) - self._reach[1]) // self.stride[1] + 1)
+
+    @property
+    def group_channels(self) -> int:
+        return self.c // self.groups
+
+    @property
+    def is_pointwise(self) -> bool:
+        """The input is already the matrix that the product needs."""
+        return self.kh == self.kw == 1 and self.stride == (1, 1) and not any(self.padding)
+
+    def families(self) -> Mapping[str, Family[Any]]:
+        return families_in("tuner.ops.conv2d.families")
+
+    @property
+    def category(self) -> tuple[object, ...]:
+        return self.op, self.dtype, self.accumulate, self.groups > 1 and self.group_channels == 1
+
+    @cached_property
+    def shapes(self) -> dict[str, tuple[int, int, int, int]]:
+        return {
+            "lhs": (self.n, self.h, self.w, self.c),
+            "rhs": (self.filters, self.kh, self.kw, self.group_channels),
+            "out": (self.n, self.out_h, self.out_w, self.filters),
+        }
+
+    def tensors(self) -> dict[str, TensorInfo]:
+        shapes, constant = self.shapes.items(), self.const_weights
+        return {name: TensorInfo(shape, self.dtype, constant=constant and name == "rhs") for name, shape in shapes}
+
+    def product(self, x: Floats, weights: Floats) -> Floats:
+        """A matrix product for each image, over its windows laid out as rows."""
+        top, bottom, left, right = self.padding
+        (stride_y, stride_x), (dilation_y, dilation_x) = self.stride, self.dilation
+        filters = weights.reshape(self.groups, -1, self.gemm_shape.k).swapaxes(1, 2)
+        out = np.empty(self.shapes["out"])
+        for image, result in zip(x, out, strict=True):
+            padded = np.pad(image, ((top, bottom), (left, right), (0, 0)))
+            grouped = padded.reshape(*padded.shape[:2], self.groups, -1)
+            windows = np.lib.stride_tricks.sliding_window_view(grouped, self._reach, axis=(0, 1))
+            taken = windows[::stride_y, ::stride_x, :, :, ::dilation_y, ::dilation_x]
+            rows = taken.transpose(2, 0, 1, 4, 5, 3).reshape(self.groups, self.out_h * self.out_w, -1)
+            result[:] = (rows @ filters).swapaxes(0, 1).reshape(result.shape)
+        return out
+
+    def cases(self, rng: np.random.Generator) -> list[Case]:
+        return reduction_cases(self, self.product, rng)
+
+    @cached_property
+    def gemm_shape(self) -> GemmShape:
+        return GemmShape(
+            m=self.n * self.out_h * self.out_w,
+            n=self.filters // self.groups,
+            k=self.kh * self.kw * self.group_channels,
+            batch=self.groups,
+            dtype=self.dtype,
+            adj_lhs=False,
+            adj_rhs=True,
+            half_sums=self.accumulate == "float16",
+            constant_rhs=self.const_weights,
+            nbytes=sum(map(math.prod, self.shapes.values())) * itemsize(self.dtype),
+            channels=self.group_channels,
+        )
+
+    def open_gemm(self, call: Call[Self], draft: Draft, chunk: int = 1) -> Gemm:
+        gemm = self.open_windows(call, draft, chunk)
+        shape = (gemm.shape.m, self.groups, self.group_channels)
+        if self.is_pointwise and gemm.window and (rows := gemm.window.input.reshaped(shape)):
+            pixel, group, channel = rows.strides
+            return replace(gemm, window=None, lhs=rows.view(gemm.lhs.shape, (group, pixel, channel)))
+        return gemm
+
+    def open_windows(self, call: Call[Self], draft: Draft, chunk: int = 1) -> Gemm:
+        """Like `open_gemm`, but always with a window."""
+        shape, groups = self.gemm_shape, self.groups
+        x = draft.aligned(draft.input(call["lhs"], (self.n, self.h, self.w, groups, self.group_channels)), chunk)
+        weights = draft.aligned(draft.input(call["rhs"], self.shapes["rhs"], is_dense), chunk)
+        channels = round_up(self.group_channels, chunk)  # the product runs over the zeros that pad a row too
+        shape = replace(shape, k=self.kh * self.kw * channels, channels=channels)
+        row = shape.k * weights.itemsize
+        out = draft.output(call["out"], (shape.m, self.filters))
+
+        image, y_stride, x_stride, group_stride, _ = x.strides
+        defines = {"WINDOW": True, "KH": self.kh, "KW": self.kw}
+        for name in ("stride", "dilation"):
+            defines |= dict(zip((f"{name.upper()}_Y", f"{name.upper()}_X"), getattr(self, name), strict=True))
+        args = (
+            *(Scalar("int64", stride) for stride in (image, y_stride)),
+            *(Scalar("int32", each) for each in (self.h, self.w, self.padding[0], self.padding[2])),
+            *(arg for each in (self.out_h, self.out_w, channels) for arg in divisor_args(each)),
+        )
+        return Gemm(
+            shape,
+            lhs=x.view((groups, shape.m, shape.k), (group_stride, x_stride, x.itemsize)),
+            rhs=weights.view((groups, shape.n, shape.k), (shape.n * row, row, weights.itemsize)),
+            out=out.view((groups, shape.m, shape.n), (shape.n * out.itemsize, *out.strides)),
+            lhs_align=x.align,
+            epilogue=call.epilogue,
+            bias=open_bias(call, draft),
+            window=Window(x, defines, args),
+            batch_channels=shape.n,
+        )

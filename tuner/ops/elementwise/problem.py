@@ -1,0 +1,123 @@
+"""The problems of activation, floor and select."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from tuner.ops.activations import FIXED_OUTPUTS, Activation, function_name
+from tuner.ops.dtypes import BITS, C_TYPES, FLOATS, QUANTIZED, dtype_name, itemsize
+from tuner.ops.epilogue import Requantization, epilogue_values
+from tuner.ops.family import Family, families_in
+from tuner.ops.problem import Case, Expected, Problem
+from tuner.ops.tensor import TensorInfo
+
+# Two roundings of the stored type, and for float32 the errors that OpenCL allows its built-in functions.
+_RELATIVE_ERROR = {"float32": 1e-5, "float16": 1e-3}
+
+
+@dataclass(frozen=True)
+class Elementwise(Problem):
+    elements: int
+    dtype: str = "float32"
+
+    size_fields = ("elements",)
+    dtypes: ClassVar[tuple[str, ...]] = FLOATS
+
+    def __post_init__(self) -> None:
+        self._check_fields(self.size_fields)
+        self._settle(dtype=dtype_name(self.dtype, self.dtypes, self.op))
+        self._check_elements(self.elements)
+
+    def __str__(self) -> str:
+        return f"{self.op} {self.elements} {self.dtype}"
+
+    def families(self) -> Mapping[str, Family[Any]]:
+        return families_in("tuner.ops.elementwise.families")
+
+    def tensors(self) -> dict[str, TensorInfo]:
+        return dict.fromkeys(("x", "out"), TensorInfo((self.elements,), self.dtype))
+
+    def _random_floats(self, rng: np.random.Generator) -> Any:
+        return (rng.random(self.elements, np.float32) * 16 - 8).astype(self.dtype, copy=False)
+
+
+@dataclass(frozen=True)
+class Activate(Elementwise):
+    function: str = "relu"
+
+    op = "activation"
+    always_written = ("dtype", "function")
+    dtypes = FLOATS + QUANTIZED
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._settle(function=function_name(self.function, self.dtype))
+
+    def __str__(self) -> str:
+        return f"{super().__str__()} {self.function}"
+
+    def cases(self, rng: np.random.Generator) -> list[Case]:
+        activation = Activation(self.function)
+        if self.dtype in FLOATS:
+            x = self._random_floats(rng)
+            x = np.abs(x) if self.function == "sqrt" else x
+            wanted, error = activation.reference(x.astype(np.float64)), _RELATIVE_ERROR[self.dtype]
+            expected = Expected(wanted.astype(np.float32), self.dtype, absolute=error / 2, relative=error)
+            return [Case({"x": x}, {"out": expected}, epilogue_values(activation))]
+
+        limits = np.iinfo(self.dtype)
+        scale, zero = 16 / (limits.max - limits.min), (limits.min + limits.max + 1) // 2
+        out_scale, out_zero = FIXED_OUTPUTS.get((self.function, self.dtype), (scale, zero))
+        numbers = Requantization(scale, out_scale, lhs_zero=zero, out_zero=out_zero)
+        x = rng.integers(limits.min, limits.max + 1, self.elements).astype(self.dtype)
+        steps = numbers.quantize(activation.reference((x.astype(np.float64) - zero) * scale), self.dtype)
+        return [Case({"x": x}, {"out": Expected(steps, self.dtype, 1)}, epilogue_values(activation, numbers))]
+
+
+@dataclass(frozen=True)
+class Floor(Elementwise):
+    op = "floor"
+
+    def cases(self, rng: np.random.Generator) -> list[Case]:
+        x = self._random_floats(rng)
+        return [Case({"x": x}, {"out": Expected(np.floor(x.astype(np.float32)), self.dtype)})]
+
+
+@dataclass(frozen=True)
+class Select(Elementwise):
+    first_axis: bool = False
+    """The condition has an element for each slice along the first axis."""
+
+    op = "select"
+    dtypes = (*C_TYPES, "bool")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._check_fields((), ("first_axis",))
+
+    def __str__(self) -> str:
+        return super().__str__() + (" first_axis" if self.first_axis else "")
+
+    @property
+    def category(self) -> tuple[object, ...]:
+        return self.op, itemsize(self.dtype), self.first_axis
+
+    @property
+    def nbytes(self) -> int:
+        return self.elements * (3 * itemsize(self.dtype) + (not self.first_axis))
+
+    def tensors(self) -> dict[str, TensorInfo]:
+        # The problem does not say how many slices there are, so tuning takes a few long ones.
+        slices = max(count for count in range(1, min(64, math.isqrt(self.elements)) + 1) if self.elements % count == 0)
+        shape = (slices, self.elements // slices)
+        condition = TensorInfo(shape, "uint8", (1, 0) if self.first_axis else ())
+        return dict.fromkeys(("x", "y", "out"), TensorInfo(shape, self.dtype)) | {"condition": condition}
+
+    def cases(self, rng: np.random.Generator) -> list[Case]:
+        shape, bits = self.tensors()["out"].shape, BITS[itemsize(self.dtype)]
+        x, y = (np.frombuffer(rng.bytes(self.elements * itemsize(bits)), bits).reshape(shape) for _ in "xy")
+        condition = rng.integers(0, 2, (shape[0], 1) if self.first_axis else shape, np.uint8) * np.uint8(129)
+        return [Case({"x": x, "y": y, "condition": condition}, {"out": Expected(np.where(condition, x, y), bits)})]

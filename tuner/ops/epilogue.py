@@ -1,0 +1,77 @@
+"""The host's side of `epilogue.h`: what is compiled in, and the numbers that are passed at each run."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tuner.device.plan import Argument, Memory, Scalar, Value
+from tuner.device.sources import Defines
+from tuner.ops.activations import Activation, Floats
+from tuner.ops.dtypes import FLOATS
+from tuner.ops.tensor import TensorInfo
+
+
+@dataclass(frozen=True)
+class Epilogue:
+    """It is no part of a problem: every family supports them all."""
+
+    function: str = "identity"
+    bias: bool = False
+    per_channel: bool = False
+
+    @property
+    def defines(self) -> Defines:
+        return {"FUNCTION": f"activate_{self.function}", "BIAS": self.bias, "PER_CHANNEL": self.per_channel}
+
+    def args(self, dtype: str, bias: TensorInfo | None = None) -> tuple[Argument, ...]:
+        shared = (
+            Memory(bias.buffer) if bias and self.bias else None,
+            Scalar("int64", bias.offset if bias else 0),
+            *(Value("float32", name) for name in ("a", "b")),
+        )
+        if dtype in FLOATS:
+            return shared
+        return (
+            *shared,
+            Memory("channel_scales") if self.per_channel else None,
+            *(Value("float32", name) for name in ("scale", "out_steps")),
+            *(Value("int32", name) for name in ("lhs_zero", "rhs_zero", "out_zero")),
+            Value("uint32", "rhs_flip"),
+        )
+
+
+PLAIN = Epilogue()
+
+
+@dataclass(frozen=True)
+class Requantization:
+    scale: float
+    """The real value of one unit of the accumulator."""
+    out_scale: float
+    lhs_zero: int = 0
+    rhs_zero: int = 0
+    out_zero: int = 0
+    flip_rhs: bool = False
+    """rhs differs from lhs in signedness; `rhs_zero` is then already in the type of lhs."""
+
+    def quantize(self, real: Floats, dtype: str) -> NDArray[Any]:
+        steps, limits = real / self.out_scale, np.iinfo(dtype)
+        rounded = np.trunc(steps + np.copysign(0.5, steps))
+        return np.asarray(np.clip(rounded + self.out_zero, limits.min, limits.max).astype(dtype))
+
+
+def epilogue_values(activation: Activation, numbers: Requantization | None = None) -> Mapping[str, int | float]:
+    values = {"a": activation.a, "b": activation.b}
+    if numbers is None:
+        return values
+    return values | {
+        "scale": numbers.scale,
+        "out_steps": 1 / numbers.out_scale,
+        "lhs_zero": numbers.lhs_zero,
+        "rhs_zero": numbers.rhs_zero,
+        "out_zero": numbers.out_zero,
+        "rhs_flip": 0x80808080 * numbers.flip_rhs,
+    }

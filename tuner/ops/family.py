@@ -1,0 +1,137 @@
+"""A family is one way to compute an operator. This is all that the rest of the project knows of one."""
+
+import hashlib
+import importlib
+import pkgutil
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
+from functools import cache, cached_property
+from typing import Any, Generic
+
+from tuner.device.capabilities import Capabilities
+from tuner.device.plan import Plan
+from tuner.device.sources import kernel_source
+from tuner.errors import InputError
+from tuner.ops.config import Config, Parameter, Setting
+from tuner.ops.draft import Draft
+from tuner.ops.problem import Call, P, Problem
+
+
+class Family(ABC, Generic[P]):
+    """A config that is legal for a problem is correct for every view of its tensors and every epilogue."""
+
+    sources: tuple[str, ...]
+    """Its files in `kernels/`."""
+    parameters: Mapping[str, Parameter]
+    version: int = 1
+    """Raised when the plan changes though the sources do not, which makes old trials and entries stale."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def device_objection(self, config: Config, device: Capabilities) -> str | None:
+        """Why this config, whose values are each legal, can run no problem on the device."""
+        return None
+
+    def problem_objection(self, config: Config, problem: P, device: Capabilities) -> str | None:
+        """Why this config, which suits the device, cannot run the problem."""
+        return None
+
+    def worthwhile(self, config: Config, problem: P, device: Capabilities) -> bool:
+        """False for a legal config that cannot win, or that repeats another's plan. The search leaves those out."""
+        return True
+
+    @abstractmethod
+    def shortlist(self, problem: P, device: Capabilities) -> Iterable[Config]:
+        """A few sound configs, legal or not. The default is one of them, and the search tries them early."""
+
+    @abstractmethod
+    def estimate(self, config: Config, problem: P, device: Capabilities) -> float:
+        """A rough time in microseconds, from tile waste and how well the work-groups fill the device."""
+
+    @abstractmethod
+    def build(self, config: Config, call: Call[P], draft: Draft) -> None:
+        """Adds the call's launches to the draft."""
+
+    def config(self, values: Mapping[str, Setting] | None = None, /, **more: Setting) -> Config:
+        """A config of this family, in which parameters that are not named have their defaults."""
+        given = {**(values or {}), **more}
+        known = {name: each.coerce(given.get(name, each.default)) for name, each in self.parameters.items()}
+        return Config(
+            {"family": self.name} | known | {k: v for k, v in given.items() if k not in known}, family=self.name
+        )
+
+    def objection(self, config: Config, problem: P, device: Capabilities) -> str | None:
+        """Why this config cannot run the problem, or None if it can. No value reaches a build option but through here."""
+        return (
+            self.value_objection(config)
+            or self.device_objection(config, device)
+            or self.problem_objection(config, problem, device)
+        )
+
+    def value_objection(self, values: Mapping[str, object]) -> str | None:
+        for name, value in values.items():
+            if name == "family":
+                continue
+            if name not in self.parameters:
+                return f"{self.name} has no parameter {name!r}; it has {', '.join(self.parameters)}"
+            if not self.parameters[name].admits(value):
+                return f"{name} of {self.name} must be {self.parameters[name]}, not {value!r}"
+        return None
+
+    @cached_property
+    def fingerprint(self) -> str:
+        texts = (str(self.version), *map(kernel_source, self.sources))
+        return hashlib.sha256("\0".join(texts).encode()).hexdigest()[:12]
+
+
+@cache
+def families_in(package: str) -> Mapping[str, Family[Any]]:
+    """The `FAMILIES` of every module in the package, by name."""
+    names = sorted(module.name for module in pkgutil.iter_modules(importlib.import_module(package).__path__))
+    modules = (importlib.import_module(f"{package}.{name}") for name in names)
+    return {family.name: family for module in modules for family in module.FAMILIES}
+
+
+def complete(config: Mapping[str, Setting], problem: Problem) -> Config:
+    """With the defaults of the parameters that it does not name, if its family is known."""
+    family = problem.families().get(str(config.get("family")))
+    return family.config(config) if family else Config(config)
+
+
+def objection(config: Config, problem: Problem, device: Capabilities) -> str | None:
+    families = problem.families()
+    if config.family not in families:
+        return f"{problem.op} has no family {config.family!r}; it has {', '.join(families)}"
+    return families[config.family].objection(config, problem, device)
+
+
+def estimate(config: Config, problem: Problem, device: Capabilities) -> float:
+    return problem.families()[config.family].estimate(config, problem, device)
+
+
+def shortlist(problem: Problem, device: Capabilities) -> list[Config]:
+    """The legal configs of every family's shortlist, the most promising first."""
+    configs = dict.fromkeys(
+        config
+        for family in problem.families().values()
+        for config in family.shortlist(problem, device)
+        if not family.objection(config, problem, device)
+    )
+    return sorted(configs, key=lambda config: estimate(config, problem, device))
+
+
+def default_config(problem: Problem, device: Capabilities) -> Config:
+    """What runs where no table says better."""
+    configs = shortlist(problem, device)
+    if not configs:
+        raise InputError(f"no family has a default config for {problem} on {device.name}")
+    return configs[0]
+
+
+def make_plan(config: Config, call: Call[Any], device: Capabilities) -> Plan:
+    if reason := objection(config, call.problem, device):
+        raise InputError(f"the config cannot run {call.problem}: {reason}")
+    draft = Draft(device)
+    call.problem.families()[config.family].build(config, call, draft)
+    return draft.finish()

@@ -1,0 +1,200 @@
+"""The host's side of `gemm.h`: matmul and convolution as the matrix product that their families compute."""
+
+from abc import abstractmethod
+from dataclasses import dataclass, replace
+from typing import Self
+
+from tuner.device.capabilities import Capabilities
+from tuner.device.plan import Argument, Launch, Memory, Scalar
+from tuner.device.sources import Defines, bundled_program
+from tuner.ops.config import Parameter
+from tuner.ops.cost import pass_time
+from tuner.ops.draft import Draft
+from tuner.ops.dtypes import itemsize, type_defines
+from tuner.ops.epilogue import PLAIN, Epilogue
+from tuner.ops.problem import Call, Problem
+from tuner.ops.strided import divisor_args
+from tuner.ops.tensor import MAX_ELEMENTS, TensorInfo, ceil_div, round_up
+
+SPLIT_K = Parameter(range(1, 1025), 1)
+REDUCE_SOURCE = "reduce.cl"
+_REDUCE_RUN = 4
+
+
+@dataclass(frozen=True)
+class GemmShape:
+    m: int
+    n: int
+    k: int
+    batch: int
+    dtype: str
+    adj_lhs: bool
+    adj_rhs: bool
+    half_sums: bool
+    constant_rhs: bool
+    nbytes: int
+    channels: int | None = None
+    """For a convolution that gathers windows: how many steps of K lie together in lhs."""
+
+    @property
+    def lhs_row_length(self) -> int:
+        return self.channels or (self.m if self.adj_lhs else self.k)
+
+    @property
+    def rhs_row_length(self) -> int:
+        return self.k if self.adj_rhs else self.n
+
+    def tiles(self, tile_m: int, tile_n: int) -> int:
+        return ceil_div(self.m, tile_m) * ceil_div(self.n, tile_n) * self.batch
+
+    def k_slice(self, split_k: int, step: int) -> int:
+        return round_up(ceil_div(self.k, split_k), step)
+
+    def slices(self, split_k: int, step: int) -> int:
+        return ceil_div(self.k, self.k_slice(split_k, step))
+
+    def split_objection(self, split_k: int, step: int, device: Capabilities) -> str | None:
+        slices = self.slices(split_k, step)
+        elements = slices * self.batch * self.m * round_up(self.n, _REDUCE_RUN)
+        if slices > 1 and elements > min(MAX_ELEMENTS, device.max_allocation // 4):
+            return "the slices of split_k would not fit in a buffer"
+        return None
+
+    def split_is_worthwhile(self, split_k: int, step: int, groups: int, device: Capabilities) -> bool:
+        """Splitting pays only where `groups` leave the device short of work and each slice stays long."""
+        if split_k == 1:
+            return True
+        exact = 2 * self.slices(split_k, step) > split_k + split_k // 2
+        return exact and groups * split_k <= 12 * device.compute_units and self.k >= 96 * split_k
+
+    def reduce_time(self, slices: int, device: Capabilities) -> float:
+        return pass_time((2 * slices + 1) * self.batch * self.m * self.n * 4, device) if slices > 1 else 0.0
+
+    def realign_time(self, elements: int, device: Capabilities) -> float:
+        """Of copying the operands whose rows are no multiple of `elements`."""
+        size = itemsize(self.dtype) * self.batch
+        lhs = self.m * (self.channels or self.k) * size * bool(self.lhs_row_length % elements)
+        rhs = self.n * self.k * size * bool(self.rhs_row_length % elements and not self.constant_rhs)
+        return sum(pass_time(2.5 * nbytes, device) for nbytes in (lhs, rhs) if nbytes)
+
+
+@dataclass(frozen=True)
+class Window:
+    """The part of a convolution that turns its input into a matrix."""
+
+    input: TensorInfo
+    """[image, y, x, group, channel]."""
+    defines: Defines
+    args: tuple[Argument, ...]
+
+
+@dataclass(frozen=True)
+class Gemm:
+    """A product's operands, each [batch, row, column] as stored; a batch of 1 serves all."""
+
+    shape: GemmShape
+    lhs: TensorInfo
+    rhs: TensorInfo
+    out: TensorInfo
+    lhs_align: int
+    epilogue: Epilogue = PLAIN
+    bias: TensorInfo | None = None
+    window: Window | None = None
+    batch_channels: int = 0
+    """How far the bias moves on for each matrix of the batch."""
+    k_slice: int | None = None
+    """Set where `out` takes raw sums: the steps in each slice of K."""
+
+    @property
+    def layers(self) -> int:
+        return self.shape.batch * ceil_div(self.shape.k, self.k_slice or self.shape.k)
+
+    def defines(self, device: Capabilities) -> Defines:
+        return {
+            **type_defines(self.shape.dtype, device, half_sums=self.shape.half_sums),
+            **self.epilogue.defines,
+            **(self.window.defines if self.window else {}),
+            "ADJ_LHS": self.shape.adj_lhs,
+            "ADJ_RHS": self.shape.adj_rhs,
+            "LHS_ALIGN": self.lhs_align,
+            "RHS_ALIGN": self.rhs.align,
+            "OUT_ALIGN": self.out.align,
+            "PARTIAL": self.k_slice is not None,
+        }
+
+    def args(self) -> tuple[Argument, ...]:
+        shape = self.shape
+        return (
+            *(arg for matrix in (self.lhs, self.rhs, self.out) for arg in _matrix_args(matrix)),
+            *(Scalar("int32", size) for size in (shape.m, shape.n, shape.k, self.k_slice or shape.k)),
+            *divisor_args(shape.batch),
+            Scalar("int32", self.batch_channels),
+            *(self.window.args if self.window else ()),
+            *self.epilogue.args(shape.dtype, self.bias),
+        )
+
+    def launch(
+        self,
+        draft: Draft,
+        source: str,
+        defines: Defines,
+        items: tuple[int, ...],
+        group: tuple[int, ...],
+        args: tuple[Argument, ...] = (),
+        *,
+        kernel: str | None = None,
+        ptx_target: str | None = None,
+        constant: bool = False,
+    ) -> None:
+        """Launches at least `items` work-items of a kernel that takes GEMM_ARGS and `args`; by default, the file's."""
+        program = bundled_program(source, {**self.defines(draft.device), **defines}, ptx_target)
+        sizes = tuple(map(round_up, items, group))
+        launch = Launch(program, kernel or source.removesuffix(".cl"), sizes, group, (*self.args(), *args))
+        draft.add(launch, constant=constant)
+
+    def weights_only(self, out: TensorInfo, rows: int = 1) -> Self:
+        """For a kernel that prepares `out` and reads no operand but rhs: it names no other buffer."""
+        return replace(self, shape=replace(self.shape, m=rows), lhs=self.rhs, out=out, bias=None, k_slice=None)
+
+    def split(self, draft: Draft, split_k: int, step: int, *, always: bool = False) -> Self:
+        """The product that writes raw float sums for each slice of K, or this one if there is one slice."""
+        shape = self.shape
+        slices = shape.slices(split_k, step)
+        if slices == 1 and not always:
+            return self
+        sums = draft.scratch((slices * shape.batch, shape.m, shape.n), "float32", row_multiple=_REDUCE_RUN)
+        return replace(self, out=sums, epilogue=PLAIN, k_slice=shape.k_slice(split_k, step))
+
+    def join(self, draft: Draft, parts: Self) -> None:
+        """Adds up and finishes what `split` made."""
+        if parts is self:
+            return
+        shape = replace(self.shape, k=parts.layers // self.shape.batch, adj_lhs=False, adj_rhs=False, half_sums=False)
+        runs = ceil_div(shape.n, _REDUCE_RUN)
+        group = (min(128, draft.device.max_group_size), 1)
+        total = replace(self, shape=shape, lhs=parts.out, rhs=parts.out, lhs_align=parts.out.align, window=None)
+        total.launch(draft, REDUCE_SOURCE, {}, (shape.m * runs, shape.batch), group, divisor_args(runs))
+
+
+def _matrix_args(matrix: TensorInfo) -> tuple[Argument, ...]:
+    batch_stride = matrix.strides[0] if matrix.shape[0] > 1 else 0
+    return Memory(matrix.buffer), *(Scalar("int64", each) for each in (matrix.offset, batch_stride, matrix.strides[1]))
+
+
+class GemmProblem(Problem):
+    @property
+    @abstractmethod
+    def gemm_shape(self) -> GemmShape: ...
+
+    @abstractmethod
+    def open_gemm(self, call: Call[Self], draft: Draft, chunk: int = 1) -> Gemm:
+        """The call's operands. With `chunk`, the rows of lhs and rhs are aligned and zero-padded to that many elements."""
+
+    @property
+    def flops(self) -> int:
+        shape = self.gemm_shape
+        return 2 * shape.m * shape.n * shape.k * shape.batch
+
+
+def open_bias(call: Call[GemmProblem], draft: Draft) -> TensorInfo | None:
+    return draft.input(call["bias"], call["bias"].shape) if call.epilogue.bias else None

@@ -1,0 +1,57 @@
+"""The host's side of `group_tile.h`: families in which a work-group shares a tile through local memory."""
+
+from abc import abstractmethod
+
+from tuner.device.capabilities import Capabilities
+from tuner.device.plan import Scalar
+from tuner.device.sources import Defines
+from tuner.ops.config import Config, Parameter
+from tuner.ops.draft import Draft
+from tuner.ops.family import Family
+from tuner.ops.gemm import Gemm, GemmProblem, GemmShape
+from tuner.ops.strided import divisor_args
+from tuner.ops.tensor import ceil_div
+
+BAND = Parameter(range(1, 65), 8)
+"""Rows of tiles that neighbouring work-groups walk down before they move across."""
+
+
+class GroupTileFamily(Family[GemmProblem]):
+    """Its parameters include `tile_m`, `tile_n`, `split_k` and `band`."""
+
+    ptx_target: str | None = None
+
+    @abstractmethod
+    def threads(self, config: Config) -> int: ...
+
+    @abstractmethod
+    def tile_k(self, config: Config) -> int: ...
+
+    def worthwhile(self, config: Config, problem: GemmProblem, device: Capabilities) -> bool:
+        shape, tile_m, tile_n = problem.gemm_shape, config.tile_m, config.tile_n
+        return (
+            (tile_m < 2 * shape.m or tile_m <= 64)
+            and (tile_n < 2 * shape.n or tile_n <= 64)
+            and (config.band == BAND.default or min(shape.m / tile_m, shape.n / tile_n) > 4)
+            and shape.split_is_worthwhile(config.split_k, self.tile_k(config), shape.tiles(tile_m, tile_n), device)
+        )
+
+    def filling(self, config: Config, shape: GemmShape, device: Capabilities) -> Config:
+        """With K split so that there is a work-group for each compute unit, where K is long enough."""
+        spare = device.compute_units // shape.tiles(config.tile_m, config.tile_n)
+        return Config(config, split_k=max(1, min(spare, shape.k // 256, 128)))
+
+    def launch_tiles(self, config: Config, gemm: Gemm, draft: Draft, defines: Defines) -> None:
+        parts = gemm.split(draft, config.split_k, self.tile_k(config))
+        down, across = ceil_div(gemm.shape.m, config.tile_m), ceil_div(gemm.shape.n, config.tile_n)
+        band, threads = min(config.band, down), self.threads(config)
+        parts.launch(
+            draft,
+            self.sources[0],
+            {**defines, "TILE_M": config.tile_m, "TILE_N": config.tile_n},
+            (down * across * parts.layers * threads,),
+            (threads,),
+            (*divisor_args(down * across), *divisor_args(band * across), Scalar("int32", band)),
+            ptx_target=self.ptx_target,
+        )
+        gemm.join(draft, parts)

@@ -1,0 +1,91 @@
+"""`direct`: a register tile for each work-item and no local memory, with Arm Compute Library's parameters."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from tuner.device.capabilities import Capabilities
+from tuner.device.plan import Argument, Scalar
+from tuner.ops.config import SWITCH, VECTOR_WIDTHS, Config, Parameter
+from tuner.ops.cost import pass_time
+from tuner.ops.draft import Draft, image_objection
+from tuner.ops.family import Family
+from tuner.ops.matmul.problem import MatMul
+from tuner.ops.problem import Call
+from tuner.ops.register_tile import GROUP, IMAGE_WIDTHS, group_objection, tile_defines, tile_is_worthwhile, tile_time
+from tuner.ops.tensor import ceil_div
+
+_WIDTHS = ", ".join(map(str, VECTOR_WIDTHS))
+
+
+@dataclass(frozen=True)
+class MatMulKernelInfo:
+    """Compute Library's description of a `direct` kernel. Given as `config=`, it sets the layout too."""
+
+    adj_lhs: bool = False
+    adj_rhs: bool = False
+    m0: int = 1
+    n0: int = 1
+    k0: int = 1
+    export_rhs_to_cl_image: bool = False
+
+    @property
+    def config(self) -> Config:
+        return DIRECT.config(m0=self.m0, n0=self.n0, k0=self.k0, export_rhs_to_cl_image=self.export_rhs_to_cl_image)
+
+
+class Direct(Family[MatMul]):
+    sources = ("matmul_direct.cl",)
+    parameters = {
+        "m0": Parameter(range(1, 257), 1),
+        "n0": Parameter(VECTOR_WIDTHS, 1),
+        "k0": Parameter(range(1, 257), 1),
+        "export_rhs_to_cl_image": SWITCH,
+        **GROUP,
+    }
+
+    def device_objection(self, config: Config, device: Capabilities) -> str | None:
+        return group_objection(config.group_m * config.group_n, device)
+
+    def problem_objection(self, config: Config, problem: MatMul, device: Capabilities) -> str | None:
+        if problem.adj_lhs and config.m0 not in VECTOR_WIDTHS:
+            return f"with adj_lhs, m0 must be one of {_WIDTHS}"
+        if (problem.adj_rhs or not problem.adj_lhs) and config.k0 not in VECTOR_WIDTHS:
+            return f"k0 must be one of {_WIDTHS}, except with adj_lhs alone"
+        if not config.export_rhs_to_cl_image:
+            return None
+        along_rows = "k0" if problem.adj_rhs else "n0"
+        if config[along_rows] not in IMAGE_WIDTHS:
+            return f"export_rhs_to_cl_image needs {along_rows} of 4, 8 or 16"
+        rows = (problem.n if problem.adj_rhs else problem.k) * (1 if problem.broadcast == "rhs" else problem.batch)
+        return image_objection("rhs", problem.dtype, problem.gemm_shape.rhs_row_length, rows, device)
+
+    def worthwhile(self, config: Config, problem: MatMul, device: Capabilities) -> bool:
+        return tile_is_worthwhile(config, problem.gemm_shape, device)
+
+    def shortlist(self, problem: MatMul, device: Capabilities) -> Iterator[Config]:
+        yield self.config(m0=4, n0=4, k0=4)
+        yield self.config(m0=4, n0=8, k0=4)
+        yield self.config(m0=1, n0=4, k0=4, group_n=32, group_m=1)
+        yield self.config(m0=4, n0=1, k0=4, group_n=1, group_m=32)
+
+    def estimate(self, config: Config, problem: MatMul, device: Capabilities) -> float:
+        time = tile_time(config, problem.gemm_shape, device)
+        if not config.export_rhs_to_cl_image:
+            return time
+        copy = 0 if problem.const_rhs or device.image_pitch_alignment else pass_time(problem.nbytes, device)
+        return time * (8 if device.kind == "cpu" else 1.2 if device.fast_local_memory else 0.9) + copy
+
+    def build(self, config: Config, call: Call[MatMul], draft: Draft) -> None:
+        gemm = call.problem.open_gemm(call, draft)
+        image: tuple[Argument, ...] = ()
+        if config.export_rhs_to_cl_image:
+            batches, rows, _ = gemm.rhs.shape
+            image = (draft.image(gemm.rhs), Scalar("int32", rows if batches > 1 else 0))
+        shape = gemm.shape
+        defines = {**tile_defines(config, shape.dtype, draft.device), "RHS_IMAGE": bool(image)}
+        items = (ceil_div(shape.n, config.n0), ceil_div(shape.m, config.m0), shape.batch)
+        gemm.launch(draft, self.sources[0], defines, items, (config.group_n, config.group_m, 1), image)
+
+
+DIRECT = Direct("direct")
+FAMILIES = (DIRECT,)

@@ -1,0 +1,115 @@
+"""`gemv`: few rows or few columns at the speed of memory. The work-items of a group share the reduction."""
+
+from collections.abc import Iterator
+
+from tuner.device.capabilities import Capabilities
+from tuner.ops.config import VECTOR_WIDTHS, Config, Parameter, powers_of_two
+from tuner.ops.cost import kernel_time
+from tuner.ops.draft import Draft
+from tuner.ops.dtypes import FLOATS, itemsize
+from tuner.ops.family import Family
+from tuner.ops.gemm import REDUCE_SOURCE, SPLIT_K, GemmShape
+from tuner.ops.matmul.problem import MatMul
+from tuner.ops.problem import Call
+from tuner.ops.register_tile import group_objection, local_memory_objection, tile_defines
+from tuner.ops.tensor import ceil_div
+
+_THIN = 32
+
+
+def _wide_m(shape: GemmShape) -> bool:
+    return shape.m > shape.n
+
+
+def _k_first(shape: GemmShape) -> bool:
+    """The large operand lies along K."""
+    return not shape.adj_lhs if _wide_m(shape) else shape.adj_rhs
+
+
+def _grid(config: Config, shape: GemmShape) -> tuple[int, int]:
+    """Work-groups along the wide side and the thin one."""
+    down, across = ceil_div(shape.m, config.m0), ceil_div(shape.n, config.n0)
+    wide, thin = (down, across) if _wide_m(shape) else (across, down)
+    return ceil_div(wide, config.group_wide), thin
+
+
+class Gemv(Family[MatMul]):
+    sources = ("matmul_gemv.cl", REDUCE_SOURCE)
+    parameters = {
+        "m0": Parameter(VECTOR_WIDTHS, 1),
+        "n0": Parameter(VECTOR_WIDTHS, 1),
+        "k0": Parameter(VECTOR_WIDTHS, 4),
+        "group_k": Parameter(powers_of_two(1, 1024), 32),
+        "group_wide": Parameter(powers_of_two(1, 1024), 2),
+        "split_k": SPLIT_K,
+    }
+
+    def device_objection(self, config: Config, device: Capabilities) -> str | None:
+        threads = config.group_k * config.group_wide
+        return group_objection(threads, device) or local_memory_objection(4 * config.m0 * config.n0 * threads, device)
+
+    def problem_objection(self, config: Config, problem: MatMul, device: Capabilities) -> str | None:
+        if config.split_k > 1 and problem.dtype not in FLOATS:
+            return "split_k needs floats"
+        return problem.gemm_shape.split_objection(config.split_k, config.k0, device)
+
+    def worthwhile(self, config: Config, problem: MatMul, device: Capabilities) -> bool:
+        shape, threads = problem.gemm_shape, config.group_k * config.group_wide
+        if min(shape.m, shape.n) > _THIN or not 64 <= threads <= 512:
+            return False
+        wide, thin = _grid(config, shape)
+        return bool(
+            config.m0 < 2 * shape.m
+            and config.n0 < 2 * shape.n
+            and config.m0 * config.n0 <= 32
+            and (config.group_k if _k_first(shape) else config.group_wide) >= 8
+            and config.group_k * config.k0 * config.split_k <= 2 * shape.k
+            and shape.split_is_worthwhile(config.split_k, config.k0, wide * thin * shape.batch, device)
+        )
+
+    def shortlist(self, problem: MatMul, device: Capabilities) -> Iterator[Config]:
+        shape = problem.gemm_shape
+        thin_size = min(shape.m, shape.n)
+        if device.kind == "cpu" or thin_size > _THIN:
+            return
+        thin_side, wide_side = ("n0", "m0") if _wide_m(shape) else ("m0", "n0")
+        thin, chunk = {thin_side: min(4, 1 << (thin_size - 1).bit_length())}, min(8, 16 // itemsize(shape.dtype))
+        if _k_first(shape):
+            for rows, group_k in ((2, 128), (4, 32), (2, 8)):
+                yield self.config(thin | {wide_side: rows}, k0=chunk, group_k=group_k, group_wide=128 // group_k)
+        else:
+            for split_k in (1, 8):
+                yield self.config(thin | {wide_side: chunk}, k0=4, group_k=16, group_wide=8, split_k=split_k)
+
+    def estimate(self, config: Config, problem: MatMul, device: Capabilities) -> float:
+        shape, threads = problem.gemm_shape, config.group_k * config.group_wide
+        wide, thin = _grid(config, shape)
+        slices = shape.slices(config.split_k, config.k0)
+        run = (config.k0 if _k_first(shape) else config.m0 if _wide_m(shape) else config.n0) * itemsize(shape.dtype)
+        steps = ceil_div(shape.k_slice(config.split_k, config.k0), config.group_k * config.k0) * config.k0
+        work = steps * (config.m0 * config.n0 + 4 * (config.m0 + config.n0)) + 30 * config.m0 * config.n0 + 100
+        time = kernel_time(
+            device,
+            groups=wide * thin * shape.batch * slices,
+            threads=threads // 4,
+            group_work=threads * work * (1 if device.kind == "gpu" else device.vector_width),
+            nbytes=shape.nbytes * (1 + 0.5 * (thin - 1)) * (1 + abs(run - 16) / 32),
+        )
+        return time + shape.reduce_time(slices, device)
+
+    def build(self, config: Config, call: Call[MatMul], draft: Draft) -> None:
+        gemm = call.problem.open_gemm(call, draft)
+        parts = gemm.split(draft, config.split_k, config.k0)
+        shape, threads = gemm.shape, config.group_k * config.group_wide
+        wide, thin = _grid(config, shape)
+        defines = {
+            **tile_defines(config, shape.dtype, draft.device),
+            "GROUP_K": config.group_k,
+            "GROUP_WIDE": config.group_wide,
+            "WIDE_M": _wide_m(shape),
+        }
+        parts.launch(draft, self.sources[0], defines, (wide * threads, thin, parts.layers), (threads, 1, 1))
+        gemm.join(draft, parts)
+
+
+FAMILIES = (Gemv("gemv"),)

@@ -1,0 +1,129 @@
+"""`packed`: cache blocks and packed panels, for CPUs."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from tuner.device.capabilities import Capabilities
+from tuner.device.plan import Scalar
+from tuner.device.sources import Defines
+from tuner.ops.config import Config, Parameter
+from tuner.ops.cost import kernel_time, pass_time
+from tuner.ops.cpu_vector import WIDTH, native_width, vector_registers
+from tuner.ops.draft import Draft
+from tuner.ops.dtypes import FLOATS
+from tuner.ops.epilogue import PLAIN
+from tuner.ops.family import Family
+from tuner.ops.gemm import REDUCE_SOURCE, SPLIT_K, Gemm, GemmProblem, GemmShape
+from tuner.ops.problem import Call
+from tuner.ops.register_tile import local_memory_objection
+from tuner.ops.tensor import TensorInfo, ceil_div, round_up
+
+
+def _block_m(config: Config, shape: GemmShape) -> int:
+    """At most `block_m` rows, shared evenly, and rounded up to whole tiles."""
+    return round_up(ceil_div(shape.m, ceil_div(shape.m, config.block_m)), config.m0)
+
+
+class Packed(Family[GemmProblem]):
+    sources = ("matmul_packed.cl", REDUCE_SOURCE)
+    parameters = {
+        "m0": Parameter(range(1, 17), 6),
+        "n0": Parameter(range(4, 129, 4), 16),
+        "vector_width": WIDTH,
+        "block_m": Parameter(range(1, 65537), 512),
+        "panels": Parameter(range(1, 257), 4),
+        "block_k": Parameter(range(16, 2049, 16), 256),
+        "split_k": SPLIT_K,
+    }
+
+    def device_objection(self, config: Config, device: Capabilities) -> str | None:
+        if config.n0 % config.vector_width or config.m0 * config.n0 > 32 * config.vector_width:
+            return "n0 must be a multiple of vector_width, and the tile at most 32 vectors"
+        return local_memory_objection(4 * config.n0 * config.panels * config.block_k, device)
+
+    def problem_objection(self, config: Config, problem: GemmProblem, device: Capabilities) -> str | None:
+        shape = problem.gemm_shape
+        if shape.dtype not in FLOATS:
+            return f"{self.name} computes floats only"
+        return shape.split_objection(config.split_k, config.vector_width, device)
+
+    def worthwhile(self, config: Config, problem: GemmProblem, device: Capabilities) -> bool:
+        shape, vectors = problem.gemm_shape, config.n0 // config.vector_width
+        block_n = config.n0 * config.panels
+        return bool(
+            config.vector_width * 2 >= native_width(device) >= config.vector_width
+            and min(8, shape.m) <= config.m0 * vectors <= vector_registers(device) - vectors - 1
+            and config.m0 < 2 * shape.m
+            and config.block_m < max(2 * shape.m, 129)
+            and config.block_k < max(2 * shape.k, 65)
+            and (config.panels == 1 or block_n < 2 * shape.n)
+            and shape.split_is_worthwhile(config.split_k, 16, 4 * shape.tiles(config.block_m, block_n), device)
+        )
+
+    def shortlist(self, problem: GemmProblem, device: Capabilities) -> Iterator[Config]:
+        if device.kind != "cpu":
+            return
+        shape, width = problem.gemm_shape, native_width(device)
+        vectors = vector_registers(device) // 8
+        n0 = width * min(vectors, ceil_div(shape.n, width))
+        tile = {"m0": min(6, shape.m), "n0": n0, "vector_width": width}
+        for block_m, block_n, block_k in (
+            (1024, 256, 256),
+            (256, 256, 256),
+            (128, 64, 128),
+            (32, 64, 64),
+            (32, 1024, 16),
+        ):
+            config = self.config(tile, block_m=block_m, panels=block_n // (width * vectors), block_k=block_k)
+            spare = device.compute_units // shape.tiles(block_m, block_n)
+            yield Config(config, split_k=max(1, min(spare, shape.k // 2048)))
+
+    def estimate(self, config: Config, problem: GemmProblem, device: Capabilities) -> float:
+        shape, m0, vectors = problem.gemm_shape, config.m0, config.n0 // config.vector_width
+        rows, cols = _block_m(config, shape), min(config.n0 * config.panels, round_up(shape.n, config.n0))
+        slices, depth = shape.slices(config.split_k, 16), min(config.block_k, shape.k)
+        products = max(1, 8 / (m0 * vectors), (m0 + 2 * vectors) / (m0 * vectors), 5 / m0) + 16 / depth
+        products *= native_width(device) / config.vector_width * (1 + 2 * cols * depth / device.local_memory) ** 0.3
+        packing = 24 / cols + (0 if shape.constant_rhs else 24 / rows)
+        time = kernel_time(
+            device,
+            groups=shape.tiles(rows, cols) * slices,
+            threads=1,
+            group_work=rows * cols * shape.k / slices * (products + packing),
+            nbytes=shape.nbytes * (1 + 32 / (depth if shape.adj_rhs else cols)),
+        )
+        halves = pass_time(10 * shape.m * shape.n * shape.batch, device) if shape.dtype == "float16" else 0
+        return time + max(shape.reduce_time(slices, device), halves)
+
+    def build(self, config: Config, call: Call[GemmProblem], draft: Draft) -> None:
+        gemm = call.problem.open_gemm(call, draft)
+        shape, block_n = gemm.shape, config.n0 * config.panels
+        defines = {
+            "M0": config.m0,
+            "N0": config.n0,
+            "WIDTH": config.vector_width,
+            "BLOCK_N": block_n,
+            "BLOCK_K": config.block_k,
+            "PREPACKED": gemm.rhs.constant,
+            # The kernel takes any alignment, so one binary serves them all.
+            **dict.fromkeys(("HALF_SUMS", "LHS_ALIGN", "RHS_ALIGN", "OUT_ALIGN"), 0),
+        }
+        # The sums between blocks of K are floats, so a float16 result is made from them afterwards.
+        whole = gemm.split(draft, config.split_k, config.vector_width, always=shape.dtype != "float32")
+        defines["PLAIN"] = whole.epilogue == PLAIN
+        parts = replace(whole, rhs=self._pack_rhs(config, whole, draft, defines)) if gemm.rhs.constant else whole
+        block_m = _block_m(config, shape)
+        items = (ceil_div(shape.n, block_n), ceil_div(shape.m, block_m), parts.layers)
+        parts.launch(draft, self.sources[0], defines, items, (1, 1, 1), (Scalar("int32", block_m),))
+        gemm.join(draft, whole)
+
+    def _pack_rhs(self, config: Config, gemm: Gemm, draft: Draft, defines: Defines) -> TensorInfo:
+        batch, panels = gemm.rhs.shape[0], ceil_div(gemm.shape.n, config.n0)
+        panel = round_up(gemm.shape.k, config.vector_width) * config.n0
+        packed = draft.scratch((batch, panels, panel), "float32", constant=True)
+        packing = gemm.weights_only(packed)
+        packing.launch(draft, self.sources[0], defines, (panels, batch), (1, 1), kernel="pack_rhs", constant=True)
+        return packed
+
+
+FAMILIES = (Packed("packed"),)

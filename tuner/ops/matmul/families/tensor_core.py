@@ -1,0 +1,160 @@
+"""`mma` and `wgmma`: float16 on NVIDIA's tensor cores, with float32 sums."""
+
+from abc import abstractmethod
+from collections.abc import Iterator
+
+from tuner.device.capabilities import Capabilities
+from tuner.device.probes import WGMMA_TARGET
+from tuner.ops.config import SWITCH, Config, Parameter
+from tuner.ops.cost import kernel_time
+from tuner.ops.draft import Draft
+from tuner.ops.gemm import REDUCE_SOURCE, SPLIT_K, GemmProblem
+from tuner.ops.group_tile import BAND, GroupTileFamily
+from tuner.ops.problem import Call
+from tuner.ops.register_tile import group_objection, local_memory_objection
+from tuner.ops.tensor import ceil_div
+
+_CHUNK = 8
+_TILE_K = 64
+_LINE_BYTES = 128
+_SHARED = {"stages": Parameter(range(2, 9), 3), "split_k": SPLIT_K, "band": BAND}
+
+
+class TensorCore(GroupTileFamily):
+    compiled: tuple[str, ...]
+    """The parameters, beside the tile, that reach the kernel."""
+
+    @abstractmethod
+    def speedup(self, config: Config) -> float:
+        """Roughly, over the float32 peak."""
+
+    def tile_k(self, config: Config) -> int:
+        return _TILE_K
+
+    def _shared_bytes(self, config: Config) -> int:
+        stages, result = config.stages * (config.tile_m + config.tile_n) * _LINE_BYTES, config.tile_n + _CHUNK
+        return int(max(stages, config.tile_m * result * 2) + 1024)
+
+    def device_objection(self, config: Config, device: Capabilities) -> str | None:
+        threads = self.threads(config)
+        if config.tile_m * config.tile_n > min(192 * threads, 1 << 15) or config.tile_m + config.tile_n > 2 * threads:
+            return "the tile is too large for the registers of its warps"
+        return group_objection(threads, device) or local_memory_objection(self._shared_bytes(config), device)
+
+    def problem_objection(self, config: Config, problem: GemmProblem, device: Capabilities) -> str | None:
+        shape = problem.gemm_shape
+        if shape.dtype != "float16":
+            return "tensor cores take float16 only"
+        if (shape.adj_lhs and config.tile_m % 64) or (not shape.adj_rhs and config.tile_n % 64):
+            return "the tile of an operand that does not lie along K must be a multiple of 64"
+        return shape.split_objection(config.split_k, _TILE_K, device)
+
+    def worthwhile(self, config: Config, problem: GemmProblem, device: Capabilities) -> bool:
+        shape = problem.gemm_shape
+        steps = shape.k_slice(config.split_k, _TILE_K) // _TILE_K
+        return config.stages <= steps + 2 and super().worthwhile(config, problem, device)
+
+    def estimate(self, config: Config, problem: GemmProblem, device: Capabilities) -> float:
+        shape, area = problem.gemm_shape, config.tile_m * config.tile_n
+        slices = shape.slices(config.split_k, _TILE_K)
+        groups = shape.tiles(config.tile_m, config.tile_n) * slices
+        resident = min(ceil_div(groups, device.compute_units), device.local_memory // self._shared_bytes(config), 4)
+        ahead = config.stages - 1 - bool(config.get("in_flight"))
+        # A step of K, in multiply-adds at the float32 peak: the products, the L2 cache, or the copies' latency.
+        step = max(area / self.speedup(config), 4.5 * (config.tile_m + config.tile_n), 1400 / (ahead * resident))
+        ends = (area * 6 + 150_000) / resident
+        time = kernel_time(
+            device,
+            groups=groups,
+            threads=4 * self.threads(config),
+            group_work=step * shape.k_slice(config.split_k, _TILE_K) + ends,
+            nbytes=shape.nbytes,
+        )
+        return time + shape.reduce_time(slices, device) + shape.realign_time(_CHUNK, device)
+
+    def build(self, config: Config, call: Call[GemmProblem], draft: Draft) -> None:
+        gemm = call.problem.open_gemm(call, draft, _CHUNK)
+        defines = {name.upper(): config[name] for name in self.compiled}
+        self.launch_tiles(config, gemm, draft, {**defines, "HALF_SUMS": False})
+
+
+class Mma(TensorCore):
+    sources = ("matmul_mma.cl", REDUCE_SOURCE)
+    compiled = ("warps_m", "warps_n", "stages")
+    parameters = {
+        "tile_m": Parameter(range(16, 257, 16), 64),
+        "tile_n": Parameter(range(16, 257, 16), 64),
+        "warps_m": Parameter((1, 2, 4, 8), 2),
+        "warps_n": Parameter((1, 2, 4, 8), 2),
+        **_SHARED,
+    }
+
+    def threads(self, config: Config) -> int:
+        return int(32 * config.warps_m * config.warps_n)
+
+    def speedup(self, config: Config) -> float:
+        return float(13 / (1 + 16 * (config.warps_m / config.tile_m + config.warps_n / config.tile_n)))
+
+    def device_objection(self, config: Config, device: Capabilities) -> str | None:
+        if not device.mma:
+            return "the device has no mma.sync instruction"
+        if config.tile_m % (16 * config.warps_m) or config.tile_n % (16 * config.warps_n):
+            return "each warp needs a multiple of 16 x 16 of the tile"
+        return super().device_objection(config, device)
+
+    def worthwhile(self, config: Config, problem: GemmProblem, device: Capabilities) -> bool:
+        return 64 <= self.threads(config) <= 256 and super().worthwhile(config, problem, device)
+
+    def shortlist(self, problem: GemmProblem, device: Capabilities) -> Iterator[Config]:
+        if device.mma and problem.gemm_shape.dtype == "float16":
+            for tile_m, tile_n, warps_m, stages in ((128, 128, 2, 3), (128, 64, 2, 3), (64, 64, 2, 2), (16, 64, 1, 6)):
+                config = self.config(tile_m=tile_m, tile_n=tile_n, warps_m=warps_m, warps_n=4 // warps_m, stages=stages)
+                yield self.filling(config, problem.gemm_shape, device)
+
+
+class Wgmma(TensorCore):
+    sources = ("matmul_wgmma.cl", REDUCE_SOURCE)
+    compiled = ("warpgroups", "stages", "in_flight")
+    ptx_target = WGMMA_TARGET
+    parameters = {
+        "tile_m": Parameter((64, 128, 192, 256), 64),
+        "tile_n": Parameter((64, 128, 192, 256), 64),
+        "warpgroups": Parameter((1, 2, 3, 4), 1),
+        "in_flight": SWITCH,
+        **_SHARED,
+    }
+
+    def threads(self, config: Config) -> int:
+        return int(128 * config.warpgroups)
+
+    def speedup(self, config: Config) -> float:
+        return float((16 if config.in_flight else 13) / (1 + 24 / config.tile_n))
+
+    def device_objection(self, config: Config, device: Capabilities) -> str | None:
+        if not device.wgmma:
+            return "the device has no wgmma instruction"
+        if config.tile_m % (64 * config.warpgroups):
+            return "each warpgroup needs a multiple of 64 rows of the tile"
+        if config.in_flight and config.stages < 3:
+            return "in_flight needs 3 stages or more"
+        return super().device_objection(config, device)
+
+    def shortlist(self, problem: GemmProblem, device: Capabilities) -> Iterator[Config]:
+        if device.wgmma and problem.gemm_shape.dtype == "float16":
+            tiles = (
+                (128, 256, 4),
+                (128, 192, 4),
+                (128, 128, 5),
+                (128, 128, 3),
+                (128, 64, 3),
+                (64, 128, 5),
+                (64, 64, 4),
+            )
+            for tile_m, tile_n, stages in tiles:
+                config = self.config(
+                    tile_m=tile_m, tile_n=tile_n, warpgroups=tile_m // 64, stages=stages, in_flight=stages > 3
+                )
+                yield self.filling(config, problem.gemm_shape, device)
+
+
+FAMILIES = (Mma("mma"), Wgmma("wgmma"))

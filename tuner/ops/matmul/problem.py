@@ -1,0 +1,116 @@
+"""The matmul problem."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from tuner.errors import InputError
+from tuner.ops.activations import Floats
+from tuner.ops.draft import Draft
+from tuner.ops.dtypes import EIGHT_BIT, FLOATS, dtype_name, itemsize
+from tuner.ops.family import Family, families_in
+from tuner.ops.gemm import Gemm, GemmProblem, GemmShape, open_bias
+from tuner.ops.problem import Call, Case
+from tuner.ops.reduction_cases import reduction_cases
+from tuner.ops.tensor import TensorInfo
+
+
+def accumulator(accumulate: object, dtype: str) -> str:
+    """The usual spelling of a problem's `accumulate`. Quantized types, which sum in int32, keep the default."""
+    name = dtype_name(accumulate or "float32", (*FLOATS, "int32") if dtype in EIGHT_BIT else FLOATS, "accumulate")
+    if name == "float16" and dtype != "float16":
+        raise InputError(f"accumulating in float16 needs the dtype float16, not {dtype}")
+    return name if name == "float16" else "float32"
+
+
+@dataclass(frozen=True)
+class MatMul(GemmProblem):
+    """`out[b] = op(lhs[b]) @ op(rhs[b])`, row-major. An `adj_` operand is stored transposed."""
+
+    m: int
+    n: int
+    k: int
+    batch: int = 1
+    dtype: str = "float32"
+    adj_lhs: bool = False
+    adj_rhs: bool = False
+    const_rhs: bool = False
+    accumulate: str = "float32"
+    broadcast: str | None = None
+    """`lhs` or `rhs`, where one matrix serves the whole batch."""
+
+    op = "matmul"
+    always_written = ("batch", "dtype", "adj_lhs", "adj_rhs")
+    size_fields = ("m", "n", "k", "batch")
+    constant_field = "const_rhs"
+
+    def __post_init__(self) -> None:
+        self._check_fields(self.size_fields, ("adj_lhs", "adj_rhs", "const_rhs"))
+        if self.broadcast not in (None, "lhs", "rhs"):
+            raise InputError(f"broadcast must be lhs or rhs, not {self.broadcast!r}")
+        dtype = dtype_name(self.dtype, FLOATS + EIGHT_BIT, self.op)
+        broadcast = self.broadcast if self.batch > 1 else None
+        self._settle(dtype=dtype, accumulate=accumulator(self.accumulate, dtype), broadcast=broadcast)
+        self._check_elements(*map(math.prod, self._shapes().values()))
+
+    def __str__(self) -> str:
+        words = [
+            f"matmul {self.m}x{self.n}x{self.k}" + (f"x{self.batch}" if self.batch > 1 else ""),
+            self.dtype,
+            *(name for name in ("adj_lhs", "adj_rhs", "const_rhs") if getattr(self, name)),
+            *(["accumulate=float16"] if self.accumulate == "float16" else []),
+            *([f"broadcast={self.broadcast}"] if self.broadcast else []),
+        ]
+        return " ".join(words)
+
+    def families(self) -> Mapping[str, Family[Any]]:
+        return families_in("tuner.ops.matmul.families")
+
+    @property
+    def category(self) -> tuple[object, ...]:
+        return self.op, self.dtype, self.adj_lhs, self.adj_rhs, self.accumulate
+
+    def _shapes(self) -> dict[str, tuple[int, int, int]]:
+        m, n, k = self.m, self.n, self.k
+        return {
+            "lhs": (1 if self.broadcast == "lhs" else self.batch, *((k, m) if self.adj_lhs else (m, k))),
+            "rhs": (1 if self.broadcast == "rhs" else self.batch, *((n, k) if self.adj_rhs else (k, n))),
+            "out": (self.batch, m, n),
+        }
+
+    def tensors(self) -> dict[str, TensorInfo]:
+        shapes = self._shapes().items()
+        return {
+            name: TensorInfo(shape, self.dtype, constant=self.const_rhs and name == "rhs") for name, shape in shapes
+        }
+
+    def product(self, lhs: Floats, rhs: Floats) -> Floats:
+        return (lhs.swapaxes(-1, -2) if self.adj_lhs else lhs) @ (rhs.swapaxes(-1, -2) if self.adj_rhs else rhs)
+
+    def cases(self, rng: np.random.Generator) -> list[Case]:
+        return reduction_cases(self, self.product, rng)
+
+    @property
+    def _is_one_tall_matrix(self) -> bool:
+        return self.broadcast == "rhs" and not self.adj_lhs
+
+    @cached_property
+    def gemm_shape(self) -> GemmShape:
+        m, batch = (self.m * self.batch, 1) if self._is_one_tall_matrix else (self.m, self.batch)
+        nbytes = sum(map(math.prod, self._shapes().values())) * itemsize(self.dtype)
+        half_sums = self.accumulate == "float16"
+        return GemmShape(
+            m, self.n, self.k, batch, self.dtype, self.adj_lhs, self.adj_rhs, half_sums, self.const_rhs, nbytes
+        )
+
+    def open_gemm(self, call: Call[Self], draft: Draft, chunk: int = 1) -> Gemm:
+        shapes = self._shapes()
+        if self._is_one_tall_matrix:
+            shapes |= {"lhs": (1, self.batch * self.m, self.k), "out": (1, self.batch * self.m, self.n)}
+        lhs, rhs = (draft.aligned(draft.input(call[name], shapes[name]), chunk) for name in ("lhs", "rhs"))
+        out = draft.output(call["out"], shapes["out"])
+        return Gemm(self.gemm_shape, lhs, rhs, out, lhs.align, call.epilogue, open_bias(call, draft))

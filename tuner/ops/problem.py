@@ -1,0 +1,141 @@
+"""What every operator's problems have in common, and the calls and test cases that belong to a problem."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Mapping
+from dataclasses import MISSING, dataclass, field, fields, replace
+from numbers import Integral
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tuner.errors import InputError
+from tuner.ops.epilogue import PLAIN, Epilogue
+from tuner.ops.tensor import MAX_ELEMENTS, TensorInfo
+
+if TYPE_CHECKING:
+    from tuner.ops.family import Family
+
+
+@dataclass(frozen=True)
+class Expected:
+    """An element is right within `absolute + relative * abs(value)`."""
+
+    values: NDArray[Any]
+    dtype: str
+    absolute: float = 0.0
+    relative: float = 0.0
+
+
+@dataclass(frozen=True)
+class Case:
+    """Inputs, and what they must give. A name in both is restored before each run. Cases may share arrays."""
+
+    inputs: Mapping[str, NDArray[Any]]
+    outputs: Mapping[str, Expected]
+    values: Mapping[str, int | float] = field(default_factory=dict)
+    epilogue: Epilogue = PLAIN
+
+
+class Problem(ABC):
+    """What to compute. Each operator has a frozen dataclass, whose fields are its keys in JSON."""
+
+    __dataclass_fields__: ClassVar[dict[str, Any]]
+    op: ClassVar[str]
+    always_written: ClassVar[tuple[str, ...]] = ("dtype",)
+    """Fields that JSON holds even at their default."""
+    size_fields: ClassVar[tuple[str, ...]] = ()
+    """Problems that differ only in these can borrow each other's configs."""
+    constant_field: ClassVar[str | None] = None
+
+    @abstractmethod
+    def families(self) -> Mapping[str, "Family[Self]"]: ...
+
+    @abstractmethod
+    def tensors(self) -> dict[str, TensorInfo]:
+        """The dense tensors of a plain call, by their names in a plan."""
+
+    @abstractmethod
+    def cases(self, rng: np.random.Generator) -> list[Case]:
+        """Every candidate must pass those without an epilogue, and is timed on the first. A winner must pass all."""
+
+    @abstractmethod
+    def __str__(self) -> str: ...
+
+    @property
+    def flops(self) -> int:
+        """0 where arithmetic is no measure of the work."""
+        return 0
+
+    @property
+    def nbytes(self) -> int:
+        """Each input read once, and each output written once."""
+        return sum(tensor.nbytes for tensor in self.tensors().values())
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        return tuple(getattr(self, name) for name in self.size_fields)
+
+    @property
+    def category(self) -> Hashable:
+        """Equal among problems that can borrow each other's configs."""
+        free = (*self.size_fields, self.constant_field)
+        return (self.op, *(getattr(self, name) for name in self.__dataclass_fields__ if name not in free))
+
+    def without_constant(self) -> Self:
+        constant = self.constant_field and getattr(self, self.constant_field)
+        return replace(self, **{str(self.constant_field): False}) if constant else self
+
+    def dense_call(self, epilogue: Epilogue = PLAIN) -> "Call[Self]":
+        """The call that tuning measures."""
+        tensors = self.tensors()
+        if epilogue.bias:
+            out = tensors["out"]
+            tensors["bias"] = TensorInfo(out.shape[-1:], out.dtype if "float" in out.dtype else "int32")
+        return Call(self, tensors, epilogue)
+
+    def to_json(self) -> dict[str, Any]:
+        document: dict[str, Any] = {"op": self.op}
+        for each in fields(self):
+            value = getattr(self, each.name)
+            if each.default is MISSING or each.name in self.always_written or value != each.default:
+                document[each.name] = list(value) if isinstance(value, tuple) else value
+        return document
+
+    def _settle(self, **values: object) -> None:
+        """For `__post_init__`: puts fields in their one spelling, so that equal problems are equal values."""
+        for name, value in values.items():
+            object.__setattr__(self, name, value)
+
+    def _check_fields(self, sizes: tuple[str, ...], switches: tuple[str, ...] = ()) -> None:
+        self._settle(**{name: whole_number(name, getattr(self, name)) for name in sizes})
+        for name in switches:
+            if getattr(self, name) not in (False, True):
+                raise InputError(f"{name} must be true or false, not {getattr(self, name)!r}")
+            self._settle(**{name: bool(getattr(self, name))})
+
+    def _check_elements(self, *counts: int) -> None:
+        if max(counts) > MAX_ELEMENTS:
+            raise InputError(f"{self} is too large: a tensor has {max(counts):,} elements, over {MAX_ELEMENTS:,}")
+
+
+def whole_number(name: str, value: object, least: int = 1) -> int:
+    if not (type(value) is int or (isinstance(value, Integral) and not isinstance(value, bool))) or int(value) < least:
+        raise InputError(f"{name} must be a {'positive' if least else 'non-negative'} whole number, not {value!r}")
+    return int(value)
+
+
+P = TypeVar("P", bound=Problem)
+
+
+@dataclass(frozen=True)
+class Call(Generic[P]):
+    """A problem with the layout of its tensors and its epilogue: all that a plan depends on, beside config and device."""
+
+    problem: P
+    tensors: Mapping[str, TensorInfo]
+    epilogue: Epilogue = PLAIN
+
+    def __getitem__(self, name: str) -> TensorInfo:
+        tensor = self.tensors[name]
+        return replace(tensor, buffer=tensor.buffer or name)

@@ -1,0 +1,117 @@
+"""Test cases for operators that sum products: their inputs, references and tolerances."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tuner.ops.activations import Activation, Floats
+from tuner.ops.dtypes import FLOATS
+from tuner.ops.epilogue import PLAIN, Epilogue, Requantization, epilogue_values
+from tuner.ops.gemm import GemmProblem, GemmShape
+from tuner.ops.problem import Case, Expected
+
+Product = Callable[[Floats, Floats], Floats]
+
+_FUSED = Activation("leaky_relu", a=0.5)
+_IDENTITY = Activation()
+# Random inputs have magnitudes from 1/2 to 1, so a dropped step is an error of at least this.
+_SMALLEST_PRODUCT = 0.25
+# A sum of this many terms of 1 or -1 stays within 2048, up to which float16 is exact, by 8 standard deviations.
+_EXACT_HALF_TERMS = 65536
+
+
+def tolerance(shape: GemmShape) -> float:
+    """The largest error that counts as rounding, as a part of the largest reference value."""
+    if shape.half_sums:
+        return min(0.25, 2e-3 * (1 + math.sqrt(shape.k)))
+    return 2e-3 if shape.dtype == "float16" else min(1e-4, 2e-5 + 1e-6 * math.sqrt(shape.k))
+
+
+def reduction_cases(problem: GemmProblem, product: Product, rng: np.random.Generator) -> list[Case]:
+    """`product` is the operator in float64, on the tensors called lhs and rhs."""
+    make = _float_cases if problem.gemm_shape.dtype in FLOATS else _quantized_cases
+    tensors = problem.tensors()
+    return make(problem.gemm_shape, {name: tensors[name].shape for name in ("lhs", "rhs")}, product, rng)
+
+
+def _signs(rng: np.random.Generator, shape: tuple[int, ...]) -> NDArray[np.int8]:
+    return rng.integers(0, 2, shape, np.int8) * np.int8(2) - np.int8(1)
+
+
+def _random_floats(rng: np.random.Generator, shape: tuple[int, ...], dtype: str) -> NDArray[Any]:
+    centred = rng.random(shape, np.float32) - np.float32(0.5)
+    return (centred + np.copysign(np.float32(0.5), centred)).astype(dtype, copy=False)
+
+
+def _float_cases(
+    shape: GemmShape, shapes: dict[str, tuple[int, ...]], product: Product, rng: np.random.Generator
+) -> list[Case]:
+    dtype = shape.dtype
+
+    def exact(inputs: dict[str, NDArray[Any]]) -> Floats:
+        return product(inputs["lhs"].astype(np.float64), inputs["rhs"].astype(np.float64))
+
+    def expect(values: Floats, absolute: float) -> dict[str, Expected]:
+        return {"out": Expected(values.astype(np.float32), dtype, absolute)}
+
+    inputs = {name: _random_floats(rng, each, dtype) for name, each in shapes.items()}
+    sums = exact(inputs)
+    largest = max(sums.max(), -sums.min())
+    if sums.size < 64:  # so few sums may all cancel by chance, while their rounding errors do not
+        largest = max(largest, math.sqrt(shape.k) / 2)
+    allowed = float(tolerance(shape) * largest)
+    cases = [Case(inputs, expect(sums, allowed), epilogue_values(_IDENTITY))]
+
+    if 2 * allowed >= _SMALLEST_PRODUCT:  # rounding could hide a dropped step, which among integers it cannot
+        integers = {name: _signs(rng, each).astype(dtype) for name, each in shapes.items()}
+        if dtype == "float16" and shape.k > _EXACT_HALF_TERMS:
+            integers["lhs"] *= rng.random(shapes["lhs"], np.float32) < _EXACT_HALF_TERMS / shape.k
+        cases.append(Case(integers, expect(exact(integers), 0.45), epilogue_values(_IDENTITY)))
+
+    bias = (_random_floats(rng, sums.shape[-1:], "float32") * min(largest / 4, 1000)).astype(dtype)
+    sums += bias
+    fused = Epilogue(_FUSED.function, bias=True)
+    return [
+        *cases,
+        Case(inputs | {"bias": bias}, expect(_FUSED.reference(sums), allowed), epilogue_values(_FUSED), fused),
+    ]
+
+
+def _quantized_cases(
+    shape: GemmShape, shapes: dict[str, tuple[int, ...]], product: Product, rng: np.random.Generator
+) -> list[Case]:
+    dtype, limits = shape.dtype, np.iinfo(shape.dtype)
+    middle = (limits.min + limits.max + 1) // 2
+    unit = Requantization(1.0, 1.0, lhs_zero=middle + 3, rhs_zero=middle - 2, out_zero=middle + 1)
+
+    def exact(inputs: dict[str, NDArray[Any]]) -> Floats:
+        return product(
+            inputs["lhs"].astype(np.float64) - unit.lhs_zero, inputs["rhs"].astype(np.float64) - unit.rhs_zero
+        )
+
+    def case(inputs: dict[str, NDArray[Any]], real: Floats, numbers: Requantization, epilogue: Epilogue) -> Case:
+        activation = _IDENTITY if epilogue is PLAIN else _FUSED
+        expected = Expected(numbers.quantize(activation.reference(real), dtype), dtype, float(numbers is not unit))
+        return Case(inputs, {"out": expected}, epilogue_values(activation, numbers), epilogue)
+
+    inputs = {name: rng.integers(limits.min, limits.max + 1, each).astype(dtype) for name, each in shapes.items()}
+    sums = exact(inputs)
+    spread = replace(unit, out_scale=float(np.abs(sums).max() + 1) / 120)
+
+    # One step of the output hides a dropped product, except where the products are 1 or -1 and so is the step.
+    zeros = {"lhs": unit.lhs_zero, "rhs": unit.rhs_zero}
+    integers = {name: (_signs(rng, each).astype(int) + zeros[name]).astype(dtype) for name, each in shapes.items()}
+
+    channels = sums.shape[-1:]
+    bias = (rng.uniform(-30, 30, channels) * spread.out_scale).astype(np.int32)
+    scales = rng.uniform(0.25, 1, channels).astype(np.float32)
+    fused_inputs = inputs | {"bias": bias, "channel_scales": scales}
+    return [
+        case(inputs, sums, spread, PLAIN),
+        case(integers, exact(integers), unit, PLAIN),
+        case(fused_inputs, (sums + bias) * scales, spread, Epilogue(_FUSED.function, bias=True, per_channel=True)),
+    ]
