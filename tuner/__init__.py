@@ -1,1 +1,51 @@
-"""cltune."""
+"""cltune: an autotuner for OpenCL kernels, and the operator runtime that loads its tables.
+
+Names load when they are first used, so that the command line starts quickly and a deployed program imports no tuner.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tuner.errors import CltuneError as CltuneError
+    from tuner.errors import CltuneWarning as CltuneWarning
+    from tuner.errors import InputError as InputError
+    from tuner.errors import TuningError as TuningError
+    from tuner.ops.activations import Activation as Activation
+    from tuner.ops.config import Config as Config
+    from tuner.ops.conv2d.problem import Conv2d as Conv2d
+    from tuner.ops.elementwise.problem import Activate as Activate
+    from tuner.ops.elementwise.problem import Floor as Floor
+    from tuner.ops.elementwise.problem import Select as Select
+    from tuner.ops.matmul.families.direct import MatMulKernelInfo as MatMulKernelInfo
+    from tuner.ops.matmul.problem import MatMul as MatMul
+    from tuner.runtime import Quantized as Quantized
+    from tuner.runtime import Runtime as Runtime
+    from tuner.runtime import TensorInfo as TensorInfo
+    from tuner.table.table import Table as Table
+    from tuner.tuning.job import tune as tune
+
+_NAMES = {
+    "errors": ("CltuneError", "CltuneWarning", "InputError", "TuningError"),
+    "ops.activations": ("Activation",),
+    "ops.config": ("Config",),
+    "ops.conv2d.problem": ("Conv2d",),
+    "ops.elementwise.problem": ("Activate", "Floor", "Select"),
+    "ops.matmul.families.direct": ("MatMulKernelInfo",),
+    "ops.matmul.problem": ("MatMul",),
+    "runtime": ("Quantized", "Runtime", "TensorInfo"),
+    "table.table": ("Table",),
+    "tuning.job": ("tune",),
+}
+_HOMES = {name: module for module, names in _NAMES.items() for name in names}
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'tuner' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"tuner.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,1 +1,22 @@
-"""Runtime."""
+"""`Runtime`, and the stateless operators under its methods."""
+
+from tuner.ops.tensor import TensorInfo
+from tuner.runtime.elementwise import ActivationOperator, FloorOperator, SelectOperator
+from tuner.runtime.operands import Constant, Quantized
+from tuner.runtime.operator import Configured, Operator
+from tuner.runtime.reductions import Conv2dOperator, MatMulOperator
+from tuner.runtime.runtime import Runtime
+
+__all__ = [
+    "ActivationOperator",
+    "Configured",
+    "Constant",
+    "Conv2dOperator",
+    "FloorOperator",
+    "MatMulOperator",
+    "Operator",
+    "Quantized",
+    "Runtime",
+    "SelectOperator",
+    "TensorInfo",
+]

@@ -1,0 +1,118 @@
+"""Stateless operators: `validate` descriptions, `configure` once, `run` on any number of tensors."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields, replace
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from tuner.errors import InputError
+from tuner.ops.config import Config
+from tuner.ops.family import complete
+from tuner.ops.problem import Call, Problem
+from tuner.ops.tensor import TensorInfo
+from tuner.runtime.checks import check_out, check_tensor
+from tuner.runtime.operands import describe
+
+if TYPE_CHECKING:
+    from tuner.runtime.runtime import Runtime
+
+Tensors = Mapping[str, TensorInfo]
+
+
+@dataclass(frozen=True)
+class Request:
+    """What valid arguments come to."""
+
+    result: TensorInfo
+    call: Call[Any] | None = None
+    """None where the result is empty."""
+    values: Mapping[str, int | float] = field(default_factory=dict)
+    channel_scales: tuple[float, ...] = ()
+    zeros: tuple[str, ...] = ()
+    """Operands of an empty reduction, for which a single zero stands in."""
+
+
+def frozen(option: Any) -> Any:
+    """An option in a form that can be part of a key."""
+    if isinstance(option, dict):
+        return Config(option)
+    return tuple(option) if isinstance(option, list) or getattr(option, "ndim", 0) else option
+
+
+class Operator(ABC):
+    """Each is a frozen dataclass of its options. Tensors are given in the order of `operands`, or by those names."""
+
+    __dataclass_fields__: ClassVar[dict[str, Any]]
+    operands: ClassVar[dict[str, str]]
+    """Callers' names for the tensors, and a plan's. The last is `out`."""
+    optional: ClassVar[tuple[str, ...]] = ("bias", "out")
+    in_place: ClassVar[bool] = False
+    config: Any
+
+    @abstractmethod
+    def _result(self, tensors: Tensors) -> TensorInfo:
+        """Checks the inputs, and describes a dense result."""
+
+    @abstractmethod
+    def _request(self, tensors: Tensors) -> Request:
+        """For valid tensors, `out` among them and not empty."""
+
+    def request(self, described: tuple[TensorInfo | None, ...]) -> Request:
+        given = {name: each for name, each in zip(self.operands, described, strict=True) if each is not None}
+        if missing := [name for name in self.operands if name not in given and name not in self.optional]:
+            raise InputError(f"{missing[0]} must be a tensor, not None")
+        for name, tensor in given.items():
+            check_tensor(name, tensor)
+        result = self._result(given)
+        out = given.pop("out", result)
+        check_out(out, result, given, in_place=self.in_place)
+        given["out"] = replace(out, scale=result.scale, zero_point=result.zero_point)
+        if not result.size:
+            return Request(result)
+        return replace(self._request({name: replace(each, buffer="") for name, each in given.items()}), result=result)
+
+    def chosen_config(self, problem: Problem) -> Config | None:
+        """The config that the caller gave in place of the lookup."""
+        if self.config is None:
+            return None
+        if not isinstance(self.config, Mapping) or "family" not in self.config:
+            raise InputError(f"config must be a mapping with a 'family', not {self.config!r}")
+        return complete(self.config, problem)
+
+    def _ordered(self, tensors: tuple[Any, ...], named: Mapping[str, Any]) -> tuple[Any, ...]:
+        names = list(self.operands)
+        if len(tensors) > len(names) or named.keys() - names[len(tensors) :]:
+            raise InputError(f"{type(self).__name__} takes the tensors {', '.join(names)}")
+        return (*tensors, *(named.get(name) for name in names[len(tensors) :]))
+
+    def _described(self, tensors: tuple[Any, ...], named: Mapping[str, Any]) -> tuple[TensorInfo | None, ...]:
+        return tuple(None if each is None else describe(each) for each in self._ordered(tensors, named))
+
+    def validate(self, *tensors: Any, **named: Any) -> TensorInfo:
+        """Takes `TensorInfo`s or arrays, and touches no device. Describes the result, or raises the cause."""
+        return self.request(self._described(tensors, named)).result
+
+    def configure(self, runtime: "Runtime", *tensors: Any, **named: Any) -> "Configured":
+        """Looks the config up and builds it, for tensors of these descriptions."""
+        described = self._described(tensors, named)
+        runtime.engine.compile(self, described)
+        return Configured(self, runtime, described)
+
+
+class Configured:
+    """An operator that is ready to run. It keeps no tensor."""
+
+    def __init__(self, operator: Operator, runtime: "Runtime", described: tuple[TensorInfo | None, ...]) -> None:
+        self._operator = operator
+        self._engine = runtime.engine
+        self._options = tuple(frozen(getattr(operator, each.name)) for each in fields(operator))
+        self._inputs = [each and (each.shape, each.dtype) for each in described[:-1]]
+
+    def run(self, *tensors: Any, **named: Any) -> Any:
+        """Takes tensors of the configured shapes and dtypes, and returns what the `Runtime` method would."""
+        operands = self._operator._ordered(tensors, named)
+        for name, wanted, operand in zip(self._operator.operands, self._inputs, operands, strict=False):
+            given = None if operand is None else (operand.shape, operand.dtype)
+            if given != wanted:
+                raise InputError(f"the operator was configured for {name} as {wanted}, not {given}")
+        return self._engine.run(type(self._operator), self._options, operands)

@@ -1,0 +1,194 @@
+"""The stateless operators that sum products: matmul and convolution."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from tuner.errors import InputError
+from tuner.ops.activations import RELU_KIND, Activation
+from tuner.ops.config import Config
+from tuner.ops.conv2d.problem import Conv2d
+from tuner.ops.dtypes import EIGHT_BIT, FLOATS, dtype_name
+from tuner.ops.epilogue import Epilogue, Requantization, epilogue_values
+from tuner.ops.family import complete
+from tuner.ops.gemm import GemmProblem
+from tuner.ops.matmul.families.direct import MatMulKernelInfo
+from tuner.ops.matmul.problem import MatMul, accumulator
+from tuner.ops.problem import Call, Problem, whole_number
+from tuner.ops.tensor import TensorInfo
+from tuner.runtime.checks import check_same_dtype, quantized_result, single_scale
+from tuner.runtime.operator import Operator, Request, Tensors
+
+
+class _Reduction(Operator):
+    """Bias, activation and quantization, which the two share. The first two operands are the factors."""
+
+    activation: Activation | str | None
+    accumulate: Any
+    out_scale: float | None
+    out_zero_point: int | None
+
+    @property
+    def _activation(self) -> Activation:
+        return self.activation if isinstance(self.activation, Activation) else Activation(self.activation or "identity")
+
+    def _finished(self, op: str, tensors: Tensors, shape: tuple[int, ...], channels: int) -> TensorInfo:
+        factors = {name: tensors[name] for name in list(self.operands)[:2]}
+        (lhs_name, lhs), (rhs_name, rhs) = factors.items()
+        dtype, bias = dtype_name(lhs.dtype, FLOATS + EIGHT_BIT, op), tensors.get("bias")
+        accumulator(self.accumulate, dtype)
+        if not (dtype in EIGHT_BIT and rhs.dtype in EIGHT_BIT):
+            check_same_dtype(factors)
+        bias_dtype = dtype if dtype in FLOATS else "int32"
+        if bias and (bias.shape, bias.dtype) != ((channels,), bias_dtype):
+            raise InputError(
+                f"bias must be {bias_dtype} of shape {(channels,)}, not {bias.dtype} of shape {bias.shape}"
+            )
+        function = self._activation.function
+        if dtype in EIGHT_BIT:
+            single_scale(lhs_name, lhs)
+            if not isinstance(rhs.scale, tuple):
+                single_scale(rhs_name, rhs)
+            elif len(rhs.scale) != channels:
+                raise InputError(f"{rhs_name} has {len(rhs.scale)} scales for {channels} output channels")
+            if function not in RELU_KIND:
+                raise InputError(f"a quantized {op} cannot fuse {function}; it takes {', '.join(RELU_KIND)}")
+        return quantized_result(TensorInfo(shape, dtype), tensors.get("out"), self.out_scale, self.out_zero_point)
+
+    def _summing(self, problem: GemmProblem, views: dict[str, TensorInfo], bias: TensorInfo | None) -> Request:
+        lhs, rhs, out = views["lhs"], views["rhs"], views["out"]
+        views |= {"lhs": replace(lhs, constant=False)} | ({"bias": replace(bias, constant=False)} if bias else {})
+        empty = not (lhs.size and rhs.size)
+        if empty:
+            dense = problem.tensors()
+            views |= {
+                name: dense[name].view(dense[name].shape, [0] * len(dense[name].shape)) for name in ("lhs", "rhs")
+            }
+
+        scales, numbers = rhs.scale if isinstance(rhs.scale, tuple) else (), None
+        if lhs.dtype in EIGHT_BIT:
+            # Flipping the top bit turns rhs into the type of lhs, and moves its zero point by 128.
+            shift = 0 if rhs.dtype == lhs.dtype else 128 if rhs.dtype == "int8" else -128
+            scale = single_scale("lhs", lhs) * (1.0 if scales else single_scale("rhs", rhs))
+            zeros = (0 if empty else lhs.zero_point, rhs.zero_point + shift, out.zero_point)
+            numbers = Requantization(scale, single_scale("out", out), *zeros, flip_rhs=bool(shift))
+        activation = self._activation
+        call = Call(problem, views, Epilogue(activation.function, bias is not None, bool(scales)))
+        return Request(out, call, epilogue_values(activation, numbers), scales, ("lhs", "rhs") if empty else ())
+
+
+@dataclass(frozen=True)
+class MatMulOperator(_Reduction):
+    """Batches broadcast and 1-D operands behave as in `numpy.matmul`."""
+
+    adj_lhs: bool = False
+    adj_rhs: bool = False
+    activation: Activation | str | None = None
+    config: Any = None
+    accumulate: Any = None
+    out_scale: float | None = None
+    out_zero_point: int | None = None
+
+    operands = {"lhs": "lhs", "rhs": "rhs", "bias": "bias", "out": "out"}
+
+    def chosen_config(self, problem: Problem) -> Config | None:
+        if isinstance(self.config, MatMulKernelInfo):
+            return complete(self.config.config, problem)
+        return super().chosen_config(problem)
+
+    def _layout(self) -> tuple[bool, bool]:
+        if not isinstance(self.config, MatMulKernelInfo):
+            return bool(self.adj_lhs), bool(self.adj_rhs)
+        for name in ("adj_lhs", "adj_rhs"):
+            if getattr(self, name) and not getattr(self.config, name):
+                raise InputError(f"{name}=True contradicts the MatMulKernelInfo, which sets the layout")
+        return self.config.adj_lhs, self.config.adj_rhs
+
+    def _matrices(self, tensors: Tensors) -> tuple[TensorInfo, TensorInfo]:
+        """The operands as [..., M, K] and [..., K, N], whichever way they are stored."""
+        lhs, rhs = tensors["lhs"], tensors["rhs"]
+        if not lhs.shape or not rhs.shape:
+            raise InputError("matmul needs operands of at least one dimension")
+        adj_lhs, adj_rhs = self._layout()
+        lhs = lhs.with_axis(0) if len(lhs.shape) == 1 else lhs.transposed() if adj_lhs else lhs
+        rhs = rhs.with_axis(1) if len(rhs.shape) == 1 else rhs.transposed() if adj_rhs else rhs
+        return lhs, rhs
+
+    def _result(self, tensors: Tensors) -> TensorInfo:
+        lhs, rhs = self._matrices(tensors)
+        shapes = f"lhs {tensors['lhs'].shape} and rhs {tensors['rhs'].shape}"
+        if lhs.shape[-1] != rhs.shape[-2]:
+            raise InputError(f"the shapes of {shapes} do not match: K is {lhs.shape[-1]} and {rhs.shape[-2]}")
+        try:
+            shape = np.broadcast_shapes(lhs.shape[:-2], rhs.shape[:-2])
+        except ValueError:
+            raise InputError(f"the batch shapes of {shapes} do not broadcast") from None
+        shape += lhs.shape[-2:-1] if len(tensors["lhs"].shape) > 1 else ()
+        shape += rhs.shape[-1:] if len(tensors["rhs"].shape) > 1 else ()
+        return self._finished("matmul", tensors, shape, rhs.shape[-1])
+
+    def _request(self, tensors: Tensors) -> Request:
+        lhs, rhs = self._matrices(tensors)
+        out = tensors["out"]
+        out = out if len(tensors["rhs"].shape) > 1 else out.with_axis(len(out.shape))
+        out = out if len(tensors["lhs"].shape) > 1 else out.with_axis(len(out.shape) - 1)
+        *batch, m, n = out.shape
+
+        views, adjoint, broadcast = {"out": out}, {}, None
+        for name, matrix, adj in zip(("lhs", "rhs"), (lhs, rhs), self._layout(), strict=True):
+            stored = matrix.transposed() if adj else matrix
+            if self.config is None and not stored.has_rows and stored.transposed().has_rows:
+                stored, adj = stored.transposed(), not adj  # a transposed view is the other layout, with no copy
+            if math.prod(stored.shape[:-2]) == 1:
+                broadcast = name
+            else:
+                stored = stored.broadcast_to((*batch, *stored.shape[-2:]))
+            views[name], adjoint[name] = stored, adj
+        k, constant = lhs.shape[-1], rhs.constant and rhs.size > 0
+        problem = MatMul(
+            m, n, max(k, 1), math.prod(batch), lhs.dtype, *adjoint.values(), constant, self.accumulate, broadcast
+        )
+        return self._summing(problem, views, tensors.get("bias"))
+
+
+@dataclass(frozen=True)
+class Conv2dOperator(_Reduction):
+    """x is [N, H, W, C], the weights [O, KH, KW, C / groups], and the result [N, OH, OW, O]."""
+
+    stride: Any = 1
+    padding: Any = 0
+    dilation: Any = 1
+    groups: int = 1
+    activation: Activation | str | None = None
+    config: Any = None
+    accumulate: Any = None
+    out_scale: float | None = None
+    out_zero_point: int | None = None
+
+    operands = {"x": "lhs", "weights": "rhs", "bias": "bias", "out": "out"}
+
+    def _problem(self, tensors: Tensors) -> Conv2d:
+        """Where a batch, the channels or the filters are empty, that of the least tensors that are not."""
+        x, weights = tensors["x"], tensors["weights"]
+        if len(x.shape) != 4 or len(weights.shape) != 4:
+            raise InputError(f"x must be [N, H, W, C] and weights [O, KH, KW, C], not {x.shape} and {weights.shape}")
+        (n, h, w, c), (filters, kh, kw, group_channels) = x.shape, weights.shape
+        groups = whole_number("groups", self.groups)
+        sizes = (n or 1, h, w, c or groups, filters or groups, kh, kw)
+        geometry = (self.stride, self.dilation, self.padding, groups)
+        problem = Conv2d(*sizes, x.dtype, *geometry, weights.constant and weights.size > 0, self.accumulate)
+        if group_channels * groups != c:
+            raise InputError(f"the weights have {group_channels} channels, but x has {c} in {groups} group(s)")
+        return problem
+
+    def _result(self, tensors: Tensors) -> TensorInfo:
+        problem, filters = self._problem(tensors), tensors["weights"].shape[0]
+        return self._finished(
+            "conv2d", tensors, (tensors["x"].shape[0], problem.out_h, problem.out_w, filters), filters
+        )
+
+    def _request(self, tensors: Tensors) -> Request:
+        views = {"lhs": tensors["x"], "rhs": tensors["weights"], "out": tensors["out"]}
+        return self._summing(self._problem(tensors), views, tensors.get("bias"))

@@ -1,0 +1,132 @@
+"""The runtime: operators that run with a table's configs."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+from pyopencl.array import Array
+
+from tuner.device.discovery import DeviceChoice, all_devices, choose_device, describe, open_queue, require_toolchain
+from tuner.device.executor import Executor
+from tuner.errors import InputError
+from tuner.ops.activations import Activation
+from tuner.runtime.elementwise import ActivationOperator, FloorOperator, SelectOperator
+from tuner.runtime.engine import Engine
+from tuner.runtime.operands import Constant, Quantized
+from tuner.runtime.operator import frozen
+from tuner.runtime.reductions import Conv2dOperator, MatMulOperator
+from tuner.table.finding import find_tables
+from tuner.table.lookup import Lookup
+from tuner.table.table import PathLike, Table
+
+
+class Runtime:
+    """NumPy arrays in give a NumPy array out. PyOpenCL arrays give one of those, with no copy to the host and no wait.
+
+    Bad arguments raise a `ValueError` before anything is enqueued. `config=` takes the place of the lookup.
+
+    Args:
+        table: A file, a directory of tables, or a `Table`; by default CLTUNE_TABLE. It lies over the shipped one.
+        device: An index, a part of a name, `gpu` or `cpu`; by default CLTUNE_DEVICE, else the best there is.
+        queue: The caller's own, in place of `device`.
+        any_device: Use a table although it was tuned on another device.
+        debug: A directory for each program's source, options and build log.
+    """
+
+    def __init__(
+        self,
+        table: Table | PathLike | None = None,
+        *,
+        device: DeviceChoice = None,
+        queue: cl.CommandQueue | None = None,
+        any_device: bool = False,
+        debug: PathLike | None = None,
+    ) -> None:
+        if queue is not None and device is not None:
+            raise InputError("give a device or a queue, not both: a queue has its device")
+        self.queue = queue or open_queue(all_devices()[choose_device(device)])
+        self.device = describe(self.queue.device)
+        require_toolchain(self.device)
+        self.lookup = Lookup(find_tables(table, self.device, any_device=any_device), self.device)
+        self.executor = Executor(self.queue, self.device, debug=Path(debug) if debug else None)
+        self.engine = Engine(self.executor, self.lookup)
+
+    def matmul(
+        self,
+        a: Any,
+        b: Any,
+        adj_lhs: bool = False,
+        adj_rhs: bool = False,
+        bias: Any = None,
+        activation: Activation | str | None = None,
+        out: Any = None,
+        *,
+        config: Any = None,
+        accumulate: Any = None,
+        out_scale: float | None = None,
+        out_zero_point: int | None = None,
+    ) -> Any:
+        """`activation(a @ b + bias)`. An `adj_` operand is stored with its last two axes exchanged."""
+        config = config if config is None else frozen(config)
+        options = (adj_lhs, adj_rhs, activation, config, accumulate, out_scale, out_zero_point)
+        return self.engine.run(MatMulOperator, options, (a, b, bias, out))
+
+    def conv2d(
+        self,
+        x: Any,
+        w: Any,
+        bias: Any = None,
+        stride: Any = 1,
+        padding: Any = 0,
+        dilation: Any = 1,
+        groups: int = 1,
+        activation: Activation | str | None = None,
+        out: Any = None,
+        *,
+        config: Any = None,
+        accumulate: Any = None,
+        out_scale: float | None = None,
+        out_zero_point: int | None = None,
+    ) -> Any:
+        """x is [N, H, W, C] and w is [O, KH, KW, C / groups].
+
+        `stride` and `dilation` are a number or (y, x). `padding` may also be (top, bottom, left, right), "same" or
+        "valid".
+        """
+        geometry = (frozen(stride), frozen(padding), frozen(dilation), groups)
+        options = (*geometry, activation, frozen(config), accumulate, out_scale, out_zero_point)
+        return self.engine.run(Conv2dOperator, options, (x, w, bias, out))
+
+    def activation(
+        self,
+        x: Any,
+        function: Activation | str,
+        a: float | None = None,
+        b: float | None = None,
+        out: Any = None,
+        *,
+        config: Any = None,
+        out_scale: float | None = None,
+        out_zero_point: int | None = None,
+    ) -> Any:
+        options = (function, a, b, frozen(config), out_scale, out_zero_point)
+        return self.engine.run(ActivationOperator, options, (x, out))
+
+    def floor(self, x: Any, out: Any = None, *, config: Any = None) -> Any:
+        return self.engine.run(FloorOperator, (frozen(config),), (x, out))
+
+    def select(self, condition: Any, x: Any, y: Any, out: Any = None, *, config: Any = None) -> Any:
+        """x where the condition is non-zero, else y. A 1-D condition picks slices along the first axis."""
+        return self.engine.run(SelectOperator, (frozen(config),), (condition, x, y, out))
+
+    def constant(self, weights: Any) -> Any:
+        """A copy on the device, to serve as rhs or as a filter. Whatever a plan packs it into is packed once."""
+        if isinstance(weights, Quantized):
+            return Quantized(self.constant(weights.data), weights.scale, weights.zero_point)
+        if isinstance(weights, Constant):
+            return weights
+        if not isinstance(weights, Array):
+            return Constant(self.engine.upload(np.asarray(weights)))
+        everywhere = np.ones(weights.shape[:1], bool)
+        return Constant(self.select(everywhere, weights, weights))  # a dense copy of any view

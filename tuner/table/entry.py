@@ -1,0 +1,113 @@
+"""A problem's winner and its runners-up, and their form in a table's file."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from tuner.errors import InputError
+from tuner.ops.config import Config
+from tuner.ops.family import complete
+from tuner.ops.problem import Problem
+from tuner.ops.registry import problem_from_json
+
+_KEYS = {"problem", "config", "time_us", "default_time_us", "fingerprint", "driver", "narrowed", "trials", "runners_up"}
+
+
+@dataclass(frozen=True)
+class RunnerUp:
+    config: Config
+    time_us: float
+
+
+@dataclass(frozen=True)
+class Entry:
+    problem: Problem
+    config: Config
+    time_us: float
+    default_time_us: float | None = None
+    """None where the default config failed."""
+    fingerprint: str = ""
+    """Of the winner's family, when it was measured."""
+    driver: str = ""
+    runners_up: tuple[RunnerUp, ...] = ()
+    """The best config of each family, with and without images, fastest first."""
+    narrowed: bool = False
+    """The winner comes from a space that the user narrowed, so the default may be faster."""
+    trials: str = ""
+    """A digest of the trials that this entry reflects."""
+    extra: Mapping[str, Any] = field(default_factory=dict)
+    """Keys that this version does not know. They stay in the file."""
+
+    def staleness(self, driver: str) -> str | None:
+        """Why the entry's times may no longer hold. A stale entry still runs, and tuning replaces it."""
+        family = self.problem.families().get(self.config.family)
+        if self.driver != driver:
+            return f"it was tuned with the driver {self.driver or '(unknown)'}, not {driver}"
+        if family and family.fingerprint != self.fingerprint:
+            return f"the kernels of {family.name} have changed since it was tuned"
+        return None
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "problem": self.problem.to_json(),
+            "config": dict(self.config),
+            "time_us": rounded(self.time_us),
+            "default_time_us": self.default_time_us and rounded(self.default_time_us),
+            "fingerprint": self.fingerprint,
+            "driver": self.driver,
+            **({"narrowed": True} if self.narrowed else {}),
+            "trials": self.trials,
+            **self.extra,
+            "runners_up": [{"config": dict(each.config), "time_us": rounded(each.time_us)} for each in self.runners_up],
+        }
+
+    @classmethod
+    def from_json(cls, document: Mapping[str, Any], driver: str) -> Self:
+        """`driver` is the table's, for an entry that names none."""
+        problem = problem_from_json(member(document, "problem", dict))
+        runners_up = tuple(
+            RunnerUp(_config(each, problem), _time(each, "time_us"))
+            for each in member(document, "runners_up", list, [])
+        )
+        return cls(
+            problem,
+            _config(document, problem),
+            _time(document, "time_us"),
+            None if document.get("default_time_us") is None else _time(document, "default_time_us"),
+            member(document, "fingerprint", str, ""),
+            member(document, "driver", str, driver),
+            runners_up,
+            member(document, "narrowed", bool, False),
+            member(document, "trials", str, ""),
+            {key: value for key, value in document.items() if key not in _KEYS},
+        )
+
+
+def rounded(time_us: float) -> float:
+    """Five significant digits: finer than any timing, and short in a diff."""
+    return float(f"{time_us:.5g}")
+
+
+def member(document: object, key: str, kind: Any, default: Any = None) -> Any:
+    """The value under `key` of a JSON object, which must be of `kind`."""
+    value = document.get(key, default) if isinstance(document, Mapping) else None
+    if not isinstance(value, kind):
+        raise InputError(f"{key!r} is missing" if value is None else f"{key!r} cannot be {value!r:.60}")
+    return value
+
+
+def _time(document: object, key: str) -> float:
+    value = member(document, key, int | float)
+    if not 0 < value < 1e30 or math.isnan(value):
+        raise InputError(f"{key!r} must be a positive number, not {value!r:.60}")
+    return float(value)
+
+
+def _config(document: object, problem: Problem) -> Config:
+    """Only its form is checked here. Whether its values are legal is asked before each use."""
+    values = member(document, "config", dict)
+    member(values, "family", str)
+    for name in values:
+        member(values, name, bool | int | float | str)
+    return complete(values, problem)

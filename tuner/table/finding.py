@@ -1,0 +1,57 @@
+"""Finding the tables that serve a device: the caller's, and the one that ships with the package."""
+
+import os
+import warnings
+from importlib import resources
+from pathlib import Path
+
+from tuner.device.capabilities import Capabilities
+from tuner.errors import CltuneWarning, InputError
+from tuner.table.table import PathLike, Table
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, CltuneWarning, stacklevel=4)
+
+
+def shipped_table(device: Capabilities) -> Table | None:
+    """CLTUNE_SHIPPED=0 sets it aside, to measure what a device without one would see."""
+    file = resources.files("tuner.results").joinpath(f"{device.slug}.json")
+    if os.environ.get("CLTUNE_SHIPPED") == "0" or not file.is_file():
+        return None
+    with resources.as_file(file) as path:
+        table = Table.load(path)
+    return table if table.is_for(device) else None
+
+
+def table_in_directory(directory: Path, device: Capabilities) -> Table | None:
+    """The one that records this device, and this driver if there is a choice."""
+    tables = []
+    for path in sorted(directory.glob("*.json")):
+        try:
+            tables.append(Table.load(path))
+        except InputError as error:
+            _warn(f"passed over: {error}")
+    matching = [table for table in tables if table.is_for(device)]
+    if not matching:
+        _warn(f"no table in {directory} is for {device.name}; going on without one")
+    return min(matching, key=lambda table: table.device.driver != device.driver, default=None)
+
+
+def find_tables(source: Table | PathLike | None, device: Capabilities, *, any_device: bool = False) -> list[Table]:
+    """The caller's table, by default that of CLTUNE_TABLE, and under it the shipped one."""
+    if source is None:
+        source = os.environ.get("CLTUNE_TABLE") or None
+    if source is None or isinstance(source, Table):
+        own = source
+    else:
+        own = table_in_directory(Path(source), device) if Path(source).is_dir() else Table.load(source)
+
+    if own is not None and not any_device:
+        name = "the table" if isinstance(source, Table) else source
+        own.require_device(device, name, "Tune on this device, or insist with any_device=True")
+        if own.device.driver != device.driver:
+            _warn(f"{name} was tuned with the driver {own.device.driver}, and this is {device.driver}")
+        if own.described and own.device.compute_units != device.compute_units:
+            _warn(f"{name} was tuned with {own.device.compute_units} compute units, not {device.compute_units}")
+    return [table for table in (own, shipped_table(device)) if table is not None]

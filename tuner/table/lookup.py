@@ -1,0 +1,75 @@
+"""Choosing the config for a problem: its entry's, one predicted from similar entries, or the default."""
+
+import warnings
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Literal
+
+import numpy as np
+
+from tuner.device.capabilities import Capabilities
+from tuner.errors import CltuneWarning
+from tuner.ops.config import Config
+from tuner.ops.family import default_config, objection
+from tuner.ops.problem import Problem
+from tuner.table.entry import Entry
+from tuner.table.table import Table
+
+_NEIGHBOURS = 32
+
+
+@dataclass(frozen=True)
+class Choice:
+    config: Config
+    source: Literal["exact", "predicted", "default"]
+    reason: str
+
+
+class _Category:
+    """The entries that can lend each other configs, with their sizes in log space."""
+
+    def __init__(self, entries: list[Entry]) -> None:
+        self._entries = entries
+        self._points = np.log2(np.array([entry.problem.sizes for entry in entries], np.float32)).T.copy()
+
+    def nearest(self, problem: Problem, count: int) -> list[Entry]:
+        distances = np.square(self._points - np.log2(np.array(problem.sizes, np.float32))[:, None]).sum(axis=0)
+        near = np.argpartition(distances, count)[:count] if len(distances) > count else range(len(distances))
+        return [self._entries[index] for index in sorted(near, key=lambda index: (distances[index], index))]
+
+
+class Lookup:
+    """Over tables of which the first has the last word. Later changes to them are not seen."""
+
+    def __init__(self, tables: Sequence[Table], device: Capabilities) -> None:
+        self._device = device
+        self._layers = [dict(table.entries) for table in tables]
+        categories: dict[Hashable, list[Entry]] = defaultdict(list)
+        for layer in self._layers:
+            for entry in layer.values():
+                categories[entry.problem.category].append(entry)
+        self._categories = {key: _Category(entries) for key, entries in categories.items()}
+        self.choose = lru_cache(4096)(self._choose)
+
+    def neighbours(self, problem: Problem, count: int = _NEIGHBOURS) -> list[Entry]:
+        """Entries of the same operator, dtype and layout, the nearest first."""
+        category = self._categories.get(problem.category)
+        return category.nearest(problem, count) if category else []
+
+    def _exact(self, problem: Problem) -> Iterator[Entry]:
+        for wanted in dict.fromkeys((problem, problem.without_constant())):
+            yield from (layer[wanted] for layer in self._layers if wanted in layer)
+
+    def _choose(self, problem: Problem) -> Choice:
+        for entry in self._exact(problem):
+            reason = objection(entry.config, problem, self._device)
+            if reason is None:
+                return Choice(entry.config, "exact", f"the table has an entry for {entry.problem}")
+            warnings.warn(f"the entry for {entry.problem} is passed over: {reason}", CltuneWarning, stacklevel=2)
+        for entry in self.neighbours(problem):
+            if objection(entry.config, problem, self._device) is None:
+                return Choice(entry.config, "predicted", f"the nearest entry with a legal config is {entry.problem}")
+        reason = "no entry of this operator, dtype and layout has a config that is legal here"
+        return Choice(default_config(problem, self._device), "default", reason)

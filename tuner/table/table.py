@@ -1,0 +1,155 @@
+"""A table, and its file."""
+
+import json
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict, dataclass, field, fields
+from pathlib import Path
+from typing import Any, Self
+
+from filelock import FileLock
+
+from tuner.device.capabilities import DOT_PRODUCTS, KINDS, Capabilities
+from tuner.errors import InputError
+from tuner.files import replace_file
+from tuner.ops.problem import Problem
+from tuner.ops.registry import PROBLEMS
+from tuner.table.entry import Entry, member
+
+FORMAT = 1
+MAX_BYTES = 512 << 20
+
+PathLike = str | os.PathLike[str]
+
+
+@dataclass
+class Table:
+    """One device's entries."""
+
+    device: Capabilities
+    entries: dict[Problem, Entry] = field(default_factory=dict)
+    foreign: list[dict[str, Any]] = field(default_factory=list)
+    """Entries of operators that this version does not know. They stay in the file."""
+    described: bool = True
+    """False where the file gave no more of the device than what it is called."""
+
+    def __len__(self) -> int:
+        return len(self.entries)
+
+    def __iter__(self) -> Iterator[Entry]:
+        """In the order of the file."""
+        return iter(sorted(self.entries.values(), key=_order))
+
+    def put(self, entry: Entry) -> None:
+        self.entries[entry.problem] = entry
+
+    def is_for(self, device: Capabilities) -> bool:
+        """A device is known by its vendor and name."""
+        return (self.device.vendor, self.device.name) == (device.vendor, device.name)
+
+    def require_device(self, device: Capabilities, path: object, way_out: str) -> None:
+        if not self.is_for(device):
+            raise InputError(f"{path} is a table for {self.device.name}, not for {device.name}. {way_out}")
+
+    @classmethod
+    def load(cls, path: PathLike) -> Self:
+        """Needs no device."""
+        file = Path(path)
+        try:
+            if file.stat().st_size > MAX_BYTES:
+                raise InputError(f"it is larger than {MAX_BYTES >> 20} MB")
+            return cls.from_json(json.loads(file.read_bytes()))
+        except OSError as error:
+            raise InputError(f"cannot read the table {file}: {error.strerror}") from None
+        except (ValueError, RecursionError) as error:
+            cause = error if isinstance(error, InputError) else f"it is damaged or not JSON ({error})"
+            raise InputError(f"cannot use the table {file}: {cause}") from None
+
+    @classmethod
+    def from_json(cls, document: object) -> Self:
+        version = member(document, "format", int)
+        if version != FORMAT:
+            raise InputError(f"it has format {version}, and this cltune reads format {FORMAT}; upgrade cltune")
+        record = member(document, "device", dict)
+        table = cls(_device(record), described="kind" in record)
+        for number, item in enumerate(member(document, "entries", list), start=1):
+            try:
+                if member(member(item, "problem", dict), "op", str) in PROBLEMS:
+                    table.put(Entry.from_json(item, table.device.driver))
+                else:
+                    table.foreign.append(item)
+            except InputError as error:
+                raise InputError(f"entry {number}: {error}") from None
+        return table
+
+    def to_json(self) -> dict[str, Any]:
+        device = asdict(self.device) if self.described else identity(self.device)
+        return {"format": FORMAT, "device": device, "entries": [*(entry.to_json() for entry in self), *self.foreign]}
+
+    def save(self, path: PathLike) -> None:
+        """Writes the whole file at once. To add to one that others may write too, use `update_table`."""
+        document = self.to_json()
+        entries = _block("[]", (_spread(entry, 2) for entry in document["entries"]), 1)
+        members = (f'"format": {FORMAT}', f'"device": {_spread(document["device"], 1)}', f'"entries": {entries}')
+        replace_file(Path(path), (_block("{}", members, 0) + "\n").encode())
+
+
+def identity(device: Capabilities) -> dict[str, str]:
+    return {"name": device.name, "vendor": device.vendor, "driver": device.driver}
+
+
+def table_lock(path: Path) -> FileLock:
+    real = path.resolve()
+    return FileLock(real.with_name(f".{real.name}.lock"))
+
+
+def open_table(path: Path, device: Capabilities) -> Table:
+    """The table to add this device's entries to: the file's, or a new one."""
+    table = Table.load(path) if path.exists() else Table(device)
+    table.require_device(device, path, "Name another file with --table")
+    table.device, table.described = device, True
+    return table
+
+
+def update_table(path: Path, device: Capabilities, entries: Iterable[Entry]) -> None:
+    """Puts the entries into the file as it is at this moment, so that two tuners lose none of each other's."""
+    with table_lock(path):
+        table = open_table(path, device)
+        for entry in entries:
+            table.put(entry)
+        table.save(path)
+
+
+def _device(record: dict[str, Any]) -> Capabilities:
+    name = member(record, "name", str)
+    values = {}
+    for each in fields(Capabilities)[1:]:
+        kind = list | tuple if each.name == "quirks" else type(each.default)
+        value = member(record, each.name, kind, each.default)
+        if kind is int and value < min(1, each.default):  # type: ignore[call-overload]
+            raise InputError(f"the device's {each.name!r} cannot be {value}")
+        values[each.name] = tuple(map(str, value)) if each.name == "quirks" else value
+    for key, legal in (("kind", KINDS), ("dot_product", DOT_PRODUCTS)):
+        if values[key] not in legal:
+            raise InputError(f"the device's {key!r} cannot be {values[key]!r:.60}")
+    return Capabilities(name, **values)
+
+
+def _order(entry: Entry) -> tuple[Any, ...]:
+    problem = entry.problem
+    return problem.op, str(problem.category), problem.sizes, str(problem)
+
+
+def _block(brackets: str, lines: Iterable[str], depth: int) -> str:
+    body = ",\n".join("  " * (depth + 1) + line for line in lines)
+    return f"{brackets[0]}\n{body}\n{'  ' * depth}{brackets[1]}" if body else brackets
+
+
+def _spread(document: dict[str, Any], depth: int) -> str:
+    """A line for each key, and for each runner-up, so that a diff shows what changed."""
+
+    def text(key: str, value: Any) -> str:
+        listed = key == "runners_up" and isinstance(value, list)
+        return _block("[]", map(json.dumps, value), depth + 1) if listed else json.dumps(value)
+
+    return _block("{}", (f"{json.dumps(key)}: {text(key, value)}" for key, value in document.items()), depth)
