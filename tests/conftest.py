@@ -1,0 +1,58 @@
+"""Fixtures for all tests. They run on the PoCL that pip installed, unless CLTUNE_DEVICE names another device."""
+
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, Phase, settings
+
+# Every example may cost a build, so there are few and none is shrunk. CLTUNE_EXAMPLES asks for a longer run.
+settings.register_profile(
+    "quick",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    phases=(Phase.explicit, Phase.generate),
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("quick")
+
+
+def pytest_configure(config):
+    """Before any driver loads: keeps the user's tables, caches and other drivers out of the tests."""
+    home = Path(tempfile.gettempdir()) / "cltune-tests"
+    (home / "no-drivers").mkdir(parents=True, exist_ok=True)
+    os.environ.pop("CLTUNE_TABLE", None)
+    os.environ["CLTUNE_CACHE"] = str(home / "cache")
+    if "CLTUNE_DEVICE" not in os.environ:
+        os.environ["OCL_ICD_VENDORS"] = str(home / "no-drivers")
+
+
+@pytest.fixture(scope="session")
+def rt():
+    from tuner import Runtime
+
+    return Runtime()
+
+
+@pytest.fixture
+def cltune(tmp_path):
+    """Runs the command line in the test's directory, and checks its exit status."""
+
+    def run(*args, status=0, env=None):
+        done = subprocess.run(
+            [sys.executable, "-m", "tuner", *map(str, args)],
+            cwd=tmp_path,
+            env=os.environ | (env or {}),
+            capture_output=True,
+            text=True,
+            check=False,
+        )
+        assert done.returncode == status, done.stdout + done.stderr
+        assert "Traceback" not in done.stderr
+        return done
+
+    return run

@@ -1,0 +1,61 @@
+"""`cltune lookup`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from tuner.cli.options import PATH, device_option, json_option, print_json
+from tuner.cli.problems import OPERATORS
+from tuner.errors import InputError
+
+
+@click.group("lookup")
+def command() -> None:
+    """Print the config that the runtime would use, and why.
+
+    A table's file describes its device, so that device need not be attached.
+
+    \b
+    Examples:
+      cltune lookup matmul --shape 1000x1000x1000 --table results/
+      cltune lookup conv2d --input 1x56x56x64 --filter 64x3x3 --pad 1 --json
+    """
+
+
+def _look_up(op: str, table: Path | None, device: str | None, as_json: bool, given: dict[str, Any]) -> None:
+    from tuner.device.discovery import all_devices, choose_device, describe
+    from tuner.table.finding import find_tables
+    from tuner.table.lookup import Lookup
+    from tuner.table.table import Table
+
+    problems = OPERATORS[op].take(given)
+    if as_json and len(problems) > 1:
+        raise InputError("--json describes one problem; give one --shape and one layout")
+    loaded = Table.load(table) if table and table.is_file() else None
+    if loaded is not None and loaded.described and device is None:
+        capabilities = loaded.device
+    else:
+        capabilities = describe(all_devices()[choose_device(device)])
+    lookup = Lookup(find_tables(table if loaded is None else loaded, capabilities), capabilities)
+    for problem in problems:
+        choice = lookup.choose(problem)
+        if as_json:
+            document = {"config": dict(choice.config), "source": choice.source, "reason": choice.reason}
+            print_json({"problem": problem.to_json(), **document})
+        else:
+            click.echo(f"{problem} on {capabilities.name}\n  {choice.config}\n  {choice.source}: {choice.reason}")
+
+
+def _add(op: str) -> None:
+    @command.command(op, help=f"Look up a problem of {op}.")
+    @OPERATORS[op].options
+    @click.option("--table", type=PATH, metavar="T", help="A table or a directory of them; also CLTUNE_TABLE.")
+    @device_option
+    @json_option
+    def look_up(table: Path | None, device: str | None, as_json: bool, **given: Any) -> None:
+        _look_up(op, table, device, as_json, given)
+
+
+for _op in OPERATORS:
+    _add(_op)

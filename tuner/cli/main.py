@@ -1,0 +1,51 @@
+"""The `cltune` command. Command modules import what is heavy only when they run, so that `--help` is quick."""
+
+import importlib
+import pkgutil
+import sys
+import warnings
+from typing import Any
+
+import click
+
+import tuner.cli
+from tuner.errors import CltuneError, CltuneWarning
+
+_HELPERS = ("main", "options", "problems", "tuning")
+_COMMANDS = [module.name for module in pkgutil.iter_modules(tuner.cli.__path__) if module.name not in _HELPERS]
+"""Each is the `command` of the module of that name."""
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return importlib.import_module(f"tuner.cli.{cmd_name}").command if cmd_name in _COMMANDS else None
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            with warnings.catch_warnings(action="default", category=CltuneWarning):
+                warnings.showwarning = lambda message, *_, **__: click.echo(f"Warning: {message}", err=True)
+                return super().invoke(ctx)
+        except CltuneError as error:
+            click.echo(f"Error: {error}", err=True)
+            sys.exit(error.exit_status)
+        except KeyboardInterrupt:
+            click.echo("Interrupted.", err=True)
+            sys.exit(130)
+
+
+@click.group(
+    "cltune", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
+)
+@click.version_option(package_name="cltune")
+def main() -> None:
+    """Find the fastest correct OpenCL kernel for each problem on this device, and keep it in a table.
+
+    \b
+    Examples:
+      cltune devices
+      cltune matmul --shape 1024x1024x1024
+      cltune run matmul --time 10m
+    """

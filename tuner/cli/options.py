@@ -1,0 +1,57 @@
+"""Options that several commands share."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from tuner.search import SAMPLERS
+
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+PATH = click.Path(path_type=Path)
+
+device_option = click.option(
+    "--device", help="An index, a part of the name, gpu or cpu; also CLTUNE_DEVICE. Default: the best GPU, else a CPU."
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document on standard output.")
+
+
+def together(*decorators: Decorator) -> Decorator:
+    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+        for decorator in reversed(decorators):
+            function = decorator(function)
+        return function
+
+    return decorate
+
+
+tuning_options = together(
+    device_option,
+    click.option("--trials", type=int, metavar="N", help="Distinct configs for each problem, the journal's included."),
+    click.option("--time", metavar="T", help="Budget for the whole command: 90, 90s or 10m."),
+    click.option("--timeout", metavar="T", help="Deadline for one candidate. Default: from the default config's time."),
+    click.option("--exhaustive", is_flag=True, help="Try every legal config."),
+    click.option("--list", "only_list", is_flag=True, help="Print what would be tuned, and run nothing."),
+    click.option(
+        "--set", multiple=True, metavar="NAME=V1,V2", help="Replace a parameter's values, or choose a family."
+    ),
+    click.option("--space", type=PATH, metavar="FILE", help="A TOML space in place of the bundled one."),
+    click.option("--replace", is_flag=True, help="The winner takes the entry even if the present one is faster."),
+    click.option("--seed", type=int, default=0, metavar="N", help="Seeds the search and the inputs. Default: 0."),
+    click.option("--table", type=PATH, metavar="FILE", help="The table to update. Default: results/<device>.json."),
+    click.option(
+        "--journal", type=PATH, metavar="FILE", help="Default: beside the table, t.journal.sqlite for t.json."
+    ),
+    click.option("--fresh", is_flag=True, help="Ignore earlier trials."),
+    click.option("--sampler", type=click.Choice(SAMPLERS), default=SAMPLERS[0], help="Ours, or one of Optuna's."),
+    click.option("--workers", type=int, metavar="N", help="Processes that build candidates. Default: by the cores."),
+    click.option("--debug", is_flag=True, help="Keep each program's source, options and log; enable Arm's printf."),
+    json_option,
+)
+
+
+def print_json(document: object) -> None:
+    click.echo(json.dumps(document, indent=2))

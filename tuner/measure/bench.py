@@ -1,0 +1,87 @@
+"""A problem's cases on their way to the workers: made once, in the background, and shared as files."""
+
+import shutil
+import tempfile
+import threading
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tuner.errors import TuningError
+from tuner.ops.epilogue import Epilogue
+from tuner.ops.problem import Case
+
+
+@dataclass(frozen=True)
+class StoredOutput:
+    expected: Path
+    dtype: str
+    absolute: float
+    relative: float
+
+
+@dataclass(frozen=True)
+class StoredCase:
+    """A `Case` whose arrays are .npy files."""
+
+    inputs: Mapping[str, Path]
+    outputs: Mapping[str, StoredOutput]
+    values: Mapping[str, int | float]
+    epilogue: Epilogue
+
+
+def store_cases(cases: list[Case], directory: Path) -> list[StoredCase]:
+    paths: dict[int, Path] = {}
+
+    def store(array: NDArray[Any]) -> Path:
+        if id(array) not in paths:
+            paths[id(array)] = directory / f"{len(paths)}.npy"
+            np.save(paths[id(array)], np.ascontiguousarray(array))
+        return paths[id(array)]
+
+    return [
+        StoredCase(
+            {name: store(array) for name, array in case.inputs.items()},
+            {name: StoredOutput(store(o.values), o.dtype, o.absolute, o.relative) for name, o in case.outputs.items()},
+            case.values,
+            case.epilogue,
+        )
+        for case in cases
+    ]
+
+
+class Bench:
+    """Nothing is computed until `start` or `cases` is called, so a problem with nothing left to do costs nothing."""
+
+    def __init__(self, make_cases: Callable[[], list[Case]], parent: Path) -> None:
+        self._make_cases = make_cases
+        self.directory = Path(tempfile.mkdtemp(dir=parent))
+        self._cases: Future[list[StoredCase]] = Future()
+        self._started = threading.Lock()
+
+    def start(self) -> None:
+        if self._started.acquire(blocking=False):
+            threading.Thread(target=self._make, daemon=True).start()  # a daemon, so that Ctrl-C need not wait for it
+
+    def _make(self) -> None:
+        try:
+            self._cases.set_result(store_cases(self._make_cases(), self.directory))
+        except MemoryError:
+            self._cases.set_exception(TuningError("the host has too little memory to compute the reference"))
+        except OSError as error:
+            cause = f"cannot write the test inputs to {self.directory}: {error.strerror or error}"
+            self._cases.set_exception(TuningError(f"{cause}. Free some space, or set TMPDIR"))
+        except Exception as error:
+            self._cases.set_exception(error)
+
+    def cases(self, timeout: float | None = None) -> list[StoredCase]:
+        self.start()
+        return self._cases.result(timeout)
+
+    def close(self) -> None:
+        shutil.rmtree(self.directory, ignore_errors=True)

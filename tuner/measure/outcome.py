@@ -1,0 +1,43 @@
+"""What measuring a candidate comes to."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Outcome(StrEnum):
+    OK = "ok"
+    BUILD_ERROR = "build_error"
+    LAUNCH_ERROR = "launch_error"
+    WRONG_RESULT = "wrong_result"
+    TIMEOUT = "timeout"
+    CRASH = "crash"
+
+
+@dataclass(frozen=True)
+class Timing:
+    time_us: float
+    """The median."""
+    spread: float = 0.0
+    """Half the distance between the quartiles, as a part of the median."""
+    host_clock: bool = False
+
+
+@dataclass(frozen=True)
+class Measurement:
+    outcome: Outcome
+    timing: Timing | None = None
+    message: str = ""
+    seconds: float = 0.0
+    """Spent on building and verifying; for a timeout, the deadline."""
+
+    @property
+    def time_us(self) -> float | None:
+        return self.timing.time_us if self.timing else None
+
+
+class CandidateError(Exception):
+    """A candidate failed. It costs one trial."""
+
+    def __init__(self, outcome: Outcome, message: str) -> None:
+        super().__init__(outcome, message)
+        self.outcome, self.message = outcome, message

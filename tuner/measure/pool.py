@@ -1,0 +1,202 @@
+"""The pool of worker processes. A hang, crash, build error or wrong result costs one trial and never the run.
+
+Each worker builds, verifies and times a candidate from start to end. On a GPU, builds overlap everything, and one
+worker at a time verifies and times. On a CPU, builds and verifications overlap each other, and nothing overlaps a timing.
+"""
+
+import math
+import os
+import shutil
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from tuner.device.capabilities import Capabilities
+from tuner.device.plan import Plan
+from tuner.errors import TuningError
+from tuner.measure.bench import Bench, StoredCase
+from tuner.measure.outcome import CandidateError, Measurement, Outcome, Timing
+from tuner.measure.process import CancelledError, WorkerProcess
+from tuner.measure.turns import Turns
+from tuner.ops.epilogue import PLAIN, Epilogue
+
+_SETUP_SECONDS = 120.0
+"""For a worker to start, or to upload and check a problem's cases. Past it the device is taken for dead."""
+_TIMED_RUNS = 12
+"""Timing gets this many deadlines for each plan, as it runs the plan about that often."""
+_COPIES_IN_A_WORKER = 6
+"""Of a problem's bytes: the cases, their references, and scratch."""
+
+
+@dataclass
+class Limits:
+    """What the tuner learns while trials are under way, and they read."""
+
+    timeout: float
+    """Seconds for one candidate to build and verify."""
+    best_us: float = math.inf
+    cut_off: float = math.inf
+    """On the monotonic clock: when trials are abandoned."""
+
+
+@dataclass(frozen=True)
+class _Task:
+    bench: Bench
+    plans: Sequence[Plan]
+    limits: Limits
+    epilogue: Epilogue = PLAIN
+    finish: str | None = "time"
+    essential: bool = True
+
+
+def default_workers(device: Capabilities) -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return max(1, min(14, cores - 2)) if device.kind == "gpu" and cores > 3 else min(cores, 8)
+
+
+class Pool:
+    def __init__(
+        self, index: int, device: Capabilities, *, workers: int | None = None, debug: Path | None = None
+    ) -> None:
+        self.device = device
+        self.directory = Path(tempfile.mkdtemp(prefix="cltune-"))
+        self.width = self._size = workers or default_workers(device)
+        """How many trials to keep under way."""
+        self._station = (index, device, debug)
+        self._threads = ThreadPoolExecutor(self._size)
+        self._turns = Turns()
+        self._lock = threading.Lock()
+        self._idle: list[WorkerProcess] = []
+        self._closed = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._closed = True
+        self._threads.shutdown(cancel_futures=True)
+        self._retire(0)
+        shutil.rmtree(self.directory, ignore_errors=True)
+
+    def make_room(self, nbytes: int) -> None:
+        """Keeps as many workers as the device has memory for, each with a problem of this size."""
+        self.width = max(1, min(self._size, self.device.global_memory // (2 * _COPIES_IN_A_WORKER * nbytes)))
+        self._retire(self.width)
+
+    def _retire(self, kept: int) -> None:
+        with self._lock:
+            self._idle, spare = self._idle[:kept], self._idle[kept:]
+        for worker in spare:
+            worker.kill()
+        for worker in spare:
+            worker.stop()
+
+    def measure(self, bench: Bench, plan: Plan, limits: Limits, *, essential: bool = False) -> Future[Measurement]:
+        """Builds, verifies and times. Unless it is `essential`, the cut-off ends it with a `CancelledError`."""
+        return self._threads.submit(self._trial, _Task(bench, [plan], limits, essential=essential))
+
+    def verify(self, bench: Bench, plan: Plan, limits: Limits, epilogue: Epilogue) -> Future[Measurement]:
+        """Verifies on the cases that have this epilogue, and does not time."""
+        return self._threads.submit(self._trial, _Task(bench, [plan], limits, epilogue, finish=None))
+
+    def race(self, bench: Bench, plans: Sequence[Plan], limits: Limits) -> list[Timing] | None:
+        """Verifies the plans again and times them in turns. None if any of them failed."""
+        with suppress(CandidateError):
+            return list(self._threads.submit(self._attempt, _Task(bench, plans, limits, finish="race")).result()[0])
+        return None
+
+    def _trial(self, task: _Task) -> Measurement:
+        try:
+            timing, seconds = self._attempt(task)
+        except CandidateError as failure:
+            seconds = task.limits.timeout if failure.outcome is Outcome.TIMEOUT else 0.0
+            return Measurement(failure.outcome, message=failure.message, seconds=seconds)
+        return Measurement(Outcome.OK, timing, seconds=seconds)
+
+    def _attempt(self, task: _Task, *, fresh: bool = False) -> tuple[Any, float]:
+        task.bench.start()
+        with self._lock:
+            worker = self._idle.pop() if self._idle and not fresh else None
+        visit, healthy = _Visit(task, worker, lambda: self._closed), False
+        try:
+            result = self._work(visit)
+            healthy = True
+        except CandidateError as failure:
+            # After anything but a build error the worker's memory may be damaged.
+            healthy = failure.outcome is Outcome.BUILD_ERROR
+            # A stray write can kill a process much later, so only a crash in a new worker is surely this candidate's.
+            if failure.outcome is not Outcome.CRASH or worker is None:
+                raise
+        finally:
+            if visit.worker and healthy:
+                with self._lock:
+                    self._idle.append(visit.worker)
+            elif visit.worker:
+                visit.worker.stop()
+        return (result, visit.seconds) if healthy else self._attempt(task, fresh=True)
+
+    def _work(self, visit: "_Visit") -> Any:
+        task, gpu = visit.task, self.device.kind == "gpu"
+        building: AbstractContextManager[None] = nullcontext() if gpu else self._turns.shared()
+        with building:
+            if visit.worker is None:
+                visit.worker = WorkerProcess(self.directory)
+                visit.set_up("start", *self._station)
+            visit.call("build", list(task.plans))
+            cases = visit.await_cases()
+            if not gpu:
+                visit.verify(cases)
+        with self._turns.alone():
+            if gpu:
+                visit.verify(cases)
+            args = (task.limits.best_us, 1 if gpu else self.width) if task.finish == "time" else ()
+            return visit.call(task.finish, *args, deadlines=_TIMED_RUNS) if task.finish else None
+
+
+class _Visit:
+    """One task's calls to one worker, under the task's limits."""
+
+    def __init__(self, task: _Task, worker: WorkerProcess | None, closed: Callable[[], bool]) -> None:
+        self.task, self.worker, self._closed = task, worker, closed
+        self._seasoned = worker is not None
+        self.seconds = 0.0
+
+    def _cancelled(self) -> bool:
+        return self._closed() or (not self.task.essential and time.monotonic() > self.task.limits.cut_off)
+
+    def _ask(self, method: str, args: tuple[Any, ...], allowed: Callable[[], float]) -> Any:
+        if self.worker is None or self._cancelled():
+            raise CancelledError
+        return self.worker.call(method, *args, allowed=allowed, cancelled=self._cancelled)
+
+    def call(self, method: str, *args: Any, deadlines: int = 1) -> Any:
+        """A step of the candidate's own. Building and verifying share one deadline."""
+        started, share = time.monotonic(), deadlines * len(self.task.plans)
+        reply = self._ask(method, args, lambda: share * self.task.limits.timeout - self.seconds)
+        self.seconds += time.monotonic() - started if deadlines == 1 else 0
+        return reply
+
+    def set_up(self, method: str, *args: Any) -> None:
+        """A step that does not depend on the candidate. If a new worker fails at it, the device is at fault."""
+        try:
+            self._ask(method, args, lambda: _SETUP_SECONDS)
+        except CandidateError as failure:
+            if self._seasoned:
+                raise CandidateError(Outcome.CRASH, failure.message) from None
+            raise TuningError(f"the device does not answer, so tuning stops: {failure.message}") from None
+
+    def await_cases(self) -> list[StoredCase]:
+        while not self._cancelled():
+            with suppress(TimeoutError):
+                return [case for case in self.task.bench.cases(0.05) if case.epilogue == self.task.epilogue]
+        raise CancelledError
+
+    def verify(self, cases: list[StoredCase]) -> None:
+        self.set_up("load", self.task.bench.directory, cases)
+        self.call("verify")

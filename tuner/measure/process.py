@@ -1,0 +1,87 @@
+"""The tuner's handle on one worker process: calls with a deadline, and what its death means."""
+
+import contextlib
+import os
+import pickle
+import queue
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import IO, Any
+
+from tuner.measure.outcome import CandidateError, Outcome
+
+_POLL_SECONDS = 0.05
+_LOG_TAIL = 2000
+_DIED = object()
+
+
+class CancelledError(Exception):
+    """The work was cut off by the time budget or an interrupt, and says nothing about the candidate."""
+
+
+class WorkerProcess:
+    """It is spawned, never forked: a process forked after a context exists hangs on PoCL."""
+
+    def __init__(self, directory: Path) -> None:
+        self._log = tempfile.TemporaryFile(dir=directory)  # noqa: SIM115 - closed by stop()
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "tuner.measure.worker", str(directory)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._log,
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
+            start_new_session=True,  # Ctrl-C reaches the tuner alone
+        )
+        self._replies: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        threading.Thread(target=self._listen, args=(self._process.stdout,), daemon=True).start()
+
+    def _listen(self, replies: IO[bytes]) -> None:
+        with replies, contextlib.suppress(EOFError, pickle.UnpicklingError):
+            while True:
+                self._replies.put(pickle.load(replies))
+        self._replies.put(_DIED)
+
+    def call(self, method: str, *args: Any, allowed: Callable[[], float], cancelled: Callable[[], bool]) -> Any:
+        """`allowed` gives the seconds that the call may take, and is asked again while it lasts."""
+        assert self._process.stdin is not None
+        with contextlib.suppress(BrokenPipeError):  # its death is reported below
+            pickle.dump((method, args), self._process.stdin)
+            self._process.stdin.flush()
+        started = time.monotonic()
+        while True:
+            with contextlib.suppress(queue.Empty):
+                reply = self._replies.get(timeout=_POLL_SECONDS)
+                break
+            if cancelled():
+                raise CancelledError
+            if time.monotonic() - started > allowed():
+                raise CandidateError(Outcome.TIMEOUT, f"it was stopped at its deadline, in the step {method!r}")
+        if reply is _DIED:
+            raise CandidateError(Outcome.CRASH, self._cause_of_death())
+        if isinstance(reply, Exception):
+            raise reply
+        return reply
+
+    def _cause_of_death(self) -> str:
+        status = self._process.wait()
+        cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
+        self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - _LOG_TAIL))
+        return f"the worker process died ({cause})\n{self._log.read().decode(errors='replace')}".strip()
+
+    def kill(self) -> None:
+        self._process.kill()
+
+    def stop(self) -> None:
+        self.kill()
+        with contextlib.suppress(subprocess.TimeoutExpired):  # one that is stuck in the driver may take long to go
+            self._process.wait(1)
+        with contextlib.suppress(BrokenPipeError):
+            assert self._process.stdin is not None
+            self._process.stdin.close()
+        self._log.close()

@@ -1,0 +1,64 @@
+"""What a worker process does with its device. It knows plans and cases, and nothing of operators or families."""
+
+from pathlib import Path
+
+from tuner.device.capabilities import Capabilities
+from tuner.device.discovery import all_devices, describe, open_queue
+from tuner.device.executor import Executable, Executor
+from tuner.device.plan import Plan
+from tuner.errors import TuningError
+from tuner.measure.bench import StoredCase
+from tuner.measure.outcome import Timing
+from tuner.measure.timing import Clock
+from tuner.measure.verification import Checker, DeviceCases, Run
+
+
+class Station:
+    """The pool calls `load`, `build` and `verify`, and then `time` or `race`."""
+
+    def __init__(self, index: int, expected: Capabilities, debug: Path | None) -> None:
+        devices = all_devices()
+        if index >= len(devices) or describe(devices[index]).name != expected.name:
+            raise TuningError(f"{expected.name} is no longer listed")
+        queue = open_queue(devices[index], profiling=True)
+        self._executor = Executor(queue, expected, store_binaries=not expected.slow_binaries, debug=debug)
+        self._checker = Checker(self._executor)
+        self._clock = Clock(expected)
+        self._on_device = DeviceCases(self._checker)
+        self._bench: Path | None = None
+        self._cases: list[StoredCase] = []
+        self._built: list[Executable] = []
+        self._runs: list[Run] = []
+        self._first_us = 0.0
+
+    def load(self, bench: Path, cases: list[StoredCase]) -> None:
+        """The cases to verify on, from now on. The first is also the one to time."""
+        self._runs = []
+        if bench != self._bench:
+            self._bench, self._on_device = bench, DeviceCases(self._checker)
+        for case in cases:
+            self._on_device.load(case)
+        self._cases = cases
+
+    def build(self, plans: list[Plan]) -> None:
+        self._built = [Executable(self._executor, plan) for plan in plans]
+
+    def verify(self) -> None:
+        for executable in self._built:
+            for case in reversed(self._cases):
+                run = self._on_device.bind(executable, case)
+                run.poison()
+                self._first_us = self._clock.sample(run)
+                run.check()
+            self._runs.append(run)
+
+    def time(self, best_us: float, crowd: int) -> Timing:
+        """`crowd` is how many workers shared the device while this one verified."""
+        run = self._runs.pop()
+        timing = self._clock.time(run, self._first_us, best_us, crowd)
+        run.check()  # a race between work-items may show only now, and must not be blamed on the next candidate
+        return timing
+
+    def race(self) -> list[Timing]:
+        runs, self._runs = self._runs, []
+        return self._clock.race(runs)

@@ -1,0 +1,74 @@
+"""A job's progress on standard error: a live line on a terminal, and plain lines anywhere else."""
+
+import sys
+import time
+from collections.abc import Mapping
+from typing import Self
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn
+
+from tuner.measure.outcome import Outcome
+from tuner.ops.problem import Problem
+from tuner.report.units import duration
+from tuner.tuning.progress import Listener, Result, Standing
+
+_PLAIN_SECONDS = 5
+"""Between progress lines in a log."""
+
+
+def failures(trials: Mapping[Outcome, int]) -> str:
+    return ", ".join(f"{trials[kind]} {kind}" for kind in Outcome if kind is not Outcome.OK and trials.get(kind))
+
+
+def _line(standing: Standing) -> str:
+    parts = (
+        f"{sum(standing.trials.values())}/{standing.planned} trials",
+        failures(standing.trials),
+        f"best {duration(standing.best_us)}",
+        "" if standing.seconds_left is None else f"{standing.seconds_left:.0f} s left",
+    )
+    return ", ".join(filter(None, parts))
+
+
+class LiveListener(Listener):
+    def __init__(self) -> None:
+        self._terminal = sys.stderr.isatty()
+        self._console = Console(stderr=True, force_terminal=self._terminal, markup=False, highlight=False, emoji=False)
+        columns = (BarColumn(20), TextColumn("{task.description}", markup=False))
+        self._bar = Progress(*columns, console=self._console, transient=True, disable=not self._terminal)
+        self._task = self._bar.add_task("starting", total=None)
+        self._last_line = 0.0
+        self._noticed: set[str] = set()
+
+    def __enter__(self) -> Self:
+        if self._terminal:
+            self._bar.start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._terminal:
+            self._bar.stop()
+
+    def _print(self, text: str) -> None:
+        self._console.print(text, soft_wrap=True)
+
+    def notice(self, text: str) -> None:
+        if text not in self._noticed:
+            self._noticed.add(text)
+            self._print(text)
+
+    def started(self, problem: Problem, number: int, total: int) -> None:
+        self._print(f"[{number}/{total}] {problem}")
+        self._bar.update(self._task, description="computing the reference", completed=0)
+
+    def progressed(self, standing: Standing) -> None:
+        done = sum(standing.trials.values())
+        self._bar.update(self._task, description=_line(standing), completed=done, total=standing.planned)
+        if not self._terminal and time.monotonic() - self._last_line > _PLAIN_SECONDS:
+            self._last_line = time.monotonic()
+            self._print(f"  {_line(standing)}")
+
+    def finished(self, result: Result) -> None:
+        outcome = f"{duration(result.time_us)} with {result.config}" if result.config else "no correct candidate"
+        self._print(f"  {sum(result.trials.values())} trials: {outcome}")

@@ -1,0 +1,42 @@
+"""The closing summary of a tuning job."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from tuner.report.live import failures
+from tuner.report.units import duration, gain, rate
+from tuner.tuning.progress import Result
+
+_DOMINANT = 5
+
+
+def _result_lines(result: Result) -> Iterator[str]:
+    yield str(result.problem) + (f"  (x{result.count})" if result.count > 1 else "")
+    if result.time_us is not None:
+        yield f"  config   {result.config}"
+        yield f"  time     {duration(result.time_us)}, {rate(result.problem, result.time_us)}"
+        yield f"  gain     {gain(result.default_time_us, result.time_us)} over the default, {duration(result.default_time_us)}"
+    details = (failures(result.trials), f"{result.resumed} from the journal" if result.resumed else "")
+    yield "  trials   " + "; ".join(filter(None, (str(sum(result.trials.values())), *details)))
+
+
+def _workload_lines(results: Sequence[Result]) -> Iterator[str]:
+    tuned = [(each, each.count * each.time_us) for each in results if each.time_us is not None]
+    after = sum(time_us for _, time_us in tuned)
+    before = sum(each.count * (each.default_time_us or 0) or time_us for each, time_us in tuned)
+    if len(tuned) > 1:
+        yield f"Total, weighted by count: {duration(before)} before, {duration(after)} after, {gain(before, after)}"
+        for result, time_us in sorted(tuned, key=lambda pair: -pair[1])[:_DOMINANT]:
+            yield f"  {time_us / after:4.0%}  {result.problem}"
+        yield ""
+
+
+def summary(results: Sequence[Result], table: Path) -> str:
+    lines = [line for result in results for line in (*_result_lines(result), "")]
+    lines += _workload_lines(results)
+    if any(result.config for result in results):
+        lines += [
+            f"The table is {table}. To use it:",
+            f"  from tuner import Runtime; rt = Runtime(table={str(table)!r})",
+        ]
+    return "\n".join(lines)

@@ -1,0 +1,138 @@
+"""The journal: one SQLite file with a row for each finished trial, so that no kill loses one."""
+
+import json
+import sqlite3
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self
+
+from tuner.device.capabilities import Capabilities
+from tuner.errors import CltuneError, InputError, TuningError
+from tuner.measure.outcome import Measurement, Outcome, Timing
+from tuner.ops.config import Config
+from tuner.ops.family import complete
+from tuner.ops.problem import Problem
+
+FORMAT = 1
+_APPLICATION_ID = int.from_bytes(b"CLTU")
+_MAX_MESSAGE = 20_000
+_SCHEMA = f"""
+BEGIN IMMEDIATE;
+CREATE TABLE IF NOT EXISTS trials (
+    id INTEGER PRIMARY KEY,
+    vendor TEXT NOT NULL, device TEXT NOT NULL, driver TEXT NOT NULL,
+    problem TEXT NOT NULL, fingerprint TEXT NOT NULL, config TEXT NOT NULL,
+    outcome TEXT NOT NULL, time_us REAL, spread REAL, host_clock INTEGER,
+    message TEXT NOT NULL, seconds REAL NOT NULL, finished REAL NOT NULL
+);
+CREATE INDEX IF NOT EXISTS by_problem ON trials (problem, vendor, device, driver);
+PRAGMA application_id = {_APPLICATION_ID};
+PRAGMA user_version = {FORMAT};
+COMMIT;
+"""
+
+
+@dataclass(frozen=True)
+class Trial:
+    problem: Problem
+    config: Config
+    measurement: Measurement
+    fingerprint: str
+    """Of the config's family, when it was measured."""
+    finished: float = field(default_factory=time.time)
+
+    @property
+    def is_current(self) -> bool:
+        family = self.problem.families().get(self.config.family)
+        return family is not None and family.fingerprint == self.fingerprint
+
+
+def journal_beside(table: Path) -> Path:
+    return table.with_suffix(".journal.sqlite")
+
+
+def _problem_key(problem: Problem) -> str:
+    return json.dumps(problem.to_json(), sort_keys=True)
+
+
+class Journal:
+    """Rows are only ever added. Of several for one config, the latest counts."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        with self._failing_as(InputError, "open"):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            self._database = sqlite3.connect(path, timeout=60, isolation_level=None, check_same_thread=False)
+            try:
+                self._adopt()
+            except Exception:
+                self._database.close()
+                raise
+
+    def _adopt(self) -> None:
+        """Nothing is written before the file is known to be empty or a sound journal."""
+        query = "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master), quick_check FROM "
+        owner, version, objects, soundness = self._database.execute(
+            query + "pragma_application_id, pragma_user_version, pragma_quick_check"
+        ).fetchone()
+        if soundness != "ok":
+            raise sqlite3.DatabaseError("it is damaged")
+        if objects and owner != _APPLICATION_ID:
+            raise sqlite3.DatabaseError("it is another program's database")
+        if version > FORMAT:
+            raise InputError(f"the journal {self.path} has format {version}, and this cltune reads {FORMAT}; upgrade")
+        if not objects:
+            self._database.executescript(_SCHEMA)
+
+    @contextmanager
+    def _failing_as(self, kind: type[CltuneError], verb: str) -> Iterator[None]:
+        try:
+            yield
+        except CltuneError:
+            raise
+        except (sqlite3.Error, OSError, ValueError, TypeError) as error:
+            way_out = "It is left as it is; move it aside, or name another with --journal"
+            raise kind(f"cannot {verb} the journal {self.path}: {error}. {way_out}") from None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._database.close()
+
+    def add(self, device: Capabilities, trial: Trial) -> None:
+        """The row is committed when this returns."""
+        measurement, timing = trial.measurement, trial.measurement.timing
+        row = (
+            *(device.vendor, device.name, device.driver),
+            *(
+                _problem_key(trial.problem),
+                trial.fingerprint,
+                json.dumps(dict(trial.config)),
+                measurement.outcome.value,
+            ),
+            *((timing.time_us, timing.spread, timing.host_clock) if timing else (None, None, None)),
+            *(measurement.message[:_MAX_MESSAGE], measurement.seconds, trial.finished),
+        )
+        with self._failing_as(TuningError, "write to"):
+            self._database.execute(f"INSERT INTO trials VALUES (NULL{', ?' * len(row)})", row)
+
+    def trials(self, device: Capabilities, problem: Problem) -> list[Trial]:
+        """The latest trial of each config and fingerprint under this driver, in the order in which they finished."""
+        latest: dict[tuple[Config, str], Trial] = {}
+        with self._failing_as(InputError, "read"):
+            rows = self._database.execute(
+                "SELECT config, fingerprint, outcome, time_us, spread, host_clock, message, seconds, finished "
+                "FROM trials WHERE problem = ? AND vendor = ? AND device = ? AND driver = ? ORDER BY id",
+                (_problem_key(problem), device.vendor, device.name, device.driver),
+            )
+            for values, fingerprint, outcome, time_us, spread, host_clock, message, seconds, finished in rows:
+                config = complete(json.loads(values), problem)
+                timing = None if time_us is None else Timing(time_us, spread, bool(host_clock))
+                latest.pop((config, fingerprint), None)
+                measurement = Measurement(Outcome(outcome), timing, message, seconds)
+                latest[config, fingerprint] = Trial(problem, config, measurement, fingerprint, finished)
+        return list(latest.values())

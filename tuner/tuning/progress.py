@@ -1,0 +1,63 @@
+"""What a job tells its caller: while it runs, and at the end."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from tuner.measure.outcome import Outcome
+from tuner.ops.config import Config
+from tuner.ops.problem import Problem
+from tuner.table.entry import rounded
+
+
+@dataclass(frozen=True)
+class Standing:
+    """A problem's search so far."""
+
+    problem: Problem
+    trials: Mapping[Outcome, int]
+    planned: int
+    """The most trials that there will be."""
+    best_us: float | None
+    seconds_left: float | None
+
+
+@dataclass(frozen=True)
+class Result:
+    problem: Problem
+    config: Config | None
+    """None where no candidate was correct; `failure` then says what went wrong."""
+    time_us: float | None
+    default_time_us: float | None
+    trials: Mapping[Outcome, int]
+    resumed: int
+    count: int = 1
+    """How often the problem occurs in its workload."""
+    failure: str = ""
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "problem": self.problem.to_json(),
+            "config": self.config and dict(self.config),
+            "time_us": self.time_us and rounded(self.time_us),
+            "default_time_us": self.default_time_us and rounded(self.default_time_us),
+            "trials": {outcome.value: self.trials.get(outcome, 0) for outcome in Outcome},
+            "resumed": self.resumed,
+            "count": self.count,
+        }
+
+
+class Listener:
+    """Override what is of interest. All calls come from the thread that runs the job."""
+
+    def notice(self, text: str) -> None:
+        """Something that the user should know, and that does not stop the work."""
+
+    def started(self, problem: Problem, number: int, total: int) -> None:
+        """`number` counts from 1."""
+
+    def progressed(self, standing: Standing) -> None:
+        """After each trial."""
+
+    def finished(self, result: Result) -> None:
+        """A problem is done."""

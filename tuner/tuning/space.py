@@ -1,0 +1,127 @@
+"""From the values to search to the legal candidates for a problem on a device."""
+
+import difflib
+import itertools
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from tuner.device.capabilities import Capabilities
+from tuner.errors import InputError
+from tuner.ops.config import Config
+from tuner.ops.family import Family, shortlist
+from tuner.ops.problem import Problem
+from tuner.tuning.options import Options
+from tuner.tuning.settings import SpaceFile, Values, bundled_space, parse_settings, read_space
+
+MAX_COMBINATIONS = 2_000_000
+"""Of one family's values."""
+
+
+def _unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
+    names = sorted(set(known))
+    near = difflib.get_close_matches(name.lower(), names, n=1)
+    hint = f"did you mean {near[0]}? " if near else ""
+    return InputError(f"there is no {kind} {name!r}; {hint}the choices are {', '.join(names)}")
+
+
+class Space:
+    """The bundled values, as `--space` and `--set` change them.
+
+    A parameter that the user gives values to must be in the winner, so families without it drop out, unless they are
+    chosen by name. In a workload of several operators, each takes the names that it knows.
+    """
+
+    def __init__(self, options: Options, device: Capabilities, problems: Iterable[Problem]) -> None:
+        self._device = device
+        self._file = read_space(Path(options.space), device.kind) if options.space else None
+        file = self._file or SpaceFile()
+        self._given = file.shared | parse_settings(options.set)
+        self._named = [str(name).lower() for name in self._given.pop("family", file.by_family)]
+        self._on_device: dict[Family[Any], tuple[list[Config], Counter[str]]] = {}
+
+        families = {family for problem in problems for family in problem.families().values()}
+        for name in {*self._named, *file.by_family} - {family.name for family in families}:
+            raise _unknown("family", name, (family.name for family in families))
+        known = {name for f in families if not self._named or f.name in self._named for name in f.parameters}
+        for name in self._given.keys() - known:
+            raise _unknown("parameter", name, known)
+
+    def _own(self, problem: Problem) -> tuple[list[str], set[str]]:
+        """The families and parameters that the user named, as far as the problem's operator has them."""
+        families = problem.families()
+        parameters = {name for family in families.values() for name in family.parameters}
+        return [name for name in self._named if name in families], parameters & self._given.keys()
+
+    def is_narrowed(self, problem: Problem) -> bool:
+        return any(self._own(problem))
+
+    def _families(self, problem: Problem) -> list[Family[Any]]:
+        families, (named, given) = problem.families(), self._own(problem)
+        if named:
+            return [families[name] for name in named]
+        able = [family for family in families.values() if given <= family.parameters.keys()]
+        if not able:
+            raise InputError(f"no family has all of {', '.join(sorted(given))}; choose some with --set family=...")
+        return [family for family in able if bundled_space(family.sources, self._device.kind).searched] or able
+
+    def _values(self, family: Family[Any]) -> Values:
+        own = self._file.by_family.get(family.name, {}) if self._file else {}
+        for name in own.keys() - family.parameters.keys():
+            raise _unknown(f"parameter of {family.name} called", name, family.parameters)
+        from_file = self._file and (family.name in self._file.by_family or self._file.shared.keys() & family.parameters)
+        values = (own if from_file else bundled_space(family.sources, self._device.kind).shared) | self._given
+        return {
+            name: tuple(dict.fromkeys(map(parameter.coerce, values.get(name, [parameter.default]))))
+            for name, parameter in family.parameters.items()
+        }
+
+    def _for_device(self, family: Family[Any]) -> tuple[list[Config], Counter[str]]:
+        """The configs that suit the device, and why the others do not. All problems share them."""
+        if family not in self._on_device:
+            values, reasons = self._values(family), Counter[str]()
+            for name, given in values.items():
+                objections = [family.value_objection({name: value}) for value in given]
+                values[name] = tuple(value for value, reason in zip(given, objections, strict=True) if not reason)
+                reasons.update(filter(None, objections))
+            if (count := math.prod(map(len, values.values()))) > MAX_COMBINATIONS:
+                raise InputError(f"{family.name} has {count:,} combinations, over the limit of {MAX_COMBINATIONS:,}")
+            names, configs = ("family", *values), []
+            for combination in itertools.product([family.name], *values.values()):
+                config = Config(dict(zip(names, combination, strict=True)))
+                if reason := family.device_objection(config, self._device):
+                    reasons[reason] += 1
+                else:
+                    configs.append(config)
+            self._on_device[family] = (configs, reasons)
+        return self._on_device[family]
+
+    def _legal(self, problem: Problem) -> Iterator[tuple[Family[Any], Config]]:
+        for family in self._families(problem):
+            for config in self._for_device(family)[0]:
+                if not family.problem_objection(config, problem, self._device):
+                    yield family, config
+
+    def require_candidates(self, problem: Problem) -> None:
+        if any(self._legal(problem)):
+            return
+        reasons = Counter[str]()
+        for family in self._families(problem):
+            configs, unsuited = self._for_device(family)
+            reasons.update(str(family.problem_objection(c, problem, self._device)) for c in configs)
+            reasons.update(() if configs else unsuited)
+        rules = "; ".join(reason for reason, _ in reasons.most_common(3))
+        raise InputError(f"no legal config is left for {problem}: {rules}")
+
+    def candidates(self, problem: Problem) -> list[Config]:
+        """Values that the user gave are taken at their word. Of the bundled ones, those that cannot win are left out."""
+        self.require_candidates(problem)
+        legal = list(self._legal(problem))
+        if self._own(problem)[1] or self._file:
+            return [config for _, config in legal]
+        names = {family.name for family in self._families(problem)}
+        sound = [config for config in shortlist(problem, self._device) if config.family in names]
+        worthwhile = [config for family, config in legal if family.worthwhile(config, problem, self._device)]
+        return list(dict.fromkeys(sound + worthwhile)) or [config for _, config in legal]

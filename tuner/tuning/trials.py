@@ -1,0 +1,158 @@
+"""One problem's trials: proposing candidates, keeping the workers busy, and knowing when to stop."""
+
+import math
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from dataclasses import dataclass
+
+from tuner.device.plan import Plan
+from tuner.measure.bench import Bench
+from tuner.measure.outcome import Measurement, Outcome
+from tuner.measure.pool import Limits, Pool
+from tuner.measure.process import CancelledError
+from tuner.ops.config import Config
+from tuner.ops.epilogue import PLAIN, Epilogue
+from tuner.ops.family import default_config, estimate, make_plan
+from tuner.ops.problem import Problem
+from tuner.search.journal import Trial
+from tuner.search.study import Search
+from tuner.tuning.options import Options
+from tuner.tuning.progress import Listener, Standing
+
+_FIRST_TIMEOUT = 120.0
+"""Seconds, until the default config has shown how long a candidate takes."""
+_PATIENCE = 40
+"""The least number of trials without a gain after which a search ends early."""
+_GAIN = 0.01
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """All that is needed to tune one problem, as plain values."""
+
+    problem: Problem
+    candidates: Sequence[Config]
+    narrowed: bool
+    earlier: Sequence[Trial]
+    """The journal's trials."""
+    starts: Sequence[Config]
+    """Configs to try first, where they are candidates."""
+    options: Options
+
+
+def reusable(trial: Trial, options: Options) -> bool:
+    """A timeout is tried again once the deadline is longer."""
+    timed_out = trial.measurement.outcome is Outcome.TIMEOUT
+    return trial.is_current and not (timed_out and (options.timeout_seconds or 0) > trial.measurement.seconds)
+
+
+class Trials:
+    """Every finished trial goes to `record` before it is used."""
+
+    def __init__(self, assignment: Assignment, pool: Pool, bench: Bench, record: Callable[[Trial], None]) -> None:
+        self.assignment, self.problem, self.pool, self.bench = assignment, assignment.problem, pool, bench
+        self._options, self._record = assignment.options, record
+        self._indexes = {config: index for index, config in enumerate(assignment.candidates)}
+        self.default = default_config(self.problem, pool.device)
+        self.limits = Limits(self._options.timeout_seconds or _FIRST_TIMEOUT)
+        self.known: dict[Config, Measurement] = {}
+        """In the order in which they finished, inside the space or not."""
+        for trial in assignment.earlier:
+            if reusable(trial, self._options):
+                self._learn(trial.config, trial.measurement)
+        self.resumed = len(self.in_space())
+
+    def is_candidate(self, config: Config) -> bool:
+        return config in self._indexes
+
+    def in_space(self) -> dict[Config, Measurement]:
+        return {config: measurement for config, measurement in self.known.items() if config in self._indexes}
+
+    def counts(self) -> Counter[Outcome]:
+        return Counter(measurement.outcome for measurement in self.in_space().values())
+
+    def ranking(self) -> dict[Config, float]:
+        """The correct candidates with their times, the fastest first."""
+        times = {config: each.time_us for config, each in self.in_space().items() if each.time_us is not None}
+        return dict(sorted(times.items(), key=lambda item: item[1]))
+
+    def plan(self, config: Config, epilogue: Epilogue = PLAIN) -> Plan:
+        return make_plan(config, self.problem.dense_call(epilogue), self.pool.device)
+
+    def _learn(self, config: Config, measurement: Measurement) -> None:
+        self.known[config] = measurement
+        if measurement.time_us is None:
+            return
+        if config in self._indexes:
+            self.limits.best_us = min(self.limits.best_us, measurement.time_us)
+        if config == self.default and not self._options.timeout:
+            self.limits.timeout = 20 + 10 * measurement.seconds
+
+    def accept(self, config: Config, measurement: Measurement) -> None:
+        self._record(Trial(self.problem, config, measurement, self.problem.families()[config.family].fingerprint))
+        self._learn(config, measurement)
+
+    def measure(self, configs: Iterable[Config]) -> None:
+        """Outside the search and its budget."""
+        futures = {c: self.pool.measure(self.bench, self.plan(c), self.limits, essential=True) for c in configs}
+        for config, future in futures.items():
+            self.accept(config, future.result())
+
+    def _has_stalled(self) -> bool:
+        """It depends on the trials alone, so a rerun of a search that ended early does nothing."""
+        best, found_at, trials = math.inf, 0, self.in_space()
+        for number, measurement in enumerate(trials.values(), start=1):
+            if measurement.time_us is not None and measurement.time_us < best * (1 - _GAIN):
+                best, found_at = measurement.time_us, number
+        return best < math.inf and len(trials) - found_at >= max(_PATIENCE, found_at)
+
+    def _new_search(self) -> Search:
+        assignment, device = self.assignment, self.pool.device
+        search = Search(
+            assignment.candidates,
+            sampler=self._options.sampler,
+            seed=self._options.seed,
+            first=[self._indexes[c] for c in dict.fromkeys((self.default, *assignment.starts)) if c in self._indexes],
+            estimates=[estimate(config, self.problem, device) for config in assignment.candidates],
+        )
+        for config, measurement in self.known.items():
+            search.recall(config, measurement.time_us)
+        return search
+
+    def search(self, stop_at: float, listener: Listener) -> None:
+        """Until the trials are spent or the monotonic clock reaches `stop_at`, but never without a first trial."""
+        planned = int(min(self._options.trial_limit, len(self._indexes)))
+        pending: dict[Future[Measurement], int] = {}
+        started, search = time.monotonic(), None
+        self.limits.cut_off = stop_at + 0.1 * max(stop_at - started, 0)
+
+        def wants_more(done: int) -> bool:
+            if done + len(pending) >= planned or len(pending) >= self.pool.width:
+                return False
+            stalled = self._options.may_end_early and self._has_stalled()
+            return not (done or pending) or (time.monotonic() < stop_at and not stalled)
+
+        while True:
+            while wants_more(done := len(self.in_space())):
+                self.bench.start()
+                search = search or self._new_search()
+                if (index := search.ask()) is None:
+                    break
+                plan = self.plan(self.assignment.candidates[index])
+                pending[self.pool.measure(self.bench, plan, self.limits, essential=not (done or pending))] = index
+            if not pending or search is None:
+                return
+            for future in wait(pending, return_when=FIRST_COMPLETED).done:
+                index = pending.pop(future)
+                if not isinstance(future.exception(), CancelledError):
+                    self.accept(self.assignment.candidates[index], future.result())
+                    search.tell(index, future.result().time_us)
+                    listener.progressed(self._standing(planned, started, stop_at))
+
+    def _standing(self, planned: int, started: float, stop_at: float) -> Standing:
+        counts, now = self.counts(), time.monotonic()
+        at_this_pace = (planned - counts.total()) * (now - started) / max(1, counts.total() - self.resumed)
+        best = None if self.limits.best_us == math.inf else self.limits.best_us
+        return Standing(self.problem, counts, planned, best, max(0.0, min(at_this_pace, stop_at - now)))
