@@ -1,0 +1,75 @@
+"""`cltune run`."""
+
+import re
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import click
+from click.shell_completion import CompletionItem
+
+from tuner.cli.options import print_json, together, tuning_options
+from tuner.cli.tuning import tune_problems
+from tuner.errors import InputError
+
+if TYPE_CHECKING:
+    from tuner.workloads import Workload
+
+workload_options = together(
+    click.option(
+        "--dtype", metavar="TYPE", help="For rows that name none, and in place of a model's floats. Default: float32."
+    ),
+    click.option("--dim", "dims", multiple=True, metavar="NAME=N", help="Fixes a symbolic size, such as batch=8."),
+)
+
+
+def complete_workload(ctx: click.Context, param: click.Parameter, incomplete: str) -> list[CompletionItem]:
+    """Shells take either words or file names from one completion, so files are offered where no name fits."""
+    from tuner.workloads import bundled_names
+
+    names = [CompletionItem(name) for name in bundled_names() if name.startswith(incomplete)]
+    return names or [CompletionItem(incomplete, type="file")]
+
+
+def load_workload(sources: Sequence[str], dtype: str | None, dims: Sequence[str]) -> "Workload":
+    """Reads all the sources, and says on standard error what was passed over."""
+    from tuner.report.workload import workload_notices
+    from tuner.workloads import read_workloads
+
+    sizes = {}
+    for text in dims:
+        if not (match := re.fullmatch(r"(.+)=\s*0*([1-9][0-9]{0,9})", text.strip())):
+            raise InputError(f"--dim takes a name and a positive whole number, such as batch=8, not {text!r:.80}")
+        sizes[match[1].strip()] = int(match[2])
+    workload = read_workloads(sources, dtype=dtype, dims=sizes)
+    for notice in workload_notices(workload):
+        click.echo(notice, err=True)
+    return workload
+
+
+@click.command("run")
+@click.argument("sources", metavar="WORKLOAD...", nargs=-1, required=True, shell_complete=complete_workload)
+@workload_options
+@tuning_options
+def command(sources: tuple[str, ...], dtype: str | None, dims: tuple[str, ...], **options: Any) -> None:
+    """Tune every problem of a model or a list of shapes.
+
+    A WORKLOAD is an ONNX, CSV or TOML file, a log written by Runtime(record=...), or a bundled name: resnet50,
+    mobilenetv2, bert-base, llama, matmul or conv2d.
+
+    \b
+    Examples:
+      cltune run resnet50 --time 5m
+      cltune run model.onnx --dim batch=8 --list
+      cltune run shapes.csv misses.jsonl --dtype fp16 --trials 50
+    """
+    from tuner.report.workload import workload_text
+
+    workload = load_workload(sources, dtype, dims)
+    if not options["only_list"]:
+        tune_problems(workload.counts, **options)
+    elif options["as_json"]:
+        left_out = [{"type": kind, "reason": why, "nodes": nodes} for (kind, why), nodes in workload.left_out.items()]
+        problems = [problem.to_json() | {"count": count} for problem, count in workload.counts.items()]
+        print_json({"problems": problems, "left_out": left_out})
+    else:
+        click.echo(workload_text(workload))

@@ -1,0 +1,53 @@
+"""`cltune show`."""
+
+from pathlib import Path
+
+import click
+
+from tuner.cli.options import PATH, json_option, print_json
+
+
+@click.command("show")
+@click.argument("path", metavar="TABLE", type=PATH)
+@click.option("--op", type=click.Choice(("matmul", "conv2d", "activation", "floor", "select", "kernel")))
+@click.option("--dtype", metavar="TYPE", help="Only the entries of this type.")
+@click.option("--family", metavar="NAME", help="Only the entries that this family won.")
+@click.option("--match", default="", metavar="TEXT", help="Only the entries whose problem or config holds this text.")
+@click.option(
+    "--sort", "order", type=click.Choice(("problem", "time", "gain", "rate")), default="problem", help="Largest first."
+)
+@click.option("--top", type=click.IntRange(min=1), metavar="N", help="Only the first N.")
+@click.option("--runners-up", is_flag=True, help="Add the best config of each other family.")
+@json_option
+def command(
+    path: Path,
+    op: str | None,
+    dtype: str | None,
+    family: str | None,
+    match: str,
+    order: str,
+    top: int | None,
+    runners_up: bool,
+    as_json: bool,
+) -> None:
+    """Print a table. It needs no device.
+
+    \b
+    Examples:
+      cltune show results/mali-g710.json
+      cltune show t.json --op conv2d --sort time --top 10
+      cltune show t.json --dtype fp16 --match 4096x --runners-up
+    """
+    from tuner.ops.dtypes import C_TYPES, dtype_name
+    from tuner.report.entries import entries_text, select_entries
+    from tuner.table.table import Table
+
+    table = Table.load(path)
+    dtype = dtype and dtype_name(dtype, (*C_TYPES, "bool"), "cltune")
+    entries = select_entries(table, op=op, dtype=dtype, family=family, match=match, order=order)[:top]
+    if as_json:
+        print_json(
+            Table(table.device, described=table.described).to_json() | {"entries": [e.to_json() for e in entries]}
+        )
+    else:
+        click.echo(entries_text(table, entries, runners_up=runners_up))

@@ -1,0 +1,60 @@
+"""A table's entries in the terminal: choosing, sorting and printing them."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+from tuner.report.grid import aligned
+from tuner.report.units import duration, gain, rate
+from tuner.table.entry import Entry
+from tuner.table.table import Table
+from tuner.workloads.workload import printable
+
+_ORDERS: Mapping[str, Callable[[Entry], float]] = {
+    "problem": lambda entry: 0,
+    "time": lambda entry: -entry.time_us,
+    "gain": lambda entry: -(entry.default_time_us or 0) / entry.time_us,
+    "rate": lambda entry: -(entry.problem.flops or entry.problem.nbytes) / entry.time_us,
+}
+
+
+def select_entries(
+    entries: Iterable[Entry], *, op: str | None, dtype: str | None, family: str | None, match: str, order: str
+) -> list[Entry]:
+    """Those that pass every filter given, the largest value of `order` first."""
+    kept = (
+        entry
+        for entry in entries
+        if op in (None, entry.problem.op)
+        and dtype in (None, getattr(entry.problem, "dtype", None))
+        and family in (None, entry.config.family)
+        and match.lower() in f"{entry.problem} {entry.config}".lower()
+    )
+    return sorted(kept, key=_ORDERS[order])
+
+
+def _line(text: object) -> str:
+    return " ".join(map(printable, str(text).split()))
+
+
+def entries_text(table: Table, entries: Sequence[Entry], *, runners_up: bool) -> str:
+    rows = [("Problem", "Time", "Rate", "Gain", "Config")]
+    stale = 0
+    for entry in entries:
+        is_stale = entry.staleness(table.device.driver) is not None
+        stale += is_stale
+        timed = [(str(entry.problem) + " *" * is_stale, entry.config, entry.time_us)]
+        timed += [
+            ("", each.config, each.time_us) for each in entry.runners_up if runners_up and each.config != entry.config
+        ]
+        rows += [
+            (_line(label), duration(us), rate(entry.problem, us), gain(entry.default_time_us, us), _line(config))
+            for label, config, us in timed
+        ]
+    shown = f"{len(entries):,} of " if len(entries) < len(table) else ""
+    lines = (
+        _line(f"{table.device.name}, driver {table.device.driver or '(unknown)'}"),
+        f"Entries: {shown}{len(table):,}",
+        f"\n{aligned(rows, right={1, 2, 3})}" if entries else "",
+        "\n* Stale: tuned with other kernels or another driver. It still runs; tuning replaces it." if stale else "",
+        f"\nEntries of unknown operators, not shown: {len(table.foreign):,}" if table.foreign else "",
+    )
+    return "\n".join(filter(None, lines))

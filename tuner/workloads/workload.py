@@ -1,0 +1,42 @@
+"""A workload: problems, how often each occurs, and what was left out on the way."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from tuner.errors import InputError
+from tuner.ops.problem import Problem
+
+MAX_PROBLEMS = 20_000
+MAX_COUNT = 10**15
+_MAX_NAME = 100
+
+
+def printable(text: object) -> str:
+    """A name from someone's file as one short line, with nothing in it that a terminal would obey."""
+    line = "".join(each if each.isprintable() else " " for each in str(text)[: _MAX_NAME + 1])
+    return line.strip() if len(line) <= _MAX_NAME else line[:_MAX_NAME] + "..."
+
+
+@dataclass
+class Workload:
+    counts: Counter[Problem] = field(default_factory=Counter)
+    """In the order in which the problems first occur."""
+    names: dict[Problem, str] = field(default_factory=dict)
+    """The first name that a row or a node gave the problem, where one did."""
+    left_out: dict[tuple[str, str], list[str]] = field(default_factory=dict)
+    """The names of a model's nodes that became no problem, by their type and the reason."""
+    notices: list[str] = field(default_factory=list)
+    dims: set[str] = field(default_factory=set)
+    """The symbolic sizes that its sources have."""
+
+    def add(self, problem: Problem, count: int = 1, name: str = "") -> None:
+        if count > MAX_COUNT:
+            raise InputError(f"count must be at most {MAX_COUNT:,}")
+        self.counts[problem] += count
+        if name:
+            self.names.setdefault(problem, printable(name))
+        if len(self.counts) > MAX_PROBLEMS:
+            raise InputError(f"the workload has more than the limit of {MAX_PROBLEMS:,} distinct problems")
+
+    def leave_out(self, kind: str, reason: str, name: str) -> None:
+        self.left_out.setdefault((printable(kind), reason), []).append(printable(name))
