@@ -14,21 +14,25 @@
     const int first_row = (band * band_rows + in_band % rows) * TILE_M, first_col = in_band / rows * TILE_N; \
     OPEN_GEMM(g, layer)
 
-// Compile-time facts about an operand. A chunk is `width` elements that lie together in memory.
-typedef struct { bool is_lhs, along_k; int tile, width; } Side;
-#define CHUNKS(tile, width) CEIL_DIV((tile) * TILE_K / (width), THREADS)
+// Compile-time facts about an operand. A chunk is LHS_WIDTH or RHS_WIDTH elements that lie together in memory.
+typedef enum { LHS, RHS } Side;
+#define ALONG_K(side) ((side) == LHS ? !ADJ_LHS : ADJ_RHS)
+#define TILE(side) ((side) == LHS ? TILE_M : TILE_N)
+#define CHUNK(side) ((side) == LHS ? LHS_WIDTH : RHS_WIDTH)
+#define CHUNKS(side) ((side) == LHS ? CHUNKS_OF(TILE_M, LHS_WIDTH) : CHUNKS_OF(TILE_N, RHS_WIDTH))
+#define CHUNKS_OF(tile, width) CEIL_DIV((tile) * TILE_K / (width), THREADS)
 
 // Where a chunk lies in the tile: `across` counts rows of lhs or columns of rhs.
 typedef struct { int across, k; bool used; } Place;
 
 INLINE Place place_of(const Side side, const int chunk) {
-    const uint id = get_local_id(0), per_line = (side.along_k ? TILE_K : side.tile) / side.width;
-    const uint total = side.tile * TILE_K / side.width, index = id + chunk * THREADS;
+    const uint id = get_local_id(0), per_line = (ALONG_K(side) ? TILE_K : TILE(side)) / CHUNK(side);
+    const uint total = TILE(side) * TILE_K / CHUNK(side), index = id + chunk * THREADS;
     // The first form lets the compiler see that a work-item's chunks differ by constants.
     const int line = THREADS % per_line == 0 ? id / per_line + chunk * (THREADS / per_line) : index / per_line;
-    const int within = (THREADS % per_line == 0 ? id : index) % per_line * side.width;
+    const int within = (THREADS % per_line == 0 ? id : index) % per_line * CHUNK(side);
     const bool used = (chunk + 1) * THREADS <= total || index < total;
-    const Place place = {side.along_k ? line : within, side.along_k ? within : line, used};
+    const Place place = {ALONG_K(side) ? line : within, ALONG_K(side) ? within : line, used};
     return place;
 }
 
@@ -40,16 +44,16 @@ typedef struct { bytes at; } Cursor;
 
 // Chunks past the matrix's edge repeat the last one inside it, which keeps the main loop free of that check.
 INLINE void open_cursors(Cursor *cursors, const Side side, Gemm g, int first) {
-    const bytes matrix = side.is_lhs ? g.lhs : g.rhs;
-    const long stride = side.is_lhs ? g.lhs_stride : g.rhs_stride;
-    const int last = (side.is_lhs ? g.m : g.n) - 1;
-    EACH(i, CHUNKS(side.tile, side.width)) {
+    const bytes matrix = side == LHS ? g.lhs : g.rhs;
+    const long stride = side == LHS ? g.lhs_stride : g.rhs_stride;
+    const int last = (side == LHS ? g.m : g.n) - 1;
+    EACH(i, CHUNKS(side)) {
         const Place place = place_of(side, i);
-        const long across = min(first + place.across, side.along_k ? last : last / side.width * side.width);
+        const long across = min(first + place.across, ALONG_K(side) ? last : last / CHUNK(side) * CHUNK(side));
         const long k = g.k_begin + place.k;
-        cursors[i].at = matrix + (side.along_k ? across * stride + k * SIZE : k * stride + across * SIZE);
+        cursors[i].at = matrix + (ALONG_K(side) ? across * stride + k * SIZE : k * stride + across * SIZE);
 #if WINDOW
-        if (side.is_lhs) cursors[i] = corner_of(g, across);
+        if (side == LHS) cursors[i] = corner_of(g, across);
 #endif
     }
 }
@@ -59,13 +63,13 @@ INLINE bool next_chunk(bytes *from, Cursor *cursors, const int chunk, const Side
     const Place place = place_of(side, chunk);
     const bool present = place.used & (place.k < g.k_end - k);
 #if WINDOW
-    if (side.is_lhs) {
+    if (side == LHS) {
         const Tap tap = tap_of(g, k + place.k);
         *from = cursors[chunk].at + tap.offset;
         return present & inside(g, cursors[chunk], tap);
     }
 #endif
     *from = cursors[chunk].at;
-    cursors[chunk].at += TILE_K * (side.along_k ? SIZE : side.is_lhs ? g.lhs_stride : g.rhs_stride);
+    cursors[chunk].at += TILE_K * (ALONG_K(side) ? SIZE : side == LHS ? g.lhs_stride : g.rhs_stride);
     return present;
 }

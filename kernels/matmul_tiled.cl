@@ -19,35 +19,35 @@ typedef float4 real4;
 #define LHS_PITCH (TILE_M + (ADJ_LHS ? 0 : 4))
 #define RHS_PITCH (TILE_N + (ADJ_RHS ? 4 : 0))
 #define STAGE (TILE_K * (LHS_PITCH + RHS_PITCH))
-#define LHS_CHUNKS CHUNKS(TILE_M, LHS_WIDTH)
-#define RHS_CHUNKS CHUNKS(TILE_N, RHS_WIDTH)
 
 INLINE void fetch(real *held, Cursor *cursors, const Side side, Gemm g, int k) {
-    EACH(i, CHUNKS(side.tile, side.width)) {
+    EACH(i, CHUNKS(side)) {
         bytes from;
-        EACH(j, side.width) held[i * side.width + j] = 0;
-        if (next_chunk(&from, cursors, i, side, g, k)) load_run(held + i * side.width, side.width, from, 4 * SIZE);
+        EACH(j, CHUNK(side)) held[i * CHUNK(side) + j] = 0;
+        if (next_chunk(&from, cursors, i, side, g, k)) load_run(held + i * CHUNK(side), CHUNK(side), from, 4 * SIZE);
     }
 }
 
 INLINE void stash(local real *tile, const int pitch, const real *held, const Side side) {
-    EACH(i, CHUNKS(side.tile, side.width)) {
+    EACH(i, CHUNKS(side)) {
         const Place place = place_of(side, i);
         local real *to = tile + place.k * pitch + place.across;
         if (!place.used) continue;
-        if (side.along_k || side.width == 1) {
-            EACH(j, side.width) to[j * pitch] = held[i * side.width + j];
+        if (ALONG_K(side) || CHUNK(side) == 1) {
+            EACH(j, CHUNK(side)) to[j * pitch] = held[i * CHUNK(side) + j];
         } else {
-            *(local real4 *)to = vload4(i, held);
+            *(local real4 *)to = (real4)(held[4 * i], held[4 * i + 1], held[4 * i + 2], held[4 * i + 3]);
         }
     }
 }
 
+INLINE void unpack(real *to, real4 from) { to[0] = from.x, to[1] = from.y, to[2] = from.z, to[3] = from.w; }
+
 INLINE void load_step(real *a, real *b, local const real *stage, const int step, int y, int x) {
     local const real4 *lhs = (local const real4 *)(stage + step * LHS_PITCH) + y;
     local const real4 *rhs = (local const real4 *)(stage + TILE_K * LHS_PITCH + step * RHS_PITCH) + x;
-    EACH(i, M0 / 4) vstore4(lhs[i * THREADS_M], i, a);
-    EACH(j, N0 / 4) vstore4(rhs[j * THREADS_N], j, b);
+    EACH(i, M0 / 4) unpack(a + 4 * i, lhs[i * THREADS_M]);
+    EACH(j, N0 / 4) unpack(b + 4 * j, rhs[j * THREADS_N]);
 }
 
 // Back and forth over the rows, so that each product shares an operand with the one before.
@@ -60,39 +60,38 @@ INLINE void multiply_add(sum sums[M0][N0], const real *a, const real *b) {
 
 kernel __attribute__((reqd_work_group_size(THREADS, 1, 1))) void matmul_tiled(GEMM_ARGS TILE_ARGS) {
     local real4 memory[2 * STAGE / 4];
-    const Side left = {true, !ADJ_LHS, TILE_M, LHS_WIDTH}, right = {false, ADJ_RHS, TILE_N, RHS_WIDTH};
     const uint id = get_local_id(0);
     const int y = id / LANES_N % THREADS_M, x = id / (LANES_N * THREADS_M) * LANES_N + id % LANES_N;
     OPEN_TILE(g, first_row, first_col);
 
-    Cursor lhs_cursors[LHS_CHUNKS], rhs_cursors[RHS_CHUNKS];
-    real lhs_held[LHS_CHUNKS * LHS_WIDTH], rhs_held[RHS_CHUNKS * RHS_WIDTH], a[2][M0], b[2][N0];
+    Cursor lhs_cursors[CHUNKS(LHS)], rhs_cursors[CHUNKS(RHS)];
+    real lhs_held[CHUNKS(LHS) * LHS_WIDTH], rhs_held[CHUNKS(RHS) * RHS_WIDTH], a[2][M0], b[2][N0];
     sum sums[M0][N0];
     EACH(i, M0) EACH(j, N0) sums[i][j] = 0;
-    open_cursors(lhs_cursors, left, g, first_row);
-    open_cursors(rhs_cursors, right, g, first_col);
+    open_cursors(lhs_cursors, LHS, g, first_row);
+    open_cursors(rhs_cursors, RHS, g, first_col);
 
     local real *stage = (local real *)memory;
     int flip = STAGE;
-    fetch(lhs_held, lhs_cursors, left, g, g.k_begin);
-    fetch(rhs_held, rhs_cursors, right, g, g.k_begin);
-    stash(stage, LHS_PITCH, lhs_held, left);
-    stash(stage + TILE_K * LHS_PITCH, RHS_PITCH, rhs_held, right);
+    fetch(lhs_held, lhs_cursors, LHS, g, g.k_begin);
+    fetch(rhs_held, rhs_cursors, RHS, g, g.k_begin);
+    stash(stage, LHS_PITCH, lhs_held, LHS);
+    stash(stage + TILE_K * LHS_PITCH, RHS_PITCH, rhs_held, RHS);
     barrier(CLK_LOCAL_MEM_FENCE);
     load_step(a[0], b[0], stage, 0, y, x);
 
     // Registers run one step ahead of the products, and local memory one tile ahead.
     _Pragma("nounroll") for (int at = g.k_begin; at < g.k_end; at += TILE_K) {
-        fetch(lhs_held, lhs_cursors, left, g, at + TILE_K);
-        fetch(rhs_held, rhs_cursors, right, g, at + TILE_K);
+        fetch(lhs_held, lhs_cursors, LHS, g, at + TILE_K);
+        fetch(rhs_held, rhs_cursors, RHS, g, at + TILE_K);
         EACH(step, TILE_K - 1) {
             load_step(a[(step + 1) % 2], b[(step + 1) % 2], stage, step + 1, y, x);
             multiply_add(sums, a[step % 2], b[step % 2]);
         }
         stage += flip;
         flip = -flip;
-        stash(stage, LHS_PITCH, lhs_held, left);
-        stash(stage + TILE_K * LHS_PITCH, RHS_PITCH, rhs_held, right);
+        stash(stage, LHS_PITCH, lhs_held, LHS);
+        stash(stage + TILE_K * LHS_PITCH, RHS_PITCH, rhs_held, RHS);
         barrier(CLK_LOCAL_MEM_FENCE);
         load_step(a[0], b[0], stage, 0, y, x);
         multiply_add(sums, a[1], b[1]);

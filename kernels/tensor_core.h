@@ -7,6 +7,8 @@
 // The family defines THREADS, IN_FLIGHT (stages that its products may still be reading), and a warp's sums:
 // BLOCKS_M x BLOCKS_N blocks of 16 x 8, ROW_STEP rows apart, from (WARP_ROW, WARP_COL).
 #define TILE_K 64
+#define LHS_WIDTH 8
+#define RHS_WIDTH 8
 #include "group_tile.h"
 #include "ptx.h"
 
@@ -32,11 +34,11 @@ INLINE uint chunk_offset(const bool along_k, uint across, uint k) {
 }
 
 INLINE void copy_tile(uint to, Cursor *cursors, const Side side, Gemm g, int k) {
-    EACH(i, CHUNKS(side.tile, 8)) {
+    EACH(i, CHUNKS(side)) {
         const Place place = place_of(side, i);
         bytes from;
         const bool present = next_chunk(&from, cursors, i, side, g, k);
-        if (place.used) copy_async(to + chunk_offset(side.along_k, place.across, place.k), from, present);
+        if (place.used) copy_async(to + chunk_offset(ALONG_K(side), place.across, place.k), from, present);
     }
 }
 
@@ -78,16 +80,15 @@ INLINE void store_tile(Gemm g, const Sums *sums, local uchar *shared, int first_
 }
 
 INLINE void multiply_tile(Gemm g, local uchar *memory, int first_row, int first_col) {
-    const Side left = {true, !ADJ_LHS, TILE_M, 8}, right = {false, ADJ_RHS, TILE_N, 8};
     const uint skip = -shared_address(memory) % 1024, base = shared_address(memory) + skip;  // the swizzle's period
-    Cursor lhs_cursors[CHUNKS(TILE_M, 8)], rhs_cursors[CHUNKS(TILE_N, 8)];
-    open_cursors(lhs_cursors, left, g, first_row);
-    open_cursors(rhs_cursors, right, g, first_col);
+    Cursor lhs_cursors[CHUNKS(LHS)], rhs_cursors[CHUNKS(RHS)];
+    open_cursors(lhs_cursors, LHS, g, first_row);
+    open_cursors(rhs_cursors, RHS, g, first_col);
 
     EACH(stage, AHEAD) {
         if (g.k_begin + stage * TILE_K < g.k_end) {
-            copy_tile(base + stage * STAGE, lhs_cursors, left, g, g.k_begin + stage * TILE_K);
-            copy_tile(base + stage * STAGE + LHS_BYTES, rhs_cursors, right, g, g.k_begin + stage * TILE_K);
+            copy_tile(base + stage * STAGE, lhs_cursors, LHS, g, g.k_begin + stage * TILE_K);
+            copy_tile(base + stage * STAGE + LHS_BYTES, rhs_cursors, RHS, g, g.k_begin + stage * TILE_K);
         }
         COMMIT_COPIES();
     }
@@ -103,8 +104,8 @@ INLINE void multiply_tile(Gemm g, local uchar *memory, int first_row, int first_
         barrier(CLK_LOCAL_MEM_FENCE);
         multiply_stage(&sums, base + reading);
         if (k + AHEAD * TILE_K < g.k_end) {
-            copy_tile(base + writing, lhs_cursors, left, g, k + AHEAD * TILE_K);
-            copy_tile(base + writing + LHS_BYTES, rhs_cursors, right, g, k + AHEAD * TILE_K);
+            copy_tile(base + writing, lhs_cursors, LHS, g, k + AHEAD * TILE_K);
+            copy_tile(base + writing + LHS_BYTES, rhs_cursors, RHS, g, k + AHEAD * TILE_K);
         }
         COMMIT_COPIES();
         await_products(&sums, false);

@@ -4,6 +4,7 @@
 // -DHALF        1 where the elements are float16
 // -DINTEGER     1 where they are quantized numbers or plain bits
 // -DHALF_SUMS   1 to multiply and accumulate in half, if the compiler has cl_khr_fp16
+// -DINLINE_PTX  1 where the compiler takes NVIDIA's instructions, which convert halves without leaving the registers
 //
 // No built-in function is called on a 16-wide vector anywhere: PoCL 3.0 gets those wrong.
 
@@ -18,7 +19,11 @@
 
 // Helpers take sizes as const arguments. Once they are inlined their loops unroll, and arrays become registers.
 #define INLINE static inline __attribute__((always_inline))
+#if defined(__clang__) && !PLAIN_UNROLL
+#define UNROLL _Pragma("clang loop unroll(full)")  // the plain pragma unrolls by 8 while the size is still unknown
+#else
 #define UNROLL _Pragma("unroll")
+#endif
 #define EACH(i, count) UNROLL for (int i = 0; i < (count); i++)
 #define PASTE_(a, b) a##b
 #define PASTE(a, b) PASTE_(a, b)
@@ -49,28 +54,35 @@ typedef float result;
 // Defines read_NAME and write_NAME. They move `count` elements in the widest words that `align` allows, which is the
 // alignment in bytes of the row; the run starts at a multiple of `count` within it.
 #define PER_WORD(WORD, T) MAX((int)(sizeof(WORD) / sizeof(T)), 1)
+#define UNION(WORD, T) union { uint lanes[sizeof(WORD) / 4]; T parts[PER_WORD(WORD, T)]; }
+// A word goes through the union lane by lane, because some compilers split the access of one that goes whole.
+#define LANES_uint4(word) word.x, word.y, word.z, word.w
+#define LANES_uint2(word) word.x, word.y
+#define LANES_uint(word) word
+#define WHOLE_uint4(lanes) (uint4)(lanes[0], lanes[1], lanes[2], lanes[3])
+#define WHOLE_uint2(lanes) (uint2)(lanes[0], lanes[1])
+#define WHOLE_uint(lanes) lanes[0]
 #define READ_WORDS(WORD, T) \
     EACH(i, count / PER_WORD(WORD, T)) { \
-        union { WORD whole; T parts[PER_WORD(WORD, T)]; } word; \
-        word.whole = ((global const WORD *)from)[i]; \
+        const WORD whole = ((global const WORD *)from)[i]; \
+        const UNION(WORD, T) word = {{LANES_##WORD(whole)}}; \
         EACH(j, PER_WORD(WORD, T)) to[i * PER_WORD(WORD, T) + j] = word.parts[j]; \
     }
 #define WRITE_WORDS(WORD, T) \
     EACH(i, count / PER_WORD(WORD, T)) { \
-        union { WORD whole; T parts[PER_WORD(WORD, T)]; } word; \
+        UNION(WORD, T) word; \
         EACH(j, PER_WORD(WORD, T)) word.parts[j] = from[i * PER_WORD(WORD, T) + j]; \
-        ((global WORD *)to)[i] = word.whole; \
+        ((global WORD *)to)[i] = WHOLE_##WORD(word.lanes); \
     }
 #define FITS(WORD, T) (sizeof(WORD) > sizeof(T) && align >= (int)sizeof(WORD) && count % PER_WORD(WORD, T) == 0)
 #define IN_WIDEST_WORDS(MOVE, T) \
-    if (FITS(uint4, T)) { MOVE(uint4, T) } \
-    else if (FITS(uint2, T)) { MOVE(uint2, T) } \
-    else if (FITS(uint, T)) { MOVE(uint, T) } \
-    else { MOVE(T, T) }
+    if (FITS(uint4, T)) MOVE(uint4, T) else if (FITS(uint2, T)) MOVE(uint2, T) else if (FITS(uint, T)) MOVE(uint, T)
 #define DEFINE_ACCESS(NAME, T) \
-    INLINE void read_##NAME(T *to, const int count, bytes from, const int align) { IN_WIDEST_WORDS(READ_WORDS, T) } \
+    INLINE void read_##NAME(T *to, const int count, bytes from, const int align) { \
+        IN_WIDEST_WORDS(READ_WORDS, T) else EACH(i, count) to[i] = ((global const T *)from)[i]; \
+    } \
     INLINE void write_##NAME(out_bytes to, const T *from, const int count, const int align) { \
-        IN_WIDEST_WORDS(WRITE_WORDS, T) \
+        IN_WIDEST_WORDS(WRITE_WORDS, T) else EACH(i, count) ((global T *)to)[i] = from[i]; \
     }
 
 DEFINE_ACCESS(stored, stored)
@@ -84,11 +96,15 @@ INLINE void load_run(real *to, const int count, bytes from, const int align) {
 #elif HALF
     stored raw[MAX_RUN] __attribute__((aligned(16)));
     read_stored(raw, count, from, align);
+#if INLINE_PTX
+    EACH(i, count) __asm__("cvt.f32.f16 %0, %1;" : "=f"(to[i]) : "h"(raw[i]));
+#else
     if (count % 4 == 0) {
         EACH(i, count / 4) vstore4(vload_half4(i, (const half *)raw), i, to);
     } else {
         EACH(i, count) to[i] = vload_half(i, (const half *)raw);
     }
+#endif
 #else
     read_stored(to, count, from, align);
 #endif
@@ -97,11 +113,15 @@ INLINE void load_run(real *to, const int count, bytes from, const int align) {
 INLINE void store_run(out_bytes to, const result *from, const int count, const int align) {
 #if HALF
     stored raw[MAX_RUN] __attribute__((aligned(16)));
+#if INLINE_PTX
+    EACH(i, count) __asm__("cvt.rn.f16.f32 %0, %1;" : "=h"(raw[i]) : "f"(from[i]));
+#else
     if (count % 4 == 0) {
         EACH(i, count / 4) vstore_half4_rte(vload4(i, from), i, (half *)raw);
     } else {
         EACH(i, count) vstore_half_rte(from[i], i, (half *)raw);
     }
+#endif
     write_stored(to, raw, count, align);
 #else
     write_stored(to, from, count, align);

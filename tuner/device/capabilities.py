@@ -37,6 +37,7 @@ class Capabilities:
     fp16: bool = False
     dot_product: DotProduct = "none"
     arm_printf: bool = False
+    inline_ptx: bool = False
     mma: bool = False
     wgmma: bool = False
     event_times: bool = True

@@ -106,7 +106,13 @@ def require_toolchain(device: Capabilities) -> None:
         )
 
 
+@cache
+def _context(device: cl.Device) -> cl.Context:
+    """Kept, because a new one takes seconds on NVIDIA, and Intel's runtime drops one that only a queue refers to."""
+    return cl.Context([device])
+
+
 def open_queue(device: cl.Device, *, profiling: bool = False) -> cl.CommandQueue:
     require_toolchain(describe(device))
     properties = cl.command_queue_properties.PROFILING_ENABLE if profiling else 0
-    return cl.CommandQueue(cl.Context([device]), device, properties)
+    return cl.CommandQueue(_context(device), device, properties)

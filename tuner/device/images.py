@@ -38,9 +38,12 @@ def create_image(context: cl.Context, image: Image, aliased: cl.MemoryObject | N
 def transfer(
     queue: cl.CommandQueue, image: Image, pixels: cl.Image, buffer: cl.Buffer, wait_for: Sequence[cl.Event] | None
 ) -> cl.Event:
+    offset = image.offset
+    if (parent := buffer.associated_memobject) is not None:  # PoCL 3.0 crashes on a copy between image and sub-buffer
+        buffer, offset = parent, offset + buffer.offset
     target, source = (buffer, pixels) if image.writable else (pixels, buffer)
     region = (image.width, image.height)
     event: cl.Event = cl.enqueue_copy(
-        queue, target, source, offset=image.offset, origin=(0, 0), region=region, wait_for=wait_for
+        queue, target, source, offset=offset, origin=(0, 0), region=region, wait_for=wait_for
     )
     return event

@@ -36,7 +36,7 @@ def _run_probes(executor: Executor) -> dict[str, Any]:
         "wgmma": _passes(executor, {"PROBE_WGMMA": True}, WGMMA_TARGET),
     }
     if _passes(executor, {"PROBE_DP4A": True}):
-        found["dot_product"] = "dp4a"
+        found |= {"inline_ptx": True, "dot_product": "dp4a"}
     for kilobytes in _STATIC_LOCAL_KB:
         if _passes(executor, {"PROBE_LOCAL": kilobytes * 1024}):
             return found | {"local_memory": kilobytes * 1024}

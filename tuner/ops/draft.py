@@ -1,7 +1,6 @@
 """A plan in the making. It brings views into the layout that a kernel needs, so that no family refuses one."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
 from tuner.device.capabilities import Capabilities
 from tuner.device.plan import Image, Launch, Memory, Plan, Scratch, Step, Transfer

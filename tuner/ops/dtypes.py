@@ -61,4 +61,5 @@ def type_defines(dtype: str, device: Capabilities, *, half_sums: bool = False) -
         "HALF": dtype == "float16",
         "INTEGER": dtype not in FLOATS,
         "HALF_SUMS": half_sums and device.fp16,
+        "INLINE_PTX": device.inline_ptx,
     }

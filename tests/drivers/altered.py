@@ -1,0 +1,18 @@
+"""A runtime that believes in other capabilities than its device has, with a header that makes them true."""
+
+from dataclasses import replace
+
+from tuner import Runtime
+from tuner.device.executor import Executor
+from tuner.device.plan import Program
+from tuner.runtime.engine import Engine
+
+
+def altered_runtime(header, **capabilities):
+    rt = Runtime()
+    rt.device = replace(rt.device, **capabilities)
+    executor = Executor(rt.queue, rt.device)
+    build = executor.program
+    executor.program = lambda program: build(Program(header + program.source, program.options))
+    rt.engine = Engine(executor, rt.lookup)
+    return rt

@@ -1,0 +1,51 @@
+// Stands in for ptx.h under Oclgrind, so that the tensor-core pipeline's addressing is checked without a GPU.
+// Copies are synchronous, and each work-item computes its own share of a wgmma from the descriptors.
+#define PTX_H
+
+// Oclgrind keeps a buffer's number in an address's top 16 bits, and these kernels have one local buffer.
+#define SHARED(address) ((local uchar *)((ulong)1 << 48 | (address)))
+uint shared_address(local void *pointer) { return (uint)(ulong)pointer; }
+
+void copy_async(uint to, global const uchar *from, bool present) {
+    *(local uint4 *)SHARED(to) = present ? *(global const uint4 *)from : (uint4)0;
+}
+
+uint pack_halves(float low, float high) {
+    uint packed;
+    vstore_half2_rte((float2)(low, high), 0, (half *)&packed);
+    return packed;
+}
+
+ulong describe_panels(uint address, uint leading) { return leading / 16 << 16 | address / 16; }
+
+float16 sixteen_steps(ulong descriptor, bool across, int index) {
+    const uint start = (descriptor & 0x3FFF) * 16, leading = (descriptor >> 16 & 0x3FFF) * 16;
+    float steps[16];
+    for (int k = 0; k < 16; k++) {
+        const uint at = start + (across ? index / 64 * leading + k * 128 + index % 64 * 2 : index * 128 + k * 2);
+        steps[k] = vload_half(0, (local const half *)SHARED(at ^ (at >> 7 & 7) << 4));
+    }
+    return vload16(0, steps);
+}
+
+void emulated_wgmma(int n, float *d, ulong a, ulong b, bool a_across, bool b_across) {
+    const int lane = get_local_id(0) % 32, row = get_local_id(0) % 128 / 32 * 16 + lane / 4;
+    const float16 rows[2] = {sixteen_steps(a, a_across, row), sixteen_steps(a, a_across, row + 8)};
+    for (int i = 0; i < n / 4; i++) {
+        const float16 column = sixteen_steps(b, b_across, i / 2 * 8 + lane % 4 * 2 + i % 2);
+        for (int lower = 0; lower < 2; lower++) {
+            const float16 p = rows[lower] * column;
+            d[i / 2 * 4 + lower * 2 + i % 2] += dot(p.lo.lo + p.lo.hi + p.hi.lo + p.hi.hi, (float4)1);
+        }
+    }
+}
+
+#define WGMMA_64(...) emulated_wgmma(64, __VA_ARGS__)
+#define WGMMA_128(...) emulated_wgmma(128, __VA_ARGS__)
+#define COMMIT_COPIES()
+#define AWAIT_COPIES(pending)
+#define PUBLISH_TO_WGMMA()
+#define BEGIN_WGMMA()
+#define COMMIT_WGMMA()
+#define AWAIT_WGMMA(pending)
+#define PIN(value)

@@ -1,0 +1,66 @@
+"""Run under Oclgrind by test_other_drivers.py, which then reads its log."""
+
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.drivers.altered import altered_runtime
+from tests.ops import test_conv2d, test_elementwise, test_matmul
+from tests.random_calls import check_reduction, generator, seeds
+from tuner import Conv2d, MatMul
+
+SMALL_TILES = {"tile_m": 16, "tile_n": 32, "m0": 4, "n0": 4, "tile_k": 8}
+
+
+def portable(problem):
+    return [name for name in problem.families() if "mma" not in name]
+
+
+def test_this_is_oclgrind(rt):
+    assert "simulator" in rt.device.quirks
+
+
+@pytest.mark.parametrize("family", portable(MatMul(1, 1, 1)))
+@seeds(4)
+def test_matmul_families(rt, family, seed):
+    test_matmul.check_family(rt, family, seed, largest=21, **(SMALL_TILES if "tiled" in family else {}))
+
+
+@pytest.mark.parametrize("family", portable(Conv2d(1, 1, 1, 1, 1, 1, 1)))
+@seeds(2)
+def test_conv2d_families(rt, family, seed):
+    test_conv2d.check_family(rt, family, seed, largest=5, **(SMALL_TILES if "tiled" in family else {}))
+
+
+@seeds(3)
+def test_elementwise_operators(rt, seed):
+    test_elementwise.test_select_copies_bits(rt, seed)
+    test_elementwise.test_activation_matches_its_definition(rt, "relu", "float16", seed)
+
+
+@pytest.fixture(scope="module")
+def hopper():
+    return altered_runtime(Path(__file__).with_name("emulated_ptx.h").read_text(), wgmma=True, local_memory=200_000)
+
+
+@pytest.mark.parametrize(
+    ("problem", "config"),
+    [
+        (MatMul(70, 24, 136, dtype="f16", adj_rhs=True), {"stages": 3, "in_flight": True}),
+        (MatMul(19, 67, 70, dtype="f16", adj_lhs=True), {"tile_n": 128, "split_k": 2}),
+        (MatMul(72, 9, 20, dtype="f16", adj_lhs=True, adj_rhs=True), {"tile_m": 128}),
+    ],
+    ids=str,
+)
+def test_wgmma_addressing(hopper, problem, config):
+    call = partial(hopper.matmul, adj_lhs=problem.adj_lhs, adj_rhs=problem.adj_rhs, config=config | {"family": "wgmma"})
+    subscripts = f"...{'km' if problem.adj_lhs else 'mk'},...{'nk' if problem.adj_rhs else 'kn'}->...mn"
+    check_reduction(hopper, generator(problem), problem, call, partial(np.einsum, subscripts))
+
+
+def test_wgmma_addressing_in_a_convolution(hopper):
+    problem = Conv2d(2, 6, 5, 3, 9, 3, 3, "f16", padding=1)
+    call = partial(hopper.conv2d, padding=1, config={"family": "implicit_wgmma"})
+    check_reduction(hopper, generator(problem), problem, call, partial(test_conv2d.reference, problem))

@@ -1,0 +1,73 @@
+"""The paths that the PoCL from pip does not take. A driver is chosen when a process starts, so each gets its own."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.drivers.altered import altered_runtime
+from tests.ops import test_conv2d, test_matmul
+
+HERE = Path(__file__).parent
+ROOT = HERE.parent.parent
+
+ARM_DOT = """
+#define {extension} 1
+#define WIDEN(T) __attribute__((overloadable)) int arm_dot(T a, T b) {{ \\
+        const int4 p = convert_int4(a) * convert_int4(b); return p.x + p.y + p.z + p.w + {offset}; }}
+WIDEN(uchar4)
+WIDEN(char4)
+#define arm_dot_acc(a, b, total) ((total) + arm_dot(a, b))
+"""
+ARM_EXTENSIONS = {
+    "arm": "cl_arm_integer_dot_product_int8",
+    "arm_accumulate": "cl_arm_integer_dot_product_accumulate_int8",
+}
+
+
+def run_on(library, device, tests, what, **env):
+    if library is None:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{what} is not installed; see docs/development.md")
+    done = subprocess.run(
+        [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", HERE / tests],
+        env=os.environ | {"OCL_ICD_VENDORS": str(library), "CLTUNE_DEVICE": device} | env,
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "skipped" not in done.stdout
+
+
+def test_images_from_buffers_native_half_and_dot_products_on_intels_runtime():
+    library = next(ROOT.glob(".drivers/intel/lib/libintelocl.so"), None)
+    name = (
+        next(
+            line.split(":")[1].strip()
+            for line in Path("/proc/cpuinfo").read_text().splitlines()
+            if "model name" in line
+        )
+        if library
+        else ""
+    )
+    run_on(library, name, "on_intel.py", "Intel's CPU runtime")
+
+
+def test_oclgrind_finds_no_stray_access_or_race(tmp_path):
+    library, log = next(Path("/usr/lib").glob("oclgrind/liboclgrind-rt-icd.so"), None), tmp_path / "log"
+    limits = {"OCLGRIND_LOCAL_MEM_SIZE": "1048576", "OCLGRIND_NUM_THREADS": "1"}
+    run_on(library, "oclgrind", "on_oclgrind.py", "Oclgrind", OCLGRIND_DATA_RACES="1", OCLGRIND_LOG=str(log), **limits)
+    assert log.read_text() == ""
+
+
+@pytest.mark.parametrize("kind", ARM_EXTENSIONS)
+def test_arms_dot_products_with_the_built_in_from_a_header(kind):
+    rt = altered_runtime(ARM_DOT.format(extension=ARM_EXTENSIONS[kind], offset=0), dot_product=kind)
+    test_matmul.check_family(rt, "direct", 0, ("uint8",), k0=4)
+    test_conv2d.check_family(rt, "direct", 0, ("int8",), k0=4)
+
+    broken = altered_runtime(ARM_DOT.format(extension=ARM_EXTENSIONS[kind], offset=9999), dot_product=kind)
+    with pytest.raises(AssertionError):  # which shows that the built-in is what ran
+        test_matmul.check_family(broken, "direct", 0, ("uint8",), k0=4)
