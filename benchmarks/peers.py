@@ -1,0 +1,129 @@
+"""The libraries that the suites are timed beside. Each gives a function that times a batch of calls, and its result."""
+
+import ctypes
+import ctypes.util
+import importlib.util
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+import pyopencl.array as cl_array
+
+from tuner import Conv2d, MatMul, Runtime
+from tuner.ops.problem import Problem
+
+Inputs = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Contestant:
+    name: str
+    time_us: Callable[[int], float]
+    """For each of that many calls, back to back."""
+    result: Callable[[], Any]
+
+
+def by_host_clock(call: Callable[[], object], finish: Callable[[], object] = lambda: None) -> Callable[[int], float]:
+    def time_us(count: int) -> float:
+        call()
+        finish()
+        started = time.perf_counter()
+        for _ in range(count):
+            call()
+        finish()
+        return (time.perf_counter() - started) * 1e6 / count
+
+    return time_us
+
+
+def openblas(problem: MatMul, inputs: Inputs) -> Contestant:
+    lhs, rhs = (
+        inputs[name].swapaxes(-1, -2) if adj else inputs[name]
+        for name, adj in (("lhs", problem.adj_lhs), ("rhs", problem.adj_rhs))
+    )
+    out = np.empty(problem.tensors()["out"].shape, np.float32)
+    timer = by_host_clock(lambda: np.matmul(lhs, rhs, out=out))
+
+    def time_us(count: int) -> float:
+        measured = timer(count)
+        time.sleep(0.25)  # its threads spin for a while after a call, and would take the cores from the next contestant
+        return measured
+
+    return Contestant("OpenBLAS", time_us, lambda: out)
+
+
+def through_torch(problem: MatMul | Conv2d, inputs: Inputs) -> Contestant:
+    """cuBLAS, or cuDNN in NHWC with its own autotuning. TF32 is off, and so is reduction in half."""
+    import torch
+
+    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
+    torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
+    torch.backends.cudnn.benchmark = True
+    lhs, rhs = (torch.from_numpy(inputs[name]).cuda() for name in ("lhs", "rhs"))
+    if isinstance(problem, MatMul):
+        lhs, rhs = (
+            each.squeeze(0).mT if adj else each.squeeze(0)
+            for each, adj in ((lhs, problem.adj_lhs), (rhs, problem.adj_rhs))
+        )
+        name, call = "cuBLAS", lambda: torch.matmul(lhs, rhs)
+    else:
+        lhs, rhs = lhs.permute(0, 3, 1, 2), rhs.permute(0, 3, 1, 2)
+        geometry = (problem.stride, problem.padding[::2], problem.dilation, problem.groups)
+        name, call = "cuDNN", lambda: torch.nn.functional.conv2d(lhs, rhs, None, *geometry).permute(0, 2, 3, 1)
+
+    def time_us(count: int) -> float:
+        start, end = (torch.cuda.Event(enable_timing=True) for _ in "se")
+        torch.cuda._sleep(100_000 * count + 200_000)  # the batch queues up behind it, so Python's own time is left out
+        call()
+        start.record()
+        for _ in range(count):
+            call()
+        end.record()
+        end.synchronize()
+        return float(start.elapsed_time(end)) * 1e3 / count
+
+    return Contestant(name, time_us, lambda: call().cpu().numpy())
+
+
+def clblast(problem: MatMul, inputs: Inputs, queue: cl.CommandQueue, library: str) -> Contestant:
+    """As it ships. The constants are those of its C header, which are CBLAS's."""
+    row_major, plain, transposed, size = 101, 111, 112, ctypes.c_size_t
+    out = cl_array.empty(queue, problem.tensors()["out"].shape, np.float32)
+    matrices = [*(cl_array.to_device(queue, inputs[name]) for name in ("lhs", "rhs")), out]
+    batched = problem.batch > 1
+
+    def matrix(array: cl_array.Array) -> tuple[Any, ...]:
+        stride = (size(array.size // problem.batch if array.shape[0] > 1 else 0),) if batched else ()
+        return ctypes.c_void_p(array.data.int_ptr), size(0), size(array.shape[-1]), *stride
+
+    function = getattr(ctypes.CDLL(library), "CLBlastSgemmStridedBatched" if batched else "CLBlastSgemm")
+    args = (
+        *(row_major, *(transposed if adj else plain for adj in (problem.adj_lhs, problem.adj_rhs))),
+        *(size(problem.m), size(problem.n), size(problem.k), ctypes.c_float(1)),
+        *(*matrix(matrices[0]), *matrix(matrices[1]), ctypes.c_float(0), *matrix(out)),
+        *((size(problem.batch),) if batched else ()),
+        *(ctypes.byref(ctypes.c_void_p(queue.int_ptr)), None),
+    )
+
+    def call() -> None:
+        if status := function(*args):
+            raise RuntimeError(f"CLBlast failed with the status {status}")
+
+    return Contestant("CLBlast", by_host_clock(call, queue.finish), lambda: matrices[-1].get())
+
+
+def peers_for(problem: Problem, inputs: Inputs, rt: Runtime, *, with_clblast: bool) -> list[Contestant]:
+    """Those that are installed and can run the problem, the vendor's first."""
+    peers = []
+    sgemm = isinstance(problem, MatMul) and problem.dtype == "float32"
+    if isinstance(problem, MatMul) and sgemm and rt.device.kind == "cpu":
+        peers.append(openblas(problem, inputs))
+    if rt.device.inline_ptx and importlib.util.find_spec("torch") and isinstance(problem, MatMul | Conv2d):
+        symmetric = isinstance(problem, MatMul) or problem.padding[::2] == problem.padding[1::2]
+        peers += [through_torch(problem, inputs)] if symmetric and "float" in problem.dtype else []
+    if isinstance(problem, MatMul) and sgemm and with_clblast and (library := ctypes.util.find_library("clblast")):
+        peers.append(clblast(problem, inputs, rt.queue, library))
+    return peers

@@ -1,0 +1,172 @@
+"""Runs workloads through the runtime, verifies each result, and times the peers in the same run.
+
+    python benchmarks/suite.py matmul conv2d --dtype float32 --dtype float16 --table results/
+
+A speed is the peer's time over ours. Contestants take turns, and a time is the median of the turns' batches. The peer
+of an element-wise operator is a buffer copy that moves as many bytes.
+"""
+
+import json
+import math
+import statistics
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import click
+import numpy as np
+import pyopencl as cl
+import pyopencl.array as cl_array
+from peers import Contestant, Inputs, by_host_clock, peers_for
+
+from tuner import Activate, Conv2d, Floor, MatMul, Runtime, Select
+from tuner.device.discovery import all_devices, choose_device, open_queue
+from tuner.ops.problem import Case, Expected, Problem
+from tuner.table.table import identity
+from tuner.workloads import read_workloads
+
+TURNS = 7
+BATCH_US = {"gpu": 3000, "cpu": 50_000}
+PEER_SLACK = 5
+"""A peer's result is checked too, against being set up wrongly, but is not held to our tolerance."""
+
+
+def on_queue(rt: Runtime, enqueue: Callable[[], cl.Event]) -> Callable[[int], float]:
+    """From the end of one call to the end of `count` more, so every launch and every gap between two counts."""
+    if rt.device.kind == "cpu":
+        return by_host_clock(enqueue, rt.queue.finish)
+
+    def time_us(count: int) -> float:
+        gate = cl.UserEvent(rt.queue.context)
+        cl.enqueue_barrier(rt.queue, wait_for=[gate])
+        events = [enqueue() for _ in range(count + 1)]
+        gate.set_status(cl.command_execution_status.COMPLETE)
+        events[-1].wait()
+        return float(events[-1].profile.end - events[0].profile.end) / 1e3 / count
+
+    return time_us
+
+
+def ours(rt: Runtime, problem: Problem, inputs: Inputs) -> Contestant:
+    tensors = problem.tensors()
+    given = {
+        name: rt.constant(x) if tensors[name].constant else cl_array.to_device(rt.queue, x)
+        for name, x in inputs.items()
+    }
+    match problem:
+        case MatMul():
+            call = partial(rt.matmul, *given.values(), problem.adj_lhs, problem.adj_rhs, accumulate=problem.accumulate)
+        case Conv2d():
+            geometry = (problem.stride, problem.padding, problem.dilation, problem.groups)
+            call = partial(rt.conv2d, *given.values(), None, *geometry, accumulate=problem.accumulate)
+        case Activate():
+            call = partial(rt.activation, given["x"], problem.function)
+        case Floor():
+            call = partial(rt.floor, given["x"])
+        case Select():
+            condition = given["condition"].reshape(-1) if problem.first_axis else given["condition"]
+            call = partial(rt.select, condition, given["x"], given["y"])
+    out = call()
+    return Contestant("cltune", on_queue(rt, lambda: call(out=out).events[-1]), out.get)
+
+
+def copying(rt: Runtime, nbytes: int) -> Contestant:
+    source = cl_array.to_device(rt.queue, np.frombuffer(np.random.default_rng(0).bytes(nbytes // 2), np.uint8))
+    target = cl_array.empty_like(source)
+    return Contestant("copy", on_queue(rt, lambda: cl.enqueue_copy(rt.queue, target.data, source.data)), lambda: None)
+
+
+def verify(name: str, result: Any, expected: Expected, slack: float) -> None:
+    wanted, got = expected.values.reshape(-1), result.reshape(-1)
+    limit = slack * (expected.absolute + expected.relative * np.abs(wanted))
+    right = np.abs(got - wanted) <= limit if wanted.dtype.kind == "f" else got == wanted
+    if not right.all():
+        raise click.ClickException(f"{name} has {np.count_nonzero(~right):,} wrong elements")
+
+
+def measure(rt: Runtime, problem: Problem, case: Case, with_clblast: bool) -> dict[str, float]:
+    peers = (
+        peers_for(problem, case.inputs, rt, with_clblast=with_clblast)
+        if problem.flops
+        else [copying(rt, problem.nbytes)]
+    )
+    contestants = [ours(rt, problem, case.inputs), *peers]
+    counts = [
+        min(40, math.ceil(BATCH_US[rt.device.kind] / min(each.time_us(1), each.time_us(1)))) for each in contestants
+    ]
+    turns = [[each.time_us(count) for each, count in zip(contestants, counts, strict=True)] for _ in range(TURNS)]
+    for each in contestants:
+        if (result := each.result()) is not None:
+            verify(f"{each.name}, on {problem},", result, case.outputs["out"], PEER_SLACK if each in peers else 1)
+    return {
+        each.name: statistics.median(times) for each, times in zip(contestants, zip(*turns, strict=True), strict=True)
+    }
+
+
+def first_cases(problems: Sequence[Problem], *, ahead: bool) -> Iterator[Case]:
+    """With `ahead`, references are computed during the timing, which a GPU does not feel."""
+
+    def first_case(problem: Problem) -> Case:
+        return problem.cases(np.random.default_rng(1))[0]
+
+    with ThreadPoolExecutor(4) as threads:
+        yield from (threads.map if ahead else map)(first_case, problems)
+
+
+def run_suite(rt: Runtime, suite: str, dtype: str | None, max_gflop: float, with_clblast: bool) -> list[dict[str, Any]]:
+    workload = read_workloads([suite], dtype=dtype)
+    problems = [problem for problem in workload.counts if problem.flops < max_gflop * 1e9]
+    click.echo(f"\n{suite}, {dtype or 'float32'}, on {rt.device.name}: microseconds, and our speed against each peer")
+    rows = []
+    for problem, case in zip(problems, first_cases(problems, ahead=rt.device.kind == "gpu"), strict=True):
+        times, choice = measure(rt, problem, case, with_clblast), rt.lookup.choose(problem)
+        name, own = workload.names.get(problem) or str(problem), times.pop("cltune")
+        beside = "".join(f"  {peer} {time_us:9.1f} {time_us / own:5.2f}x" for peer, time_us in times.items())
+        click.echo(f"{name:28} {own:9.1f}{beside}  {choice.config.family} ({choice.source})")
+        row = {"suite": suite, "name": name, "problem": problem.to_json(), "source": choice.source}
+        rows.append(
+            row
+            | {
+                "config": dict(choice.config),
+                "time_us": round(own, 2),
+                "peers": {k: round(v, 2) for k, v in times.items()},
+            }
+        )
+    for peer in dict.fromkeys(peer for row in rows for peer in row["peers"]):
+        speeds = [row["peers"][peer] / row["time_us"] for row in rows if peer in row["peers"]]
+        click.echo(
+            f"against {peer}: geometric mean {statistics.geometric_mean(speeds):.3f}x, lowest {min(speeds):.2f}x"
+        )
+    return rows
+
+
+@click.command(help=__doc__)
+@click.argument("suites", nargs=-1, required=True)
+@click.option("--dtype", "dtypes", multiple=True, help="Repeats.")
+@click.option("--table", help="A table or a directory. Default: the shipped table.")
+@click.option("--device")
+@click.option("--max-gflop", type=float, default=math.inf, help="Leave out the problems with more arithmetic.")
+@click.option("--clblast/--no-clblast", default=True, help="Time CLBlast too, where it is installed.")
+@click.option("--output", type=click.Path(path_type=Path), help="Write the rows as JSON, for benchmarks/chart.py.")
+def main(
+    suites: tuple[str, ...],
+    dtypes: tuple[str, ...],
+    table: str | None,
+    device: str | None,
+    max_gflop: float,
+    clblast: bool,
+    output: Path | None,
+) -> None:
+    rt = Runtime(table, queue=open_queue(all_devices()[choose_device(device)], profiling=True))
+    rows = [
+        row for suite in suites for dtype in dtypes or [None] for row in run_suite(rt, suite, dtype, max_gflop, clblast)
+    ]
+    if output:
+        lines = ",\n".join(map(json.dumps, rows))
+        output.write_text(f'{{"device": {json.dumps(identity(rt.device))}, "rows": [\n{lines}\n]}}\n')
+
+
+if __name__ == "__main__":
+    main()
