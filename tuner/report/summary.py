@@ -15,7 +15,12 @@ def _result_lines(result: Result) -> Iterator[str]:
     if result.time_us is not None:
         yield f"  config   {result.config}"
         yield f"  time     {duration(result.time_us)}, {rate(result.problem, result.time_us)}"
-        yield f"  gain     {gain(result.default_time_us, result.time_us)} over the default, {duration(result.default_time_us)}"
+        default = result.default_time_us
+        yield "  gain     " + (
+            f"{gain(default, result.time_us)} over the default, {duration(default)}"
+            if default
+            else "the default failed"
+        )
     details = (failures(result.trials), f"{result.resumed} from the journal" if result.resumed else "")
     yield "  trials   " + "; ".join(filter(None, (str(sum(result.trials.values())), *details)))
 

@@ -11,15 +11,16 @@ from tuner.workloads.records import KEYS, SIZES, SWITCHES, FieldError, add_recor
 from tuner.workloads.workload import MAX_PROBLEMS, Workload, printable
 
 _ACL_COLUMNS = ("m", "n", "k", "b")
-_HEADERS = ({"m", "n", "k"}, {"filters", "kh"}, {"elements"}, {"op", "shape"}, {"shape", "dtype"}, {"name", "shape"})
+_HEADERS = ({"m", "n", "k"}, {"filters", "kh"}, {"elements"}, {"shape"})
 _EXPECTED = "the columns m, n and k; or n, h, w, c, filters, kh and kw; or op and elements"
+_TOTALS = ("total", "totals", "grand total")
 _TRUTH = dict.fromkeys(("true", "yes", "y", "t", "on", "1", "1.0", "x"), True)
 _TRUTH |= dict.fromkeys(("false", "no", "n", "f", "off", "0", "0.0"), False)
 
 
 def _is_header(names: Sequence[str]) -> bool:
     keys = set(map(key_of, names))
-    return keys == {"shape"} or any(header <= keys for header in _HEADERS)
+    return any(header <= keys for header in _HEADERS)
 
 
 def _value(row: Row, column: str, key: str) -> Any:
@@ -53,6 +54,9 @@ def add_rows(workload: Workload, path: Path, dtype: str | None) -> None:
     if not sheet.rows:
         raise InputError(f"{path} has a header but no rows")
     for row in sheet.rows:
+        if row is sheet.rows[-1] and row.cells[sheet.columns[0]].lower().rstrip(":") in _TOTALS:
+            workload.notices.append(f"{path}, line {row.line}: this row of totals is passed over")
+            continue
         record = {key: _value(row, column, key) for key, column in columns.items() if row.cells[column]}
         try:
             add_record(workload, record, dtype)

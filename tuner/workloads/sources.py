@@ -1,17 +1,28 @@
 """Finding each source of a workload, and the reader for its kind."""
 
 import os
+import re
 from collections.abc import Iterable, Mapping
 from importlib import resources
 from importlib.resources.abc import Traversable
+from importlib.util import find_spec
 from pathlib import Path
 from types import MappingProxyType
 
 from tuner.errors import InputError
+from tuner.ops.dtypes import C_TYPES, dtype_name
+from tuner.ops.problem import whole_number
+from tuner.ops.tensor import MAX_ELEMENTS
+from tuner.workloads.grids import add_grids
+from tuner.workloads.misses import add_misses
 from tuner.workloads.rows import add_rows
 from tuner.workloads.workload import Workload
 
 Source = str | os.PathLike[str]
+
+_JSON_START = re.compile(rb'(\xef\xbb\xbf)?\s*\{\s*("|$)')
+_ONNX_START = b"\x08"
+"""The tag of a model's first field, its IR version. No text starts with it."""
 
 
 def _bundled() -> dict[str, Traversable]:
@@ -23,16 +34,75 @@ def bundled_names() -> list[str]:
     return sorted(_bundled())
 
 
+def _letters(name: str) -> str:
+    """ResNet-50 and resnet_50 are resnet50."""
+    return re.sub(r"[-_ ]", "", name.lower())
+
+
+def _start(path: Path) -> bytes:
+    """A pipe can be read only once, so only its reader may look into it."""
+    if not path.is_file():
+        return b"?"
+    try:
+        with path.open("rb") as file:
+            return file.read(4096)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+
+
+def _add_file(workload: Workload, path: Path, dtype: str | None, dims: Mapping[str, int]) -> None:
+    start, suffix = _start(path), path.suffix.lower()
+    if not start:
+        raise InputError(f"{path} is empty")
+    if _JSON_START.match(start):
+        add_misses(workload, path)
+    elif suffix == ".onnx" or start.startswith(_ONNX_START):
+        if find_spec("onnx") is None:
+            raise InputError(f"reading {path} needs the onnx package: pip install 'cltune[onnx]'")
+        from tuner.workloads.onnx_nodes import add_model
+
+        add_model(workload, path, dtype, dims)
+    elif suffix == ".toml":
+        add_grids(workload, path, dtype, dims)
+    elif b"\0" in start and not start.startswith((b"\xff\xfe", b"\xfe\xff")) and suffix != ".gz":
+        raise InputError(f"{path} is not an ONNX model, CSV, TOML or a miss log; export it as ONNX or as CSV")
+    else:
+        add_rows(workload, path, dtype)
+
+
 def read_workloads(
     sources: Iterable[Source], *, dtype: str | None = None, dims: Mapping[str, int] = MappingProxyType({})
 ) -> Workload:
-    workload = Workload()
-    for source in sources:
-        if os.path.exists(source):  # noqa: PTH110
-            add_rows(workload, Path(source), dtype)
-        elif file := _bundled().get(str(source)):
-            with resources.as_file(file) as path:
-                add_rows(workload, path, dtype)
+    """Reads every source, and adds up the counts of equal problems. It needs no device.
+
+    Args:
+        sources: ONNX, CSV or TOML files, miss logs, or names of bundled workloads. A file comes before a name.
+        dtype: For rows that name none, and in place of a model's float types.
+        dims: Values for the symbolic sizes of a model or a TOML file.
+    """
+    dtype = dtype and dtype_name(dtype, (*C_TYPES, "bool"), "cltune")
+    for name, size in dims.items():
+        if whole_number(f"--dim {name}", size) > MAX_ELEMENTS:
+            raise InputError(f"--dim {name} must be at most {MAX_ELEMENTS:,}")
+    sources = [sources] if isinstance(sources, str | os.PathLike) else list(sources)
+    workload, bundled = Workload(), {_letters(name): file for name, file in _bundled().items()}
+    for source in (os.fspath(each) for each in sources):
+        # Unlike Path's, these answer False for a name that is too long.
+        exists, is_directory = os.path.exists(source), os.path.isdir(source)  # noqa: PTH110, PTH112
+        if _letters(source) in bundled and (is_directory or not exists):
+            with resources.as_file(bundled[_letters(source)]) as path:
+                _add_file(workload, path, dtype, dims)
+        elif exists:
+            _add_file(workload, Path(source), dtype, dims)
         else:
             raise InputError(f"{source} is neither a file nor a bundled workload ({', '.join(bundled_names())})")
+
+    if unknown := dims.keys() - workload.dims:
+        known = f"it has {', '.join(sorted(workload.dims))}" if workload.dims else "all its sizes are fixed"
+        raise InputError(f"--dim {min(unknown)}: the workload has no symbolic size of this name; {known}")
+    if not workload.counts:
+        causes = [*workload.notices, *(f"{kind} is left out, because {why}" for kind, why in workload.left_out)]
+        raise InputError("; ".join([f"found no problem to tune in {', '.join(map(str, sources))}", *causes[:5]]))
+    if dtype and all(getattr(problem, "dtype", None) != dtype for problem in workload.counts):
+        workload.notices.append(f"--dtype {dtype} changes nothing: every problem has a dtype of its own")
     return workload
