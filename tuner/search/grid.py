@@ -58,6 +58,14 @@ class Grid:
             rows = rows[self.codes[rows, column] == code]
         return rows
 
+    def nearest_row(self, codes: Indexes, among: Indexes | None = None) -> int:
+        """The row closest to these codes. A change of value counts 1, and up to 1 more for its length."""
+        distance = np.zeros(len(self.indexes))
+        for column, (parameter, code) in enumerate(zip(self.parameters, codes, strict=True)):
+            steps = np.abs(np.arange(len(parameter.values)) - code)
+            distance += ((steps > 0) + parameter.ordered * steps / len(steps))[self.codes[:, column]]
+        return int(distance.argmin() if among is None else among[distance[among].argmin()])
+
 
 def grids_of(candidates: Sequence[Candidate]) -> list[Grid]:
     """Split candidates by family, in order of first appearance. Those without a family form one."""
@@ -68,7 +76,7 @@ def grids_of(candidates: Sequence[Candidate]) -> list[Grid]:
 
 
 def _grid(family: Value | None, indexes: list[int], members: list[Candidate]) -> Grid:
-    names = sorted(set().union(*members) - {FAMILY})
+    names = sorted(set().union(*members) - {FAMILY}, key=lambda name: (name.casefold(), name))
     codes = np.empty((len(members), len(names)), dtype=np.intp, order="F")
     parameters = []
     for position, name in enumerate(names):

@@ -193,6 +193,7 @@ def _is_number(value: object) -> TypeGuard[float]:
 def _json_time(where: str, value: object) -> float:
     """A time, or the mean of a list of them."""
     repeats = value if isinstance(value, list) and value else [value]
-    if not all(_is_number(repeat) and 0 < repeat < 1e300 for repeat in repeats):
+    times = [repeat for repeat in repeats if _is_number(repeat) and 0 < repeat < 1e300]
+    if len(times) < len(repeats):
         raise InputError(f"{where}: expected a time above zero, found {json.dumps(value)[:40]}")
-    return fmean(repeats)
+    return fmean(times)

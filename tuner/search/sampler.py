@@ -1,23 +1,133 @@
-"""The project's Optuna sampler: a Gaussian process over a list of legal candidates."""
+"""Optuna samplers over a list of legal candidates. A trial has one parameter: the index of its candidate."""
+
+import math
+from abc import abstractmethod
+from collections import deque
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
 
 import numpy as np
+from optuna import Study
+from optuna.distributions import BaseDistribution
+from optuna.samplers import BaseSampler
+from optuna.trial import FrozenTrial, TrialState
+from threadpoolctl import ThreadpoolController  # type: ignore[import-untyped]
 
-from tuner.search.grid import Floats, Grid, Indexes
+from tuner.search.grid import FAMILY, Candidate, Indexes, grids_of
+from tuner.search.model import FamilyModel
+from tuner.search.shares import claims
+
+CANDIDATE = "candidate"
 
 
-def propose(grid: Grid, seen: Indexes, scores: Floats, free: Indexes, rng: np.random.Generator) -> tuple[float, int]:
-    """The best upper confidence bound among a sample of the free rows, and its row."""
-    rows = rng.permutation(free)[:2000]
-    if len(seen) < 4:
-        return 100.0 - len(seen), int(rows[0])
-    sizes = np.array([len(p.values) for p in grid.parameters])
+class ListSampler(BaseSampler):
+    """Hands out each candidate at most once, starting with `first`. A subclass chooses among the rest.
 
-    def kernel(a: Indexes, b: Indexes) -> Floats:
-        gap = np.abs(a[:, None] - b[None]) / sizes
-        return np.asarray(np.exp(-2 * (gap + 0.5 * (gap > 0)).mean(axis=2)))
+    Subclasses see a family as its position in `grids`, a candidate as its row there, and a failure as infinite time.
+    """
 
-    inverse = np.linalg.inv(kernel(seen, seen) + 0.01 * np.eye(len(seen)))
-    cross = kernel(grid.codes[rows], seen)
-    spread = np.sqrt(np.maximum(1 - ((cross @ inverse) * cross).sum(axis=1), 0))
-    bound = scores.mean() + cross @ inverse @ (scores - scores.mean()) + 0.4 * spread
-    return float(bound.max()), int(rows[bound.argmax()])
+    def __init__(self, candidates: Sequence[Candidate], first: Sequence[int]) -> None:
+        self.grids = grids_of(candidates)
+        self._first = deque(first)
+        self._free = [np.ones(len(grid.indexes), dtype=bool) for grid in self.grids]
+        self._places = np.empty((len(candidates), 2), dtype=np.intp)
+        for family, grid in enumerate(self.grids):
+            self._places[grid.indexes, 0] = family
+            self._places[grid.indexes, 1] = np.arange(len(grid.indexes))
+
+    @abstractmethod
+    def choose(self, free: Sequence[Indexes]) -> tuple[int, int]:
+        """A family and one of its free rows. At least one family has some."""
+
+    @abstractmethod
+    def learn(self, family: int, row: int, time: float) -> None:
+        """Take note of a candidate's time, which is NaN if its trial has only been started."""
+
+    @abstractmethod
+    def learn_near(self, family: int, row: int, time: float) -> None:
+        """Take note of a config outside the space. This row is the most like it."""
+
+    @property
+    def exhausted(self) -> bool:
+        return not any(free.any() for free in self._free)
+
+    def recall(self, config: Candidate, time: float | None) -> None:
+        """Learn from a trial of an earlier study. One of a family that has no candidates says nothing."""
+        for family, grid in enumerate(self.grids):
+            if grid.family != config.get(FAMILY):
+                continue
+            rows = grid.rows_of(config)
+            self._free[family][rows] = False
+            if len(rows):
+                self.learn(family, int(rows[0]), _outcome(time))
+            else:
+                self.learn_near(family, grid.nearest_row(grid.encode(config)), _outcome(time))
+
+    def infer_relative_search_space(self, study: Study, trial: FrozenTrial) -> dict[str, BaseDistribution]:
+        return {}
+
+    def sample_relative(
+        self, study: Study, trial: FrozenTrial, search_space: dict[str, BaseDistribution]
+    ) -> dict[str, Any]:
+        return {}
+
+    def sample_independent(
+        self, study: Study, trial: FrozenTrial, param_name: str, param_distribution: BaseDistribution
+    ) -> int:
+        family, row = self._next_first() or self.choose([np.flatnonzero(free) for free in self._free])
+        self._free[family][row] = False
+        return int(self.grids[family].indexes[row])
+
+    def after_trial(self, study: Study, trial: FrozenTrial, state: TrialState, values: Sequence[float] | None) -> None:
+        family, row = self._places[trial.params[CANDIDATE]].tolist()
+        self.learn(family, row, _outcome(values[0] if values and state == TrialState.COMPLETE else None))
+
+    def _next_first(self) -> tuple[int, int] | None:
+        while self._first:
+            family, row = self._places[self._first.popleft()].tolist()
+            if self._free[family][row]:
+                self.learn(family, row, math.nan)
+                return family, row
+        return None
+
+
+class ModelSampler(ListSampler):
+    """The project's own sampler: the family with the best claim, then the row that its model expects most from."""
+
+    def __init__(
+        self,
+        candidates: Sequence[Candidate],
+        *,
+        seed: int = 0,
+        first: Sequence[int] = (),
+        estimates: Sequence[float] | None = None,
+    ) -> None:
+        super().__init__(candidates, first)
+        self._rng = np.random.default_rng(seed)
+        known = None if estimates is None else np.asarray(estimates, dtype=float)
+        self._models = [FamilyModel(g, None if known is None else known[g.indexes], self._rng) for g in self.grids]
+
+    def choose(self, free: Sequence[Indexes]) -> tuple[int, int]:
+        claim = claims([model.times for model in self._models])
+        contenders = [family for family in self._rng.permutation(len(free)).tolist() if len(free[family])]
+        family = max(contenders, key=lambda contender: claim[contender])
+        # The matrices are small. More threads only wait for busy cores, and spin on them during a CPU's timings.
+        with _thread_pools().limit(limits=1, user_api="blas"):
+            return family, self._models[family].propose(free[family])
+
+    def learn(self, family: int, row: int, time: float) -> None:
+        self._models[family].record(row, time)
+
+    def learn_near(self, family: int, row: int, time: float) -> None:
+        self._models[family].record_near(row, time)
+
+
+@cache
+def _thread_pools() -> ThreadpoolController:
+    return ThreadpoolController()
+
+
+def _outcome(time: float | None) -> float:
+    """A time that has a logarithm, even from a clock too coarse to see the run, or infinity for a failure."""
+    return math.inf if time is None or math.isnan(time) else max(time, 1e-300)

@@ -1,18 +1,31 @@
 """The search as tuning and replay use it: ask for a candidate, tell its time."""
 
-from collections import deque
+import math
 from collections.abc import Sequence
 
-import numpy as np
+from optuna import Trial
+from optuna.samplers import RandomSampler, TPESampler
+from optuna.trial import TrialState
 
 from tuner.errors import InputError
 from tuner.search import SAMPLERS
-from tuner.search.grid import FAMILY, Candidate, grids_of
-from tuner.search.sampler import propose
+from tuner.search.baselines import ParameterSampler, silent_study
+from tuner.search.grid import Candidate
+from tuner.search.sampler import CANDIDATE, ListSampler, ModelSampler
+
+_RANDOM_DRAWS = 16
 
 
 class Search:
-    """Proposes each candidate at most once, the promising ones first."""
+    """An in-memory Optuna study that proposes each candidate at most once. The same calls give the same proposals.
+
+    Args:
+        candidates: Flat configs. Those with the same value of "family" are modelled together.
+        sampler: One of `SAMPLERS`.
+        first: Indexes to ask for before any other, in this order.
+        estimates: A rough time for each candidate. Only their order within a family counts, and the project's sampler
+            learns how far to trust it.
+    """
 
     def __init__(
         self,
@@ -23,44 +36,51 @@ class Search:
         first: Sequence[int] = (),
         estimates: Sequence[float] | None = None,
     ) -> None:
-        if sampler not in SAMPLERS:
-            raise InputError(f"there is no sampler {sampler!r}; choose from {', '.join(SAMPLERS)}")
-        self._candidates = candidates
-        self._grids = grids_of(candidates)
-        self._free = np.ones(len(candidates), dtype=bool)
-        self._first = deque(first)
-        self._rng = np.random.default_rng(seed)
-        self._told: list[tuple[Candidate, float]] = []
+        if estimates is not None and len(estimates) != len(candidates):
+            raise ValueError(f"{len(estimates)} estimates for {len(candidates)} candidates")
+        if not all(0 <= index < len(candidates) for index in first):
+            raise ValueError(f"first holds an index outside the {len(candidates)} candidates")
+        self._count = len(candidates)
+        self._sampler = _sampler(sampler, candidates, seed % 2**32, first, estimates)
+        self._study = silent_study(self._sampler)
+        self._pending: dict[int, Trial] = {}
 
     def ask(self) -> int | None:
-        """The index of a candidate never asked for or recalled, or None when there is none left."""
-        while self._first and not self._free[self._first[0]]:
-            self._first.popleft()
-        if not self._free.any():
+        """The index of a candidate never asked for or recalled, or None when there is none left.
+
+        Several asks may be outstanding. Each proposal allows for those before it, so that a batch is diverse.
+        """
+        if self._sampler.exhausted:
             return None
-        index = self._first.popleft() if self._first else self._propose()
-        self._free[index] = False
+        trial = self._study.ask()
+        # Never a range of one value, which Optuna would fill in without asking the sampler.
+        index = trial.suggest_int(CANDIDATE, 0, max(self._count - 1, 1))
+        self._pending[index] = trial
         return index
 
     def tell(self, index: int, time: float | None) -> None:
-        """Report the time of a candidate that `ask` returned, or None if it failed."""
-        self._told.append((self._candidates[index], np.inf if time is None else time))
+        """Report the time of a candidate that `ask` returned, in any one unit, or None if it failed."""
+        if index not in self._pending:
+            raise ValueError(f"candidate {index} is not waiting for a time")
+        trial = self._pending.pop(index)
+        if time is None or not math.isfinite(time):
+            self._study.tell(trial, state=TrialState.FAIL)
+        else:
+            self._study.tell(trial, time)
 
     def recall(self, config: Candidate, time: float | None) -> None:
-        """Learn from an earlier trial. If its config is a candidate, that one is never asked for."""
-        self._told.append((config, np.inf if time is None else time))
-        for grid in self._grids:
-            if grid.family == config.get(FAMILY):
-                self._free[grid.indexes[grid.rows_of(config)]] = False
+        """Learn from an earlier trial, even of a config outside the space. An equal candidate is never asked for."""
+        self._sampler.recall(config, time)
 
-    def _propose(self) -> int:
-        scores = 1 - np.array([time for _, time in self._told]).argsort().argsort() / max(len(self._told), 1)
-        offers = []
-        for grid in self._grids:
-            free = np.flatnonzero(self._free[grid.indexes])
-            if len(free):
-                own = [i for i, (config, _) in enumerate(self._told) if config.get(FAMILY) == grid.family]
-                seen = np.array([grid.encode(self._told[i][0]) for i in own])
-                bound, row = propose(grid, seen, scores[own], free, self._rng)
-                offers.append((bound, self._rng.random(), int(grid.indexes[row])))
-        return max(offers)[2]
+
+def _sampler(
+    name: str, candidates: Sequence[Candidate], seed: int, first: Sequence[int], estimates: Sequence[float] | None
+) -> ListSampler:
+    match name:
+        case "cltune":
+            return ModelSampler(candidates, seed=seed, first=first, estimates=estimates)
+        case "tpe":
+            return ParameterSampler(candidates, TPESampler(seed=seed), first=first)
+        case "random":
+            return ParameterSampler(candidates, RandomSampler(seed=seed), first=first, draws=_RANDOM_DRAWS)
+    raise InputError(f"there is no sampler {name!r}; choose from {', '.join(SAMPLERS)}")

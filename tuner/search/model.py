@@ -1,0 +1,157 @@
+"""The search within one family: what has been seen of it, and which of its rows to try next."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from tuner.search.features import estimate_feature, features_of, standard_ranks
+from tuner.search.gaussian import Posterior, Process, expected_improvement
+from tuner.search.grid import Floats, Grid, Indexes
+
+_STARTS = 8  # rows drawn by lot before the model chooses
+_MIN_RESULTS = 3
+_EXPLORATION = 1.4  # widens the deviation: a process fitted to its own choices is too sure of itself
+_TRUST = 0.3  # the prior mean of the slope from the estimate's rank to the time's
+_STAND_IN_NOISE = 0.3
+_MAX_OBSERVATIONS = 256  # beyond it the model keeps the fastest and the latest, so a trial's cost stays level
+_MAX_INTERVAL = 32
+_KEPT, _NEAR, _DRAWN = 500, 500, 2000  # the pool: the last pool's best, the winner's neighbours, a random sample
+
+
+@dataclass
+class _Round:
+    """What is reused from one ask to the next, until the hyperparameters or the winner change."""
+
+    observations: list[int]
+    pool: Indexes
+    posterior: Posterior
+    winner: int
+
+
+class FamilyModel:
+    """Observations of a grid's rows, and a Gaussian process over their ranks.
+
+    A time is NaN while its trial is pending, and infinite if it failed: failures rank last, so the search avoids what
+    is like them.
+    """
+
+    def __init__(self, grid: Grid, estimates: Floats | None, rng: np.random.Generator) -> None:
+        self._grid = grid
+        self._rng = rng
+        self._promise = np.zeros(len(grid.indexes)) if estimates is None else standard_ranks(estimates)
+        self._rows: list[int] = []
+        self._times: list[float] = []
+        self._stand_in: list[bool] = []
+        self._observation_of: dict[int, int] = {}
+        self._round: _Round | None = None
+        self._kept = np.empty(0, dtype=np.intp)
+        self._next_fit = 0
+
+    @property
+    def times(self) -> Floats:
+        """The times of the family's own candidates, in the order in which they were started."""
+        return np.compress(np.logical_not(self._stand_in), np.array(self._times))
+
+    def record(self, row: int, time: float) -> None:
+        """Set the time of a row, whether or not this model proposed it."""
+        if row not in self._observation_of:
+            self._round = None
+            self._start(row)
+        self._times[self._observation_of[row]] = time
+
+    def record_near(self, row: int, time: float) -> None:
+        """Learn from a config outside the space, as a noisy observation of the row that is most like it."""
+        self._round = None
+        self._append(row, time, stand_in=True)
+
+    def propose(self, free: Indexes) -> int:
+        """One of the free rows, which is then pending."""
+        times = np.array(self._times)
+        informed = len(times) >= _STARTS and np.isfinite(times).any() and (~np.isnan(times)).sum() >= _MIN_RESULTS
+        row = self._choose(free, times) if informed else self._draw(free)
+        self._start(row)
+        return row
+
+    def _start(self, row: int) -> None:
+        self._observation_of[row] = len(self._rows)
+        self._append(row, np.nan, stand_in=False)
+
+    def _append(self, row: int, time: float, *, stand_in: bool) -> None:
+        self._rows.append(row)
+        self._times.append(time)
+        self._stand_in.append(stand_in)
+
+    def _draw(self, free: Indexes) -> int:
+        """The best estimate in a random sample. Samples of 1 keep a wrong estimate from hiding a region."""
+        self._round = None
+        sample = self._rng.choice(free, (64, 8, 16, 1)[len(self._rows) % 4])
+        return int(sample[self._promise[sample].argmax()])
+
+    @cached_property
+    def _process(self) -> Process:
+        features = features_of(self._grid)
+        if self._promise.any():
+            features.append(estimate_feature(self._promise))
+        return Process(features, self._promise, sum(len(p.values) > 1 for p in self._grid.parameters))
+
+    def _choose(self, free: Indexes, times: Floats) -> int:
+        winner = int(np.nanargmin(times))
+        current = self._round
+        if current is None or current.winner != winner or current.posterior.full or len(times) >= self._next_fit:
+            current = self._round = self._new_round(free, times, winner)
+
+        seen = np.array(current.observations)
+        seen_mean = _TRUST * self._promise[np.array(self._rows)[seen]]
+        residuals = current.posterior.believe(_scores(times[seen]) - seen_mean)
+        mean, deviation = current.posterior.predict(residuals)
+        # A config outside the space cannot win, so its score is not the one to beat.
+        own = (residuals + seen_mean)[~np.array(self._stand_in)[seen]]
+        mean = mean + _TRUST * self._promise[current.pool]
+        gain = expected_improvement(mean, _EXPLORATION * deviation, float(own.max() if len(own) else mean.max()))
+        gain[~np.isin(current.pool, free, kind="table")] = -np.inf
+
+        position = int(gain.argmax())
+        self._kept = current.pool[np.argsort(-gain)[:_KEPT]]
+        current.posterior.observe(position)
+        current.observations.append(len(self._rows))
+        return int(current.pool[position])
+
+    def _new_round(self, free: Indexes, times: Floats, winner: int) -> _Round:
+        seen = _most_telling(times)
+        rows = np.array(self._rows)[seen]
+        noise = _STAND_IN_NOISE * np.array(self._stand_in)[seen]
+        if len(times) >= self._next_fit:
+            self._next_fit = len(times) + min(max(4, len(times) // 6), _MAX_INTERVAL)
+            done = ~np.isnan(times[seen])
+            residuals = _scores(times[seen][done]) - _TRUST * self._promise[rows[done]]
+            self._process.fit(self._process.points(rows[done]), residuals, noise[done])
+        pool = self._pool(free, self._rows[winner])
+        points = self._process.points
+        posterior = Posterior(self._process.covariance(), points(rows), noise, points(pool), _MAX_INTERVAL)
+        return _Round(seen.tolist(), pool, posterior, winner)
+
+    def _pool(self, free: Indexes, winner: int) -> Indexes:
+        """The rows worth scoring, shuffled so that ties do not follow the order of the candidates."""
+        if len(free) > _KEPT + _NEAR + _DRAWN:
+            changes = (self._grid.codes != self._grid.codes[winner]).sum(axis=1)[free]
+            near = free[np.argpartition(changes + self._rng.random(len(free)), _NEAR)[:_NEAR]]
+            free = np.unique(np.concatenate([self._kept, near, self._rng.choice(free, _DRAWN, replace=False)]))
+        return self._rng.permutation(free)
+
+
+def _scores(times: Floats) -> Floats:
+    """Ranks, since times have long tails and cliffs that would take up the whole model. NaN stays NaN."""
+    done = ~np.isnan(times)
+    scores = np.full(len(times), np.nan)
+    scores[done] = standard_ranks(times[done])
+    return scores
+
+
+def _most_telling(times: Floats) -> Indexes:
+    """The observations to model: all of them, or the fastest and the latest."""
+    everything = np.arange(len(times))
+    if len(times) <= _MAX_OBSERVATIONS:
+        return everything
+    half = _MAX_OBSERVATIONS // 2
+    return np.union1d(np.argsort(times, kind="stable")[:half], everything[-half:])
