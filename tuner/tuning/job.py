@@ -5,36 +5,28 @@ import os
 import time
 import warnings
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Container, Iterable, Mapping
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from tuner.device.capabilities import Capabilities
 from tuner.device.discovery import all_devices, choose_device, describe, require_toolchain
 from tuner.errors import CltuneWarning, InputError, TuningError
-from tuner.measure.bench import Bench
 from tuner.measure.pool import Pool
-from tuner.ops.config import Config
-from tuner.ops.family import default_config, estimate, shortlist
 from tuner.ops.problem import Problem
 from tuner.ops.registry import problem_from_json
-from tuner.search.journal import Journal, journal_beside
-from tuner.table.finding import shipped_table
-from tuner.table.lookup import Lookup
-from tuner.tuning.finals import Finals, Verdict, failure_of
+from tuner.tuning.budget import search_seconds, weights
+from tuner.tuning.ledger import Ledger
 from tuner.tuning.options import Options
 from tuner.tuning.progress import Listener, Result
+from tuner.tuning.single import bench_for, tune_problem
 from tuner.tuning.space import Space
-from tuner.tuning.trials import Assignment, Trials
-from tuner.tuning.writer import TableWriter
 
 Problems = Problem | Mapping[Problem, int] | Iterable[Problem | Mapping[str, Any]]
 
-_NEIGHBOURS = 4
-_STARTS = 12
+_BUSY_LOAD = 1.25
+"""For each core. Above 1, because the load average still holds the command that ran just before."""
 
 
 def count_problems(problems: Problems) -> Counter[Problem]:
@@ -57,113 +49,76 @@ def require_room(problem: Problem, device: Capabilities) -> None:
         )
 
 
-class Job:
-    """Making one checks all its input, and touches no file."""
+def checked_space(problems: Collection[Problem], options: Options, device: Capabilities) -> Space:
+    """The space, once every problem is known to fit the device and to have a candidate in it."""
+    space = Space(options, device, problems)
+    for problem in problems:
+        require_room(problem, device)
+        space.require_candidates(problem)
+    return space
 
-    def __init__(self, problems: Problems, options: Options, listener: Listener | None = None) -> None:
+
+def load_notice(device: Capabilities) -> str | None:
+    """Steady competition slows every run alike, so the spread of a timing does not show it."""
+    if device.kind != "cpu" or not hasattr(os, "getloadavg"):
+        return None
+    load, cores = os.getloadavg()[0], os.cpu_count() or 1
+    busy = load > _BUSY_LOAD * cores
+    return f"The CPU is busy, with a load of {load:.1f} on {cores} cores, so timings may mislead." if busy else None
+
+
+class Job:
+    """Making one checks all its input, and touches no file. The journal is ignored for the problems in `afresh`."""
+
+    def __init__(
+        self, problems: Problems, options: Options, listener: Listener | None = None, *, afresh: Container[Problem] = ()
+    ) -> None:
         self._ends_at = time.monotonic() + (options.time_seconds or math.inf)
         self.counts = count_problems(problems)
-        self._options, self._listener = options, listener or Listener()
+        self._options, self._listener, self._afresh = options, listener or Listener(), afresh
         self._index = choose_device(options.device)
         self.device = describe(all_devices()[self._index])
-        self.space = Space(options, self.device, self.counts)
-        for problem in self.counts:
-            require_room(problem, self.device)
-            self.space.require_candidates(problem)
+        self.space = checked_space(self.counts, options, self.device)
         self.table_path = Path(options.table or f"results/{self.device.slug}.json")
         self.results: list[Result] = []
         """Of the problems that are done."""
-        self._wrapping_up = 0.0
 
     def run(self) -> list[Result]:
         """An interrupt saves the best verified result so far, and then passes through."""
         options, device = self._options, self.device
         require_toolchain(device)
-        writer = TableWriter(self.table_path, device)
-        journal_path = Path(options.journal or journal_beside(self.table_path))
-        if journal_path.resolve() == self.table_path.resolve():
-            raise InputError("--journal and --table must be different files")
         debug = self.table_path.with_suffix(".debug").resolve() if options.debug else None
         with (
-            Journal(journal_path) as journal,
+            Ledger(self.table_path, device, options) as ledger,
             Pool(self._index, device, workers=options.workers, debug=debug) as pool,
-            writer,
         ):
             if device.kind == "cpu":
                 chosen = options.device is not None or os.environ.get("CLTUNE_DEVICE")
                 self._listener.notice(f"{'Tuning' if chosen else 'No GPU was found, so tuning'} a CPU: {device.name}")
+            if busy := load_notice(device):
+                self._listener.notice(busy)
             if debug:
                 self._listener.notice(f"Each program's source, options and build log are kept in {debug}")
-            self._tune_all(pool, journal, writer)
+            self._tune_all(pool, ledger)
         return self.results
 
-    def _tune_all(self, pool: Pool, journal: Journal, writer: TableWriter) -> None:
-        problems, shipped = list(self.counts), shipped_table(self.device)
-        weights = [self._weight(problem) for problem in problems]
-        weight_left, bench = sum(weights), None
-        for number, (problem, weight) in enumerate(zip(problems, weights, strict=True), start=1):
+    def _tune_all(self, pool: Pool, ledger: Ledger) -> None:
+        problems, waiting, seed = list(self.counts), weights(self.counts, self.device), self._options.seed
+        bench, finals_seconds = None, 0.0
+        for number, problem in enumerate(problems, start=1):
             self._listener.started(problem, number, len(problems))
-            bench = bench or self._bench(problem, pool)
-            following = self._bench(problems[number], pool) if number < len(problems) else None
-            if following and self.device.kind == "gpu" and problems[number] not in writer.table.entries:
+            bench = bench or bench_for(problem, pool, seed)
+            following = bench_for(problems[number], pool, seed) if number < len(problems) else None
+            if following and self.device.kind == "gpu" and problems[number] not in ledger.table.entries:
                 following.start()  # the host has time for the next reference while the GPU is busy
-            lookup = Lookup([writer.table, *filter(None, [shipped])], self.device)
-            assignment = Assignment(
-                problem,
-                self.space.candidates(problem),
-                self.space.is_narrowed(problem),
-                [] if self._options.fresh else journal.trials(self.device, problem),
-                self._starts(problem, lookup),
-                self._options,
-            )
-            pool.make_room(problem.nbytes)
-            trials = Trials(assignment, pool, bench, lambda trial: journal.add(self.device, trial))
-            self._tune(trials, writer, self._stop_at(weight / weight_left, len(problems) - number + 1))
-            bench.close()
-            weight_left, bench = max(weight_left - weight, 1e-9), following
-
-    def _tune(self, trials: Trials, writer: TableWriter, stop_at: float) -> None:
-        problem = trials.problem
-        finals = Finals(trials, writer.table.entries.get(problem), self._listener)
-        try:
-            trials.search(stop_at, self._listener)
-            searched = time.monotonic()
-            verdict = finals.decide()
-        except KeyboardInterrupt:
-            _store(finals.so_far(), writer)
-            raise
-        self._wrapping_up = time.monotonic() - searched
-        _store(verdict, writer)
-        winner = verdict.winner
-        outcome = (winner.config, winner.time_us, winner.default_time_us) if winner else (None, None, None)
-        failure = "" if winner else failure_of(trials)
-        self.results.append(Result(problem, *outcome, trials.counts(), trials.resumed, self.counts[problem], failure))
-        self._listener.finished(self.results[-1])
-
-    def _bench(self, problem: Problem, pool: Pool) -> Bench:
-        return Bench(lambda: problem.cases(np.random.default_rng(self._options.seed)), pool.directory)
-
-    def _weight(self, problem: Problem) -> float:
-        """A problem's claim on the time budget. Gains shrink with each trial, so it grows slower than its share."""
-        return math.sqrt(self.counts[problem] * estimate(default_config(problem, self.device), problem, self.device))
-
-    def _stop_at(self, share: float, problems_left: int) -> float:
-        """When this problem's search should end, leaving time for its finals and for the problems after it."""
-        now = time.monotonic()
-        spare = self._ends_at - now - problems_left * self._wrapping_up
-        return now + max(0.0, spare) * min(share, 1.0) * (0.9 if self._wrapping_up else 0.75)
-
-    def _starts(self, problem: Problem, lookup: Lookup) -> list[Config]:
-        """The winners of similar problems, then the families' own shortlists."""
-        near = lookup.neighbours(problem, _NEIGHBOURS)
-        seconds = (each.config for entry in near[:1] for each in entry.runners_up[:2])
-        known = (*(entry.config for entry in near), *seconds, *shortlist(problem, self.device)[:6])
-        return list(dict.fromkeys(known))[:_STARTS]
-
-
-def _store(verdict: Verdict, writer: TableWriter) -> None:
-    if verdict.winner and verdict.store:
-        writer.put(verdict.winner)
+            seconds = search_seconds(problem, waiting, self._ends_at - time.monotonic(), finals_seconds)
+            fresh = self._options.fresh or problem in self._afresh
+            order = ledger.order(problem, self.counts[problem], seconds, fresh=fresh)
+            tuned = tune_problem(order, self.space, pool, bench, ledger, self._listener)
+            self.results.append(tuned.result)
+            self._listener.finished(tuned.result)
+            bench, finals_seconds = following, tuned.finals_seconds
+            del waiting[problem]
 
 
 class _Warning(Listener):

@@ -1,0 +1,82 @@
+"""Tuning one problem. A local job and a fleet's worker both do it here, and neither touches a file for it."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from tuner.measure.bench import Bench
+from tuner.measure.pool import Pool
+from tuner.ops.config import Config
+from tuner.ops.problem import Problem
+from tuner.search.journal import Trial
+from tuner.table.entry import Entry
+from tuner.tuning.finals import Finals, Verdict, failure_of
+from tuner.tuning.options import Options
+from tuner.tuning.progress import Listener, Result
+from tuner.tuning.space import Space
+from tuner.tuning.trials import Assignment, Trials
+
+
+@dataclass(frozen=True)
+class Order:
+    """What the table and the journal know of a problem. Candidates are many, so whoever tunes it lists them."""
+
+    problem: Problem
+    count: int
+    present: Entry | None
+    earlier: Sequence[Trial]
+    starts: Sequence[Config]
+    options: Options
+    seconds: float
+    """For the search. The finals come on top."""
+
+
+@dataclass(frozen=True)
+class Tuned:
+    result: Result
+    finals_seconds: float
+
+
+class Keeper(Protocol):
+    """Takes what must outlast the process."""
+
+    def record(self, trial: Trial) -> None: ...
+
+    def store(self, entry: Entry) -> None: ...
+
+
+def bench_for(problem: Problem, pool: Pool, seed: int) -> Bench:
+    return Bench(lambda: problem.cases(np.random.default_rng(seed)), pool.directory)
+
+
+def tune_problem(order: Order, space: Space, pool: Pool, bench: Bench, keeper: Keeper, listener: Listener) -> Tuned:
+    """Closes the bench. An interrupt stores the best verified result so far, and then passes through."""
+    problem, stop_at = order.problem, time.monotonic() + order.seconds
+    assignment = Assignment(
+        problem, space.candidates(problem), space.is_narrowed(problem), order.earlier, order.starts, order.options
+    )
+    pool.make_room(problem.nbytes)
+    trials = Trials(assignment, pool, bench, keeper.record)
+    finals = Finals(trials, order.present, listener)
+    try:
+        trials.search(stop_at, listener)
+        searched = time.monotonic()
+        verdict = finals.decide()
+    except KeyboardInterrupt:
+        _store(finals.so_far(), keeper)
+        raise
+    finals_seconds = time.monotonic() - searched
+    _store(verdict, keeper)
+    bench.close()
+    winner = verdict.winner
+    outcome = (winner.config, winner.time_us, winner.default_time_us) if winner else (None, None, None)
+    failure = "" if winner else failure_of(trials)
+    return Tuned(Result(problem, *outcome, trials.counts(), trials.resumed, order.count, failure), finals_seconds)
+
+
+def _store(verdict: Verdict, keeper: Keeper) -> None:
+    if verdict.winner and verdict.store:
+        keeper.store(verdict.winner)
