@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
@@ -71,10 +71,12 @@ def tune_problem(order: Order, space: Space, pool: Pool, bench: Bench, keeper: K
     finals_seconds = time.monotonic() - searched
     _store(verdict, keeper)
     bench.close()
-    winner = verdict.winner
-    outcome = (winner.config, winner.time_us, winner.default_time_us) if winner else (None, None, None)
-    failure = "" if winner else failure_of(trials)
-    return Tuned(Result(problem, *outcome, trials.counts(), trials.resumed, order.count, failure), finals_seconds)
+    result = Result(problem, None, None, None, trials.counts(), trials.resumed, order.count)
+    if winner := verdict.winner:
+        result = replace(result, config=winner.config, time_us=winner.time_us, default_time_us=winner.default_time_us)
+    else:
+        result = replace(result, failure=failure_of(trials))
+    return Tuned(result, finals_seconds)
 
 
 def _store(verdict: Verdict, keeper: Keeper) -> None:

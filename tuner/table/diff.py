@@ -1,0 +1,89 @@
+"""Comparing two tables. Times alone are no difference: no two runs measure the same."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any
+
+from tuner.ops.config import spell
+from tuner.table.table import Table
+
+
+class Kind(StrEnum):
+    ADDED = "added"
+    REMOVED = "removed"
+    CHANGED = "changed"
+
+
+@dataclass(frozen=True)
+class Side:
+    """An entry as far as a comparison needs it, which an entry of an unknown operator can supply too."""
+
+    label: str
+    problem: Mapping[str, Any]
+    config: Mapping[str, Any]
+    time_us: float | None
+
+    def settings(self, other: "Side | None" = None) -> str:
+        """The family and its parameters; beside a config of the same family, only those that differ."""
+        same = other.config if other and other.config.get("family") == self.config.get("family") else {}
+        own = (
+            f"{name}={spell(value)}"
+            for name, value in self.config.items()
+            if name != "family" and same.get(name) != value
+        )
+        return " ".join((str(self.config.get("family", "")), *own)).strip()
+
+
+@dataclass(frozen=True)
+class Change:
+    before: Side | None
+    after: Side | None
+
+    @property
+    def kind(self) -> Kind:
+        return Kind.CHANGED if self.before and self.after else Kind.ADDED if self.after else Kind.REMOVED
+
+    @property
+    def either(self) -> Side:
+        return next(filter(None, (self.after, self.before)))
+
+    def to_json(self) -> dict[str, Any]:
+        sides = {"before": self.before, "after": self.after}
+        return {"change": self.kind.value, "problem": self.either.problem} | {
+            name: side and {"config": dict(side.config), "time_us": side.time_us} for name, side in sides.items()
+        }
+
+
+@dataclass(frozen=True)
+class Difference:
+    changes: list[Change]
+    unchanged: int
+
+
+def foreign_key(document: Mapping[str, Any]) -> str:
+    """What tells apart the entries of operators that this version does not know."""
+    return json.dumps(document["problem"], sort_keys=True)
+
+
+def foreign_time(document: Mapping[str, Any]) -> float | None:
+    time_us = document.get("time_us")
+    return float(time_us) if isinstance(time_us, int | float) and 0 < time_us < 1e30 else None
+
+
+def _sides(table: Table) -> dict[object, Side]:
+    sides: dict[object, Side] = {
+        entry.problem: Side(str(entry.problem), entry.problem.to_json(), entry.config, entry.time_us) for entry in table
+    }
+    for document in table.foreign:
+        key, config = foreign_key(document), document.get("config")
+        settings = config if isinstance(config, dict) else {"config": json.dumps(config)}
+        sides[key] = Side(key, document["problem"], settings, foreign_time(document))
+    return sides
+
+
+def diff_tables(before: Table, after: Table) -> Difference:
+    old, new = _sides(before), _sides(after)
+    same = {key for key in old.keys() & new.keys() if old[key].config == new[key].config}
+    return Difference([Change(old.get(key), new.get(key)) for key in new | old if key not in same], len(same))

@@ -1,0 +1,56 @@
+"""Joining tables of one device."""
+
+import math
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from tuner.errors import InputError
+from tuner.ops.family import objection
+from tuner.table.diff import foreign_key, foreign_time
+from tuner.table.entry import Entry
+from tuner.table.table import Table
+
+
+def _version(driver: str) -> tuple[list[int], str]:
+    return [int(number) for number in re.findall(r"[0-9]{1,18}", driver)], driver
+
+
+def merge_tables(tables: Mapping[str, Table], driver: str | None = None) -> Table:
+    """For each problem a usable entry beats one that is not, a current one a stale one, and then the faster stays.
+
+    Args:
+        tables: By the names that an error calls them.
+        driver: The one that counts as current. By default the highest version among the tables'.
+    """
+    first_name, first = next(iter(tables.items()))
+    for name, table in tables.items():
+        table.require_device(first.device, name, f"It cannot be merged with {first_name}: a table holds one device")
+    drivers = sorted({table.device.driver for table in tables.values()}, key=_version)
+    if driver is not None and driver not in drivers:
+        raise InputError(f"no table is of the driver {driver!r}; theirs are {', '.join(drivers)}")
+    current = drivers[-1] if driver is None else driver
+    model = max((each for each in tables.values() if each.device.driver == current), key=lambda each: each.described)
+    merged = Table(model.device, described=model.described)
+
+    def rank(entry: Entry) -> tuple[Any, ...]:
+        unusable = merged.described and objection(entry.config, entry.problem, merged.device) is not None
+        # The config breaks ties, so that the order of the tables does not.
+        return unusable, entry.staleness(current) is not None, entry.time_us, str(entry.config)
+
+    for entry in sorted((entry for table in tables.values() for entry in table), key=rank):
+        merged.entries.setdefault(entry.problem, entry)
+
+    # An entry that names no driver has its table's, which the merged table would hide.
+    documents = [
+        document
+        if table.device.driver == current
+        else document | {"driver": document.get("driver", table.device.driver)}
+        for table in tables.values()
+        for document in table.foreign
+    ]
+    best: dict[str, dict[str, Any]] = {}
+    for document in sorted(documents, key=lambda d: (d.get("driver", current) != current, foreign_time(d) or math.inf)):
+        best.setdefault(foreign_key(document), document)
+    merged.foreign = [best[key] for key in sorted(best)]
+    return merged

@@ -1,0 +1,127 @@
+"""Judging one entry of a table. The measurements come from an examiner, so no device is needed here."""
+
+import statistics
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from typing import Any, Protocol
+
+from tuner.device.capabilities import Capabilities
+from tuner.measure.outcome import CandidateError, Timing
+from tuner.ops.config import Config
+from tuner.ops.family import default_config, objection
+from tuner.table.entry import Entry, rounded
+
+_RACES = 3
+"""An entry is slower only if it loses this many in a row."""
+_SPREADS = 2
+_MOST_NOISE = 1.0
+"""No scatter excuses more than this part of the other time."""
+_LAUNCH_JITTER_US = {"gpu": 0.5, "cpu": 10.0}
+"""On a CPU, the time that the driver's threads take to wake."""
+_NOISY = 0.1
+_DRIFT = 1.5
+
+
+class Status(StrEnum):
+    OK = "ok"
+    STALE = "stale"
+    SLOWER = "slower"
+    WRONG = "wrong"
+    ILLEGAL = "illegal"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Criteria:
+    tolerance: float = 0.1
+    """The part of the default's time by which an entry may exceed it, beside the noise."""
+    max_slowdown: float | None = None
+    """How many times its recorded time an entry may take."""
+    strict: bool = False
+
+
+@dataclass(frozen=True)
+class Finding:
+    """An entry's worst fault. One that is wrong, illegal or slower may be stale as well."""
+
+    entry: Entry
+    status: Status
+    reason: str = ""
+    stale: bool = False
+    timing: Timing | None = None
+    default_timing: Timing | None = None
+
+    def fails(self, criteria: Criteria) -> bool:
+        return self.status is not Status.OK and (criteria.strict or self.status is not Status.STALE)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "problem": self.entry.problem.to_json(),
+            "config": dict(self.entry.config),
+            "status": self.status.value,
+            "reason": self.reason,
+            "stale": self.stale,
+            "time_us": self.timing and rounded(self.timing.time_us),
+            "default_time_us": self.default_timing and rounded(self.default_timing.time_us),
+            "recorded_time_us": rounded(self.entry.time_us),
+        }
+
+
+class Examiner(Protocol):
+    """Runs configs on one problem."""
+
+    def verify(self, config: Config) -> None:
+        """Raises `CandidateError` unless the config passes every case, those with an epilogue included."""
+
+    def race(self, configs: Sequence[Config]) -> Sequence[Timing] | None:
+        """Interleaved timings, or None if any of the configs failed."""
+
+
+def judge(entry: Entry, device: Capabilities, examiner: Examiner, criteria: Criteria) -> Finding:
+    if entry.config.family not in entry.problem.families():
+        reason = f"this cltune has no family {entry.config.family!r}, so the entry is passed over"
+        return Finding(entry, Status.STALE, reason, stale=True)
+    staleness = entry.staleness(device.driver)
+    sound = Finding(entry, Status.STALE if staleness else Status.OK, staleness or "", stale=bool(staleness))
+    if illegal := objection(entry.config, entry.problem, device):
+        return replace(sound, status=Status.ILLEGAL, reason=illegal)
+    try:
+        examiner.verify(entry.config)
+    except CandidateError as failure:
+        return replace(sound, status=Status.WRONG, reason=f"{failure.outcome}: {failure.message}")
+
+    rival = default_config(entry.problem, device)
+    configs = list(dict.fromkeys((entry.config, rival)))
+    for _ in range(_RACES):
+        # The default may be the one that fails, and then there is nothing to lose against.
+        timings = examiner.race(configs) or examiner.race(configs := [entry.config])
+        if not timings:
+            return replace(sound, status=Status.WRONG, reason="it passed once, and failed when it ran again")
+        default = timings[-1] if configs[-1] == rival else None
+        sound = replace(sound, timing=timings[0], default_timing=default)
+        if not (slowness := _slowness(entry, timings[0], default, device, criteria)):
+            return sound
+    return replace(sound, status=Status.SLOWER, reason=slowness)
+
+
+def _slowness(entry: Entry, own: Timing, default: Timing | None, device: Capabilities, criteria: Criteria) -> str:
+    def exceeds(other: Timing, factor: float) -> bool:
+        noise = min(_MOST_NOISE, _SPREADS * (own.spread + other.spread))
+        return own.time_us > other.time_us * (factor + noise) + _LAUNCH_JITTER_US[device.kind]
+
+    if default and not entry.narrowed and exceeds(default, 1 + criteria.tolerance):
+        return f"it takes {own.time_us / default.time_us:.2f} times as long as the default"
+    if criteria.max_slowdown and exceeds(Timing(entry.time_us), criteria.max_slowdown):
+        return f"it takes {own.time_us / entry.time_us:.2f} times as long as when it was tuned"
+    return ""
+
+
+def doubts(findings: Sequence[Finding]) -> Iterator[str]:
+    """Why the timings as a whole are not to be trusted."""
+    timed = [(each.entry, each.timing) for each in findings if each.timing]
+    if not timed:
+        return
+    if (spread := statistics.median(timing.spread for _, timing in timed)) > _NOISY:
+        yield f"The timings scatter by {spread:.0%}, which can hide a slow entry. Is something else using the device?"
+    if (drift := statistics.median(timing.time_us / entry.time_us for entry, timing in timed)) > _DRIFT:
+        yield f"Entries take {drift:.1f} times their recorded time. Is the device busy, or its driver slower?"
