@@ -84,6 +84,7 @@ def test_a_broken_file_is_refused_with_its_place(tmp_path, content, message):
     ("content", "numbers"),
     [
         ("m;n\n1,5;\n1,250;\n2,5E-01;\n", [1.5, 1.25, 0.25]),
+        ("m;n\n1.250,75;\n\uff11\uff0e\uff15;\n", [1250.75, 1.5]),
         ('m,n\n"1,024",\n"1,024.5",\n1 024,\n1e3,\n', [1024, 1024.5, 1024, 1000]),
     ],
 )

@@ -10,6 +10,7 @@ import gzip
 import io
 import math
 import re
+import unicodedata
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -28,6 +29,7 @@ _NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 _SPACED_THOUSANDS = re.compile(r"[+-]?\d{1,3}([\s'\u2019_]\d{3})+([.,]\d+)?")
 _COMMA_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
 _POINT_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}\.\d{3}")
+_POINTS_AND_COMMA = re.compile(r"[+-]?[1-9]\d{0,2}(\.\d{3})+,\d+")
 # A comma before exactly three digits may separate thousands, so only the other places prove a decimal comma.
 _DECIMAL_COMMA = re.compile(r"[+-]?(0,\d+|\d{4,},\d+|\d+,(\d{1,2}|\d{4,}))([eE][+-]?\d+)?")
 
@@ -48,9 +50,13 @@ class Row:
     def number(self, column: str) -> float:
         """The cell as a finite number. A decimal comma is read as such where some cell of the sheet proves it."""
         text = self.cells[column]
+        if not text.isascii():  # full-width digits, and the minus sign of typeset text
+            text = "".join(str(unicodedata.decimal(c, c)) for c in text).replace("\uff0e", ".").replace("\u2212", "-")
         if _SPACED_THOUSANDS.fullmatch(text):
             text = re.sub(r"[\s'\u2019_]", "", text)
-        if self.decimal_comma:
+        if _POINTS_AND_COMMA.fullmatch(text):
+            text = text.replace(".", "").replace(",", ".")
+        elif self.decimal_comma:
             if _POINT_THOUSANDS.fullmatch(text):
                 raise self._ambiguous(column)
             text = text.replace(",", ".")

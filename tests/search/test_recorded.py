@@ -69,6 +69,7 @@ def test_an_empty_cell_is_a_parameter_that_the_family_lacks(tmp_path):
         ("s.csv", "tile,speed\n1,2\n", "no header row with a column for each parameter, and time_ms"),
         ("s.csv", CSV + "3,a,ok,fast\n", "line 5, column time_ms: expected a number"),
         ("s.csv", CSV + "3,a,ok,\n", "line 5, column time_ms: expected a number, found an empty cell"),
+        ("s.csv", CSV + "End of the run\n", "line 5, column time_ms: expected a number"),
         ("s.csv", CSV + "3,a,ok,0\n", "line 5, column time_ms: a time is above zero"),
         ("s.csv", CSV + "3,a,okay,1\n", "line 5, column status: found 'okay'"),
         ("s.csv", CSV + "1,a,ok,1\n", "line 5: the same config as line 2"),

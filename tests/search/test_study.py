@@ -123,7 +123,7 @@ def test_trials_follow_a_familys_promise_and_not_its_size():
         return factors[config["family"]] * bowl(config) if config["family"] in factors else None
 
     trials = Counter(config["family"] for config in run(Search(candidates), candidates, time_of, 100))
-    assert trials["bowl"] > trials["close"] > 8 > max(trials["slow"], trials["broken"])
+    assert trials["bowl"] > trials["close"] > 10 > max(trials["slow"], trials["broken"])
     assert min(trials["slow"], trials["broken"]) >= 3
 
 

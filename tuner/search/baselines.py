@@ -44,7 +44,7 @@ class ParameterSampler(ListSampler):
 
     def choose(self, free: Sequence[Indexes]) -> tuple[int, int]:
         for _ in range(self._draws):
-            family = self._suggest({FAMILY: self._families})[0]
+            family = self._suggest({FAMILY: self._families})[0] if len(free) > 1 else 0
             if not len(free[family]):
                 family = max(range(len(free)), key=lambda other: len(free[other]))
             grid = self.grids[family]

@@ -1,6 +1,7 @@
 """The ways in which two candidates of a family can differ, derived from their values and never from their names."""
 
 from dataclasses import dataclass
+from itertools import combinations
 
 import numpy as np
 
@@ -9,6 +10,8 @@ from tuner.search.grid import Floats, Grid, Indexes, Parameter
 _MAX_LEVELS = 64  # of one parameter: beyond it, neighbouring values share a level
 _ALL_LEVELS = 512  # of all parameters together, which bounds the model's memory and time
 _PRODUCT_LEVELS = 12
+_PAIR_LEVELS = 10
+_MAX_PAIRED = 10  # sizes, those with the most values first: pairs grow as the square
 _ESTIMATE_LEVELS = 24
 
 
@@ -22,14 +25,19 @@ class Feature:
 
 
 def features_of(grid: Grid) -> list[Feature]:
-    """Order, identity and being a power of two for each parameter, and the product of all that are sizes."""
+    """Order, identity and being a power of two for each parameter, and products of the sizes among them."""
     varying = [(p, grid.codes[:, i]) for i, p in enumerate(grid.parameters) if len(p.values) > 1]
     most_levels = max(4, min(_MAX_LEVELS, _ALL_LEVELS // max(len(varying), 1)))
     features = [f for parameter, codes in varying for f in _parameter_features(parameter, codes, most_levels)]
     # Registers, local memory and the work of a group all grow with products of sizes, and so do the cliffs.
+    varying.sort(key=lambda pair: -len(pair[0].values))
     logs = [np.log(np.array(p.values, dtype=float))[codes] for p, codes in varying if _is_size(p)]
-    if len(logs) > 1:
+    if len(logs) > 2:
         features.append(_on_a_line(np.sum(logs, axis=0), _PRODUCT_LEVELS, weight=1.5))
+    paired = logs[:_MAX_PAIRED]
+    for a, b in combinations(paired, 2):
+        count = min(_PAIR_LEVELS, max(2, len(np.unique((a + b).round(6)))))
+        features.append(_on_a_line(a + b, count, weight=2 / (len(paired) - 1)))  # together, 1 for each size
     return features
 
 

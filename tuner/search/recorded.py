@@ -98,7 +98,7 @@ def _csv_value(row: Row, column: str) -> Value:
 
 def _csv_time(row: Row, column: str) -> float | None:
     status = column_name(row.cells.get(_STATUS_COLUMN, ""))
-    if status in _FAILURES or not (status or row.cells[column]):
+    if status in _FAILURES or not (_STATUS_COLUMN in row.cells or row.cells[column]):
         return None
     if status and status not in _SUCCESSES:
         choices = ", ".join(_SUCCESSES + _FAILURES)
