@@ -2,7 +2,7 @@
 
 import threading
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,7 @@ from tuner.errors import BuildError
 Buffers = dict[str, Any]
 """Buffers and images by the names that a plan gives them."""
 Values = Mapping[str, int | float]
+_Enqueue = Callable[[Buffers, Values, Sequence[cl.Event] | None], cl.Event]
 
 
 class _Kernel:
@@ -81,7 +82,7 @@ class _BoundLaunch:
         ]
         self._last_values: Values | None = None
 
-    def __call__(self, buffers: Buffers, values: Values, wait_for: Sequence[cl.Event] | None) -> cl.Event:
+    def enqueue(self, buffers: Buffers, values: Values, wait_for: Sequence[cl.Event] | None) -> cl.Event:
         kernel = self._kernel
         handle = kernel.handle
         if kernel.holds is self._fixed and values is self._last_values:
@@ -104,7 +105,7 @@ class _BoundTransfer:
         self._queue = executor.queue
         self._image = image
 
-    def __call__(self, buffers: Buffers, values: Values, wait_for: Sequence[cl.Event] | None) -> cl.Event:
+    def enqueue(self, buffers: Buffers, values: Values, wait_for: Sequence[cl.Event] | None) -> cl.Event:
         image = self._image
         return transfer(self._queue, image, buffers[image.name], buffers[image.buffer], wait_for)
 
@@ -120,10 +121,15 @@ class Executable:
         self._scratch = [scratch for scratch in plan.scratch if not scratch.constant]
         self._images = [image for image in plan.images if not image.constant]
 
-    def _bind(self, step: Step) -> _BoundLaunch | _BoundTransfer:
-        if isinstance(step, Transfer):
-            return _BoundTransfer(self._executor, step.image)
-        return _BoundLaunch(self._executor, step)
+    def _bind(self, step: Step) -> _Enqueue:
+        executor = self._executor
+        bound = _BoundTransfer(executor, step.image) if isinstance(step, Transfer) else _BoundLaunch(executor, step)
+
+        def in_order(buffers: Buffers, values: Values, wait_for: Sequence[cl.Event] | None) -> cl.Event:
+            cl.enqueue_barrier(executor.queue)
+            return bound.enqueue(buffers, values, wait_for)
+
+        return in_order if executor.out_of_order else bound.enqueue
 
     def prepare(self, buffers: Buffers, wait_for: Sequence[cl.Event] | None = None) -> Buffers:
         """Enqueues the preparation of the weights in `buffers`. Returns the memory to add to every run's buffers.
@@ -141,7 +147,8 @@ class Executable:
                 aliased = (buffers | kept)[image.buffer] if image.alias_pitch else None
                 kept[image.name] = create_image(executor.context, image, aliased)
         with executor.lock:
-            self._enqueue(self._preparation, buffers | kept, defaultdict(int), wait_for)
+            for enqueue in self._preparation:
+                enqueue(buffers | kept, defaultdict(int), wait_for)
         return kept
 
     def run(self, buffers: Buffers, values: Values, wait_for: Sequence[cl.Event] | None = None) -> list[cl.Event]:
@@ -159,19 +166,8 @@ class Executable:
                     buffers[image.name] = create_image(executor.context, image, buffers[image.buffer])
                 else:
                     buffers[image.name] = executor.pooled_image(image)
-            return self._enqueue(self._steps, buffers, values, wait_for)
-
-    def _enqueue(
-        self,
-        steps: Sequence[_BoundLaunch | _BoundTransfer],
-        buffers: Buffers,
-        values: Values,
-        wait_for: Sequence[cl.Event] | None,
-    ) -> list[cl.Event]:
-        events = []
-        for step in steps:
-            if self._executor.out_of_order:
-                cl.enqueue_barrier(self._executor.queue)
-            events.append(step(buffers, values, wait_for))
-            wait_for = None
-        return events
+            events = []
+            for enqueue in self._steps:
+                events.append(enqueue(buffers, values, wait_for))
+                wait_for = None
+            return events

@@ -25,7 +25,7 @@ class ActivationOperator(Operator):
     out_scale: float | None = None
     out_zero_point: int | None = None
 
-    operands = {"x": "x", "out": "out"}
+    operands = plan_names = ("x", "out")
     in_place = True
 
     @property
@@ -59,7 +59,7 @@ class ActivationOperator(Operator):
 class FloorOperator(Operator):
     config: Any = None
 
-    operands = {"x": "x", "out": "out"}
+    operands = plan_names = ("x", "out")
     in_place = True
 
     def _result(self, tensors: Tensors) -> TensorInfo:
@@ -76,7 +76,7 @@ class SelectOperator(Operator):
 
     config: Any = None
 
-    operands = {"condition": "condition", "x": "x", "y": "y", "out": "out"}
+    operands = plan_names = ("condition", "x", "y", "out")
     in_place = True
 
     def _result(self, tensors: Tensors) -> TensorInfo:

@@ -2,6 +2,7 @@
 
 import hashlib
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,9 +13,11 @@ from pyopencl.array import Array
 from tuner.device.executor import Buffers, Executable, Executor, Values
 from tuner.errors import InputError
 from tuner.ops.family import make_plan
+from tuner.ops.problem import Problem
 from tuner.ops.tensor import TensorInfo
+from tuner.runtime.misses import MissLog
 from tuner.runtime.operands import Constant, Quantized, describe
-from tuner.runtime.operator import Operator
+from tuner.runtime.operator import Operator, Request
 from tuner.table.lookup import Lookup
 
 _KEPT_CALLS = 2048
@@ -22,19 +25,19 @@ _KEPT_CALLS = 2048
 
 @dataclass(frozen=True, slots=True)
 class Compiled:
-    names: tuple[str, ...]
     result: TensorInfo
     executable: Executable | None
+    """None where the result is empty."""
     values: Values
-    own_buffers: Buffers
-    preparation: str | None
-    """Set where the plan prepares constant weights: equal for plans that do so in the same way."""
+    extras: Callable[[tuple[Any, ...], Buffers], None] | None = None
+    """What few calls need before each run. It takes the operands, and adds to the buffers."""
 
 
 class Engine:
-    def __init__(self, executor: Executor, lookup: Lookup) -> None:
+    def __init__(self, executor: Executor, lookup: Lookup, misses: MissLog | None = None) -> None:
         self._executor = executor
         self._lookup = lookup
+        self._misses = misses
         self._queue, self._context = executor.queue, executor.context
         self._calls: dict[tuple[Any, ...], Compiled] = {}
         self._calls_lock = threading.Lock()
@@ -42,61 +45,92 @@ class Engine:
 
     def compile(self, operator: Operator, described: tuple[TensorInfo | None, ...]) -> Compiled:
         request, device = operator.request(described), self._executor.device
-        names = tuple(operator.operands.values())
         if request.call is None:
-            return Compiled(names, request.result, None, {}, {}, None)
+            return Compiled(request.result, None, {})
         problem = request.call.problem
         if (largest := max(each.nbytes for each in problem.tensors().values())) > device.max_allocation:
             raise InputError(f"a tensor of {largest:,} bytes is too large: the device allows {device.max_allocation:,}")
-        plan = make_plan(operator.chosen_config(problem) or self._lookup.choose(problem).config, request.call, device)
+        config, missed = operator.chosen_config(problem), None
+        if config is None:
+            choice = self._lookup.choose(problem)
+            config, missed = choice.config, None if choice.source == "exact" or request.zeros else problem
+        executable = Executable(self._executor, make_plan(config, request.call, device))
+        return Compiled(request.result, executable, request.values, self._extras(request, executable, missed))
 
+    def _extras(
+        self, request: Request, executable: Executable, missed: Problem | None
+    ) -> Callable[[tuple[Any, ...], Buffers], None] | None:
         own = {name: self.upload(np.zeros(16, np.uint8)).base_data for name in request.zeros}
         if request.channel_scales:
             own["channel_scales"] = self.upload(np.array(request.channel_scales, np.float32)).base_data
-        kept = [each for each in (*plan.scratch, *plan.images) if each.constant]
+        plan, misses = executable.plan, self._misses if missed else None
+        kept = [*(each for each in plan.scratch if each.constant), *(each for each in plan.images if each.constant)]
         preparation = hashlib.sha256(repr((plan.preparation, kept)).encode()).hexdigest() if kept else None
-        return Compiled(names, request.result, Executable(self._executor, plan), request.values, own, preparation)
+
+        def extras(operands: tuple[Any, ...], buffers: Buffers) -> None:
+            buffers |= own
+            if preparation:
+                weights = operands[1].data if isinstance(operands[1], Quantized) else operands[1]
+                buffers |= weights.prepared(preparation, executable, buffers)
+            if misses and missed:
+                misses.note(missed)
+
+        return extras if own or preparation or misses else None
 
     def run(self, kind: type[Operator], options: tuple[Any, ...], operands: tuple[Any, ...]) -> Any:
-        """`options` are the operator's fields and `operands` its tensors, both in order."""
-        arrays = [each if each is None or type(each) is Array else _array_of(each) for each in operands]
-        out = arrays[-1]
+        """`options` are the operator's fields and `operands` its tensors, both in order. Every line here is hot."""
+        out = operands[-1]
+        if type(out) is not Array:
+            out = _array_of(out)
         out_memory = out.base_data if isinstance(out, Array) else None
-        key: list[Any] = [kind, options]
-        for operand, array in zip(operands, arrays, strict=True):
-            if array is None:
-                key.append(None)
-            elif isinstance(array, Array):
-                if array.context is not self._context and array.context != self._context:
-                    raise InputError("a device array belongs to another context; pass its queue to Runtime(queue=...)")
-                shared = out_memory is not None and array.base_data == out_memory
-                wrapping = None if operand is array else _wrapping(operand)
-                key.append((array.shape, array.strides, array.offset, array.dtype, shared, wrapping))
-            else:
-                key.append((array.shape, array.dtype, _wrapping(operand)))
-        compiled = self._calls.get(tuple(key)) or self._remember(tuple(key), kind(*options), operands, arrays)
+        key: tuple[Any, ...] = (kind, options)
+        buffers: Buffers = {}
+        waits: list[cl.Event] = []
+        on_host = []
+        position = 0
+        for operand in operands:
+            name = kind.plan_names[position]
+            position += 1
+            if operand is None:
+                continue
+            array = operand
+            if type(operand) is not Array:
+                array = _array_of(operand)
+                key += (_wrapping(operand),)
+                if isinstance(array, np.ndarray):
+                    key += (name, array.shape, array.dtype)
+                    on_host.append((name, array))
+                    continue
+            if array.context is not self._context and array.context != self._context:
+                raise InputError("a device array belongs to another context; pass its queue to Runtime(queue=...)")
+            buffers[name] = memory = array.base_data
+            waits += array.events
+            shares_out = out_memory is not None and (memory is out_memory or memory == out_memory)
+            key += (name, array.shape, array.strides, array.offset, array.dtype, shares_out)
+        compiled = self._calls.get(key) or self._remember(key, kind(*options), operands)
 
-        if isinstance(out, Array):
-            target = out
-        elif out is None or out.flags.writeable:
-            target = Array(self._queue, compiled.result.shape, compiled.result.dtype)
-        else:
-            raise InputError("out is read-only")
-        if compiled.executable:
-            self._launch(compiled, compiled.executable, operands, [*arrays[:-1], target])
-        if target is out and compiled.result.scale is None:
-            return out
-        return self._deliver(compiled.result, target, operands, arrays)
+        target = out
+        if out_memory is None or on_host:
+            target = self._stage(compiled.result, out, on_host, buffers)
+        if executable := compiled.executable:
+            if compiled.extras:
+                compiled.extras(operands, buffers)
+            if len(waits) == 1 and waits[0] is self._last_event:  # the queue's own order covers it
+                waits.clear()
+            self._last_event = event = executable.run(buffers, compiled.values, waits or None)[-1]
+            # It waited for the array's earlier events, so it stands for them. `add_event` would block on a long list.
+            target.events[:] = (event,)
+        if target is operands[-1] and compiled.result.scale is None:
+            return target
+        return self._deliver(compiled.result, target, out, operands)
 
-    def _remember(
-        self, key: tuple[Any, ...], operator: Operator, operands: tuple[Any, ...], arrays: list[Any]
-    ) -> Compiled:
+    def _remember(self, key: tuple[Any, ...], operator: Operator, operands: tuple[Any, ...]) -> Compiled:
         out = operands[-1].data if isinstance(operands[-1], Quantized) else operands[-1]
         if not isinstance(out, np.ndarray | Array | None):
             raise InputError(f"out must be a NumPy or PyOpenCL array, not a {type(out).__name__}")
         described = tuple(
-            None if operand is None else replace(describe(operand), buffer=_memory_name(array))
-            for operand, array in zip(operands, arrays, strict=True)
+            None if operand is None else replace(describe(operand), buffer=_memory_name(_array_of(operand)))
+            for operand in operands
         )
         compiled = self.compile(operator, described)
         with self._calls_lock:
@@ -105,28 +139,17 @@ class Engine:
             self._calls[key] = compiled
         return compiled
 
-    def _launch(self, compiled: Compiled, executable: Executable, operands: tuple[Any, ...], arrays: list[Any]) -> None:
-        buffers: Buffers = {}
-        waits: list[cl.Event] = []
-        for name, array in zip(compiled.names, arrays, strict=True):
-            if array is not None:
-                array = array if isinstance(array, Array) else self.upload(array)
-                buffers[name] = array.base_data
-                waits += array.events
-        if compiled.own_buffers:
-            buffers |= compiled.own_buffers
-        if compiled.preparation:
-            weights = operands[1].data if isinstance(operands[1], Quantized) else operands[1]
-            buffers |= weights.prepared(compiled.preparation, executable, buffers)
-        if len(waits) == 1 and waits[0] is self._last_event:  # the queue's own order covers it
-            waits.clear()
-        self._last_event = event = executable.run(buffers, compiled.values, waits or None)[-1]
-        # It waited for the array's earlier events, so it stands for them. `add_event` would block on a long list.
-        arrays[-1].events[:] = (event,)
+    def _stage(self, result: TensorInfo, out: Any, on_host: list[tuple[str, Any]], buffers: Buffers) -> Array:
+        """Uploads the host's inputs, and returns the device array that takes the result."""
+        if isinstance(out, np.ndarray) and not out.flags.writeable:
+            raise InputError("out is read-only")
+        target = out if isinstance(out, Array) else Array(self._queue, result.shape, result.dtype)
+        buffers |= {name: self.upload(array).base_data for name, array in on_host if name != "out"}
+        buffers["out"] = target.base_data
+        return target
 
-    def _deliver(self, result: TensorInfo, target: Array, operands: tuple[Any, ...], arrays: list[Any]) -> Any:
+    def _deliver(self, result: TensorInfo, target: Array, out: Any, operands: tuple[Any, ...]) -> Any:
         """The result goes where `out` is, else to the device if an input that is not a constant came from there."""
-        out = arrays[-1]
         if out is None:
             given = (each.data if isinstance(each, Quantized) else each for each in operands)
             out = target if any(isinstance(each, Array) for each in given) else target.get()
@@ -146,7 +169,7 @@ class Engine:
 
 def _array_of(operand: Any) -> Any:
     data = operand.data if isinstance(operand, Quantized) else operand
-    return data.array if isinstance(data, Constant) else data if isinstance(data, Array) else np.asarray(data)
+    return data.array if isinstance(data, Constant) else data if isinstance(data, Array | None) else np.asarray(data)
 
 
 def _wrapping(operand: Any) -> Any:

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
+import numpy as np
+
 from tuner.errors import InputError
 from tuner.ops.config import Config
 from tuner.ops.family import complete
@@ -36,15 +38,19 @@ def frozen(option: Any) -> Any:
     """An option in a form that can be part of a key."""
     if isinstance(option, dict):
         return Config(option)
-    return tuple(option) if isinstance(option, list) or getattr(option, "ndim", 0) else option
+    if isinstance(option, np.ndarray):
+        option = option.tolist()
+    return tuple(option) if isinstance(option, list) else option
 
 
 class Operator(ABC):
     """Each is a frozen dataclass of its options. Tensors are given in the order of `operands`, or by those names."""
 
     __dataclass_fields__: ClassVar[dict[str, Any]]
-    operands: ClassVar[dict[str, str]]
-    """Callers' names for the tensors, and a plan's. The last is `out`."""
+    operands: ClassVar[tuple[str, ...]]
+    """The tensors' names. The last is `out`."""
+    plan_names: ClassVar[tuple[str, ...]]
+    """What a plan calls them."""
     optional: ClassVar[tuple[str, ...]] = ("bias", "out")
     in_place: ClassVar[bool] = False
     config: Any

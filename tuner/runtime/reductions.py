@@ -25,6 +25,7 @@ from tuner.runtime.operator import Operator, Request, Tensors
 class _Reduction(Operator):
     """Bias, activation and quantization, which the two share. The first two operands are the factors."""
 
+    plan_names = ("lhs", "rhs", "bias", "out")
     activation: Activation | str | None
     accumulate: Any
     out_scale: float | None
@@ -35,7 +36,7 @@ class _Reduction(Operator):
         return self.activation if isinstance(self.activation, Activation) else Activation(self.activation or "identity")
 
     def _finished(self, op: str, tensors: Tensors, shape: tuple[int, ...], channels: int) -> TensorInfo:
-        factors = {name: tensors[name] for name in list(self.operands)[:2]}
+        factors = {name: tensors[name] for name in self.operands[:2]}
         (lhs_name, lhs), (rhs_name, rhs) = factors.items()
         dtype, bias = dtype_name(lhs.dtype, FLOATS + EIGHT_BIT, op), tensors.get("bias")
         accumulator(self.accumulate, dtype)
@@ -91,7 +92,7 @@ class MatMulOperator(_Reduction):
     out_scale: float | None = None
     out_zero_point: int | None = None
 
-    operands = {"lhs": "lhs", "rhs": "rhs", "bias": "bias", "out": "out"}
+    operands = _Reduction.plan_names
 
     def chosen_config(self, problem: Problem) -> Config | None:
         if isinstance(self.config, MatMulKernelInfo):
@@ -148,7 +149,16 @@ class MatMulOperator(_Reduction):
             views[name], adjoint[name] = stored, adj
         k, constant = lhs.shape[-1], rhs.constant and rhs.size > 0
         problem = MatMul(
-            m, n, max(k, 1), math.prod(batch), lhs.dtype, *adjoint.values(), constant, self.accumulate, broadcast
+            m,
+            n,
+            max(k, 1),
+            math.prod(batch),
+            lhs.dtype,
+            adjoint["lhs"],
+            adjoint["rhs"],
+            constant,
+            self.accumulate,
+            broadcast,
         )
         return self._summing(problem, views, tensors.get("bias"))
 
@@ -167,7 +177,7 @@ class Conv2dOperator(_Reduction):
     out_scale: float | None = None
     out_zero_point: int | None = None
 
-    operands = {"x": "lhs", "weights": "rhs", "bias": "bias", "out": "out"}
+    operands = ("x", "weights", "bias", "out")
 
     def _problem(self, tensors: Tensors) -> Conv2d:
         """Where a batch, the channels or the filters are empty, that of the least tensors that are not."""

@@ -13,6 +13,7 @@ from tuner.errors import InputError
 from tuner.ops.activations import Activation
 from tuner.runtime.elementwise import ActivationOperator, FloorOperator, SelectOperator
 from tuner.runtime.engine import Engine
+from tuner.runtime.misses import MissLog
 from tuner.runtime.operands import Constant, Quantized
 from tuner.runtime.operator import frozen
 from tuner.runtime.reductions import Conv2dOperator, MatMulOperator
@@ -30,6 +31,7 @@ class Runtime:
         table: A file, a directory of tables, or a `Table`; by default CLTUNE_TABLE. It lies over the shipped one.
         device: An index, a part of a name, `gpu` or `cpu`; by default CLTUNE_DEVICE, else the best there is.
         queue: The caller's own, in place of `device`.
+        record: A file that notes each problem without an exact entry, and how often it ran, for `cltune run`.
         any_device: Use a table although it was tuned on another device.
         debug: A directory for each program's source, options and build log.
     """
@@ -40,6 +42,7 @@ class Runtime:
         *,
         device: DeviceChoice = None,
         queue: cl.CommandQueue | None = None,
+        record: PathLike | None = None,
         any_device: bool = False,
         debug: PathLike | None = None,
     ) -> None:
@@ -50,7 +53,7 @@ class Runtime:
         require_toolchain(self.device)
         self.lookup = Lookup(find_tables(table, self.device, any_device=any_device), self.device)
         self.executor = Executor(self.queue, self.device, debug=Path(debug) if debug else None)
-        self.engine = Engine(self.executor, self.lookup)
+        self.engine = Engine(self.executor, self.lookup, MissLog(Path(record)) if record else None)
 
     def matmul(
         self,
