@@ -23,6 +23,7 @@ from peers import Contestant, Inputs, by_host_clock, peers_for
 
 from tuner import Activate, Conv2d, Floor, MatMul, Runtime, Select
 from tuner.device.discovery import all_devices, choose_device, open_queue
+from tuner.measure.timing import Starter
 from tuner.ops.problem import Case, Expected, Problem
 from tuner.table.table import identity
 from tuner.workloads import read_workloads
@@ -38,11 +39,11 @@ def on_queue(rt: Runtime, enqueue: Callable[[], cl.Event]) -> Callable[[int], fl
     if rt.device.kind == "cpu":
         return by_host_clock(enqueue, rt.queue.finish)
 
+    starter = Starter(rt.executor)
+
     def time_us(count: int) -> float:
-        gate = cl.UserEvent(rt.queue.context)
-        cl.enqueue_barrier(rt.queue, wait_for=[gate])
-        events = [enqueue() for _ in range(count + 1)]
-        gate.set_status(cl.command_execution_status.COMPLETE)
+        with starter.holding(count + 1):
+            events = [enqueue() for _ in range(count + 1)]
         events[-1].wait()
         return float(events[-1].profile.end - events[0].profile.end) / 1e3 / count
 

@@ -19,6 +19,7 @@ typedef struct {
 #define WINDOW_FIELDS \
     {lhs_image, lhs_y, height, width, top, left, DIVISOR(out_height), DIVISOR(out_width), DIVISOR(channels)},
 #else
+#define WINDOW 0
 #define WINDOW_ARGS
 #define WINDOW_FIELDS
 #endif

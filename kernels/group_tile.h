@@ -61,7 +61,7 @@ INLINE void open_cursors(Cursor *cursors, const Side side, Gemm g, int first) {
 // The address of a chunk for the step that starts at `k`; steps are taken in order. False where the chunk is zeros.
 INLINE bool next_chunk(bytes *from, Cursor *cursors, const int chunk, const Side side, Gemm g, int k) {
     const Place place = place_of(side, chunk);
-    const bool present = place.used & (place.k < g.k_end - k);
+    const bool present = place.used & ((WHOLE_STEPS ? 0 : place.k) < g.k_end - k);
 #if WINDOW
     if (side == LHS) {
         const Tap tap = tap_of(g, k + place.k);

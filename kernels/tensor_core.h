@@ -7,6 +7,7 @@
 // The family defines THREADS, IN_FLIGHT (stages that its products may still be reading), and a warp's sums:
 // BLOCKS_M x BLOCKS_N blocks of 16 x 8, ROW_STEP rows apart, from (WARP_ROW, WARP_COL).
 #define TILE_K 64
+#define WHOLE_STEPS 0
 #define LHS_WIDTH 8
 #define RHS_WIDTH 8
 #include "group_tile.h"

@@ -19,7 +19,7 @@
 
 // Helpers take sizes as const arguments. Once they are inlined their loops unroll, and arrays become registers.
 #define INLINE static inline __attribute__((always_inline))
-#if defined(__clang__) && !PLAIN_UNROLL
+#ifdef __clang__
 #define UNROLL _Pragma("clang loop unroll(full)")  // the plain pragma unrolls by 8 while the size is still unknown
 #else
 #define UNROLL _Pragma("unroll")

@@ -48,6 +48,7 @@ def legal_config(rng, name, problem, device, **fixed):
         config = family.config(values | fixed)
         unrolled = np.prod([config.get(key, 1) for key in ("m0", "n0", "k0", "tile_k", "rows")])
         quick = device.kind == "gpu" or "block_m" in config or unrolled <= (256 if "tile_k" in config else 64)
+        quick &= config.get("group_m", 1) * config.get("group_n", 1) <= 256  # more may not fit a GPU's registers
         if quick and not objection(config, problem, device):
             return config
     return None

@@ -69,6 +69,8 @@ def choose_device(choice: DeviceChoice = None) -> int:
 @cache
 def describe(device: cl.Device) -> Capabilities:
     extensions = set(device.extensions.split())
+    if device.version < "OpenCL 3":
+        extensions.discard("cl_khr_integer_dot_product")
     gpu, nvidia = _is_gpu(device), "cl_nv_device_attribute_query" in extensions
     gpu_lanes = next((lanes for extension, lanes in _GPU_LANES.items() if extension in extensions), 16)
     images = bool(device.image_support)
@@ -114,5 +116,6 @@ def _context(device: cl.Device) -> cl.Context:
 
 def open_queue(device: cl.Device, *, profiling: bool = False) -> cl.CommandQueue:
     require_toolchain(describe(device))
-    properties = cl.command_queue_properties.PROFILING_ENABLE if profiling else 0
-    return cl.CommandQueue(_context(device), device, properties)
+    if profiling:
+        return cl.CommandQueue(_context(device), device, cl.command_queue_properties.PROFILING_ENABLE)
+    return cl.CommandQueue(_context(device), device)

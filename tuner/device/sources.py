@@ -7,7 +7,8 @@ from importlib import resources
 
 from tuner.device.plan import Program
 
-Defines = Mapping[str, bool | int | str]
+Defines = Mapping[str, bool | int | float | str]
+"""A key that starts with a dash is an option of its own, such as -cl-std."""
 
 _INCLUDE = re.compile(r'^#include "([\w.]+)"\n', re.MULTILINE)
 
@@ -28,5 +29,8 @@ def kernel_source(name: str) -> str:
 
 
 def bundled_program(name: str, defines: Defines, ptx_target: str | None = None) -> Program:
-    options = (f"-D{key}={int(value) if isinstance(value, bool) else value}" for key, value in sorted(defines.items()))
+    options = (
+        f"{'' if key.startswith('-') else '-D'}{key}={int(value) if isinstance(value, bool) else value}"
+        for key, value in sorted(defines.items())
+    )
     return Program(kernel_source(name), tuple(options), ptx_target)

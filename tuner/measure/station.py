@@ -23,7 +23,7 @@ class Station:
         queue = open_queue(devices[index], profiling=True)
         self._executor = Executor(queue, expected, store_binaries=not expected.slow_binaries, debug=debug)
         self._checker = Checker(self._executor)
-        self._clock = Clock(expected)
+        self._clock = Clock(self._executor)
         self._on_device = DeviceCases(self._checker)
         self._bench: Path | None = None
         self._cases: list[StoredCase] = []

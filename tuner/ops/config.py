@@ -1,22 +1,27 @@
 """Configs, and the parameters that they give values to."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import ItemsView, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 Setting = bool | int | float | str
 
 VECTOR_WIDTHS = (1, 2, 3, 4, 8, 16)
+_METHODS = frozenset(("get", "items", "keys", "values"))
 
 
 class Config(Mapping[str, Setting]):
-    """A family's name, under `family`, and a value for each of its parameters. Frozen; values are attributes too."""
+    """A family's name, under `family`, and a value for each of its parameters. Values are attributes too; set none."""
 
-    __slots__ = ("_hash", "_values")
+    __slots__ = ("__dict__", "_hash", "_values")
 
     def __init__(self, values: Mapping[str, Setting] | None = None, /, **more: Setting) -> None:
-        self._values: dict[str, Setting] = {**(values or {}), **more}
+        given = values._values if type(values) is Config else values or {}
+        self._values: dict[str, Setting] = {**given, **more}
         self._hash: int | None = None
+        # Rules read millions of values while a space is enumerated, and plain attributes are the fastest way.
+        if _METHODS.isdisjoint(self._values):
+            self.__dict__ = self._values
 
     @property
     def family(self) -> str:
@@ -26,10 +31,12 @@ class Config(Mapping[str, Setting]):
     def uses_images(self) -> bool:
         return any(value for name, value in self._values.items() if name.endswith("_to_cl_image"))
 
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or name not in self._values:
-            raise AttributeError(name)
-        return self._values[name]
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
+
+    def items(self) -> ItemsView[str, Setting]:
+        return self._values.items()
 
     def __getitem__(self, name: str) -> Setting:
         return self._values[name]

@@ -23,6 +23,8 @@ class Family(ABC, Generic[P]):
     sources: tuple[str, ...]
     """Its files in `kernels/`."""
     parameters: Mapping[str, Parameter]
+    cheap_parameters: tuple[str, ...] = ()
+    """Those that `device_objection` and `plausible` do not read, so that they are asked once for all their values."""
     version: int = 1
     """Raised when the plan changes though the sources do not, which makes old trials and entries stale."""
 
@@ -36,6 +38,10 @@ class Family(ABC, Generic[P]):
     def problem_objection(self, config: Config, problem: P, device: Capabilities) -> str | None:
         """Why this config, which suits the device, cannot run the problem."""
         return None
+
+    def plausible(self, config: Config, device: Capabilities) -> bool:
+        """Like `worthwhile`, but for any problem."""
+        return True
 
     def worthwhile(self, config: Config, problem: P, device: Capabilities) -> bool:
         """False for a legal config that cannot win, or that repeats another's plan. The search leaves those out."""

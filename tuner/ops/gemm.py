@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 from tuner.device.capabilities import Capabilities
 from tuner.device.plan import Argument, Launch, Memory, Scalar
@@ -196,5 +196,5 @@ class GemmProblem(Problem):
         return 2 * shape.m * shape.n * shape.k * shape.batch
 
 
-def open_bias(call: Call[GemmProblem], draft: Draft) -> TensorInfo | None:
+def open_bias(call: Call[Any], draft: Draft) -> TensorInfo | None:
     return draft.input(call["bias"], call["bias"].shape) if call.epilogue.bias else None

@@ -38,11 +38,11 @@ def reduction_cases(problem: GemmProblem, product: Product, rng: np.random.Gener
     return make(problem.gemm_shape, {name: tensors[name].shape for name in ("lhs", "rhs")}, product, rng)
 
 
-def _signs(rng: np.random.Generator, shape: tuple[int, ...]) -> NDArray[np.int8]:
+def _signs(rng: np.random.Generator, shape: tuple[int, ...]) -> Any:
     return rng.integers(0, 2, shape, np.int8) * np.int8(2) - np.int8(1)
 
 
-def _random_floats(rng: np.random.Generator, shape: tuple[int, ...], dtype: str) -> NDArray[Any]:
+def _random_floats(rng: np.random.Generator, shape: tuple[int, ...], dtype: str) -> Any:
     centred = rng.random(shape, np.float32) - np.float32(0.5)
     return (centred + np.copysign(np.float32(0.5), centred)).astype(dtype, copy=False)
 

@@ -16,7 +16,9 @@ IMAGE_WIDTHS = (4, 8, 16)
 def tile_defines(config: Config, dtype: str, device: Capabilities) -> Defines:
     tile = {"M0": config.m0, "N0": config.n0, "K0": config.k0}
     if dtype in EIGHT_BIT and device.dot_product != "none":
-        return tile | {"DOT_PRODUCT": f"DOT_{device.dot_product.upper()}", "SIGNED": dtype == "int8"}
+        tile |= {"DOT_PRODUCT": f"DOT_{device.dot_product.upper()}", "SIGNED": dtype == "int8"}
+        # Compilers declare the Khronos built-ins only for OpenCL C 3.0.
+        return tile | ({"-cl-std": "CL3.0"} if device.dot_product == "khr" else {})
     return tile
 
 

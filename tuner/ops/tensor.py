@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -53,7 +53,8 @@ class TensorInfo:
     """A tensor without its data. Strides and offset are in bytes; without strides it is row-major and dense."""
 
     shape: tuple[int, ...]
-    dtype: str = "float32"
+    dtype: Any = "float32"
+    """Anything that NumPy takes; it is kept as a name."""
     strides: tuple[int, ...] = ()
     offset: int = 0
     scale: float | tuple[float, ...] | None = None

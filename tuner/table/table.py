@@ -122,11 +122,11 @@ def update_table(path: Path, device: Capabilities, entries: Iterable[Entry]) -> 
 
 def _device(record: dict[str, Any]) -> Capabilities:
     name = member(record, "name", str)
-    values = {}
+    values: dict[str, Any] = {}
     for each in fields(Capabilities)[1:]:
         kind = list | tuple if each.name == "quirks" else type(each.default)
         value = member(record, each.name, kind, each.default)
-        if kind is int and value < min(1, each.default):  # type: ignore[call-overload]
+        if kind is int and not bool(each.default) <= value < 1 << 63:
             raise InputError(f"the device's {each.name!r} cannot be {value}")
         values[each.name] = tuple(map(str, value)) if each.name == "quirks" else value
     for key, legal in (("kind", KINDS), ("dot_product", DOT_PRODUCTS)):

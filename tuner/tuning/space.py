@@ -88,15 +88,21 @@ class Space:
                 reasons.update(filter(None, objections))
             if (count := math.prod(map(len, values.values()))) > MAX_COMBINATIONS:
                 raise InputError(f"{family.name} has {count:,} combinations, over the limit of {MAX_COMBINATIONS:,}")
-            names, configs = ("family", *values), []
-            for combination in itertools.product([family.name], *values.values()):
-                config = Config(dict(zip(names, combination, strict=True)))
-                if reason := family.device_objection(config, self._device):
-                    reasons[reason] += 1
-                else:
-                    configs.append(config)
-            self._on_device[family] = (configs, reasons)
+            self._on_device[family] = (list(self._combinations(family, values, reasons)), reasons)
         return self._on_device[family]
+
+    def _combinations(self, family: Family[Any], values: Values, reasons: Counter[str]) -> Iterator[Config]:
+        pruned = not (self._file or self._given.keys() & family.parameters.keys())
+        cheap = {name: values[name] for name in family.cheap_parameters}
+        variants = [dict(zip(cheap, each, strict=True)) for each in itertools.product(*cheap.values())]
+        names, firsts = ("family", *values), (given[:1] if name in cheap else given for name, given in values.items())
+        for combination in itertools.product([family.name], *firsts):
+            settings = dict(zip(names, combination, strict=True))
+            config = Config(settings)
+            if reason := family.device_objection(config, self._device):
+                reasons[reason] += 1
+            elif not pruned or family.plausible(config, self._device):
+                yield from (Config(settings, **variant) for variant in variants)
 
     def _legal(self, problem: Problem) -> Iterator[tuple[Family[Any], Config]]:
         for family in self._families(problem):

@@ -78,7 +78,7 @@ class Direct(Family[Conv2d]):
                 time *= 3 if device.kind == "cpu" else 1.1 if device.fast_local_memory else 0.95
                 time += 0 if device.image_pitch_alignment else pass_time(shape.nbytes, device)
         table = self._indirect and not problem.const_weights
-        return time + (pass_time(8 * shape.m * problem.kh * problem.kw, device) if table else 0)
+        return float(time) + (pass_time(8 * shape.m * problem.kh * problem.kw, device) if table else 0)
 
     def build(self, config: Config, call: Call[Conv2d], draft: Draft) -> None:
         problem, tensors = call.problem, dict(call.tensors)

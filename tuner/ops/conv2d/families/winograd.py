@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 from tuner.device.capabilities import Capabilities
-from tuner.device.plan import Memory, Scalar
+from tuner.device.plan import Argument, Memory, Scalar
 from tuner.ops.config import Config, Parameter
 from tuner.ops.conv2d.problem import Conv2d
 from tuner.ops.cost import pass_time
@@ -48,6 +48,7 @@ class Winograd(Family[Conv2d]):
     def __init__(self, inner: Family[GemmProblem]) -> None:
         super().__init__(f"winograd_{inner.name}")
         self._inner = inner
+        self.cheap_parameters = ("patch", "channel_run", *inner.cheap_parameters)
         self.version = inner.version
         self.sources = (_SOURCE, *inner.sources)
         self.parameters = {"patch": Parameter(_PATCHES, 4), "channel_run": Parameter((1, 2, 4), 2), **inner.parameters}
@@ -61,6 +62,9 @@ class Winograd(Family[Conv2d]):
         if problem.c % config.channel_run or problem.filters % config.channel_run:
             return "channel_run must divide the channels and the filters"
         return self._inner.problem_objection(config, _products(problem, config.patch), device)
+
+    def plausible(self, config: Config, device: Capabilities) -> bool:
+        return self._inner.plausible(config, device)
 
     def worthwhile(self, config: Config, problem: Conv2d, device: Capabilities) -> bool:
         return problem.c >= 16 and self._inner.worthwhile(config, _products(problem, config.patch), device)
@@ -95,7 +99,12 @@ class Winograd(Family[Conv2d]):
             _, count, channels = transformed.shape
             runs = channels // config.channel_run
             patches = (Scalar("int32", each) for each in _patches(problem, config.patch))
-            args = (Memory(transformed.buffer), Scalar("int32", count), *divisor_args(runs), *patches)
+            args: tuple[Argument, ...] = (
+                Memory(transformed.buffer),
+                Scalar("int32", count),
+                *divisor_args(runs),
+                *patches,
+            )
             group = (min(128, draft.device.max_group_size),)
             of.launch(
                 draft, _SOURCE, defines, (count * runs,), group, args, kernel=kernel, constant=transformed.constant

@@ -21,6 +21,7 @@ _SHARED = {"stages": Parameter(range(2, 9), 3), "split_k": SPLIT_K, "band": BAND
 
 
 class TensorCore(GroupTileFamily):
+    cheap_parameters = ("split_k", "band")
     compiled: tuple[str, ...]
     """The parameters, beside the tile, that reach the kernel."""
 
@@ -102,8 +103,8 @@ class Mma(TensorCore):
             return "each warp needs a multiple of 16 x 16 of the tile"
         return super().device_objection(config, device)
 
-    def worthwhile(self, config: Config, problem: GemmProblem, device: Capabilities) -> bool:
-        return 64 <= self.threads(config) <= 256 and super().worthwhile(config, problem, device)
+    def plausible(self, config: Config, device: Capabilities) -> bool:
+        return 64 <= self.threads(config) <= 256
 
     def shortlist(self, problem: GemmProblem, device: Capabilities) -> Iterator[Config]:
         if device.mma and problem.gemm_shape.dtype == "float16":

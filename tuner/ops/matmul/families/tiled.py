@@ -30,17 +30,21 @@ class Tiled(GroupTileFamily):
     parameters = {
         "tile_m": Parameter(range(4, 513, 4), 64),
         "tile_n": Parameter(range(4, 513, 4), 64),
-        "tile_k": Parameter((4, 8, 16, 32), 8),
+        "tile_k": Parameter((4, 8, 16, 32, 64), 8),
         "m0": Parameter((4, 8, 12, 16), 4),
         "n0": Parameter((4, 8, 12, 16), 4),
         "lanes_n": Parameter((1, 2, 4, 8, 16), 4),
+        "group_k": Parameter((1, 2, 4, 8), 1),
+        "columns_first": SWITCH,
         "split_k": SPLIT_K,
         "band": BAND,
         "realign": SWITCH,
     }
 
+    cheap_parameters = ("split_k", "band", "realign")
+
     def threads(self, config: Config) -> int:
-        return int(config.tile_m // config.m0 * (config.tile_n // config.n0))
+        return int(config.tile_m // config.m0 * (config.tile_n // config.n0) * config.group_k)
 
     def tile_k(self, config: Config) -> int:
         return int(config.tile_k)
@@ -54,7 +58,10 @@ class Tiled(GroupTileFamily):
             return "tile_m must be a multiple of m0, and tile_n of n0 times lanes_n"
         if config.m0 * config.n0 > 128 or self._staged(config) > 48:
             return "a work-item would hold more than 128 sums or 48 staged elements"
-        nbytes = 2 * 4 * config.tile_k * (config.tile_m + config.tile_n + 8)
+        if config.tile_k % (2 * config.group_k):
+            return "tile_k must be a multiple of twice group_k"
+        stages = 2 * config.tile_k * (config.tile_m + config.tile_n + 8)
+        nbytes = 4 * max(stages, (config.group_k - 1) * config.tile_m * config.tile_n * 4 // config.m0)
         return group_objection(self.threads(config), device) or local_memory_objection(nbytes, device)
 
     def problem_objection(self, config: Config, problem: GemmProblem, device: Capabilities) -> str | None:
@@ -63,16 +70,25 @@ class Tiled(GroupTileFamily):
             return f"{self.name} computes floats only"
         return shape.split_objection(config.split_k, config.tile_k, device)
 
-    def worthwhile(self, config: Config, problem: GemmProblem, device: Capabilities) -> bool:
-        shape, threads = problem.gemm_shape, self.threads(config)
-        ragged = shape.lhs_row_length % _CHUNK or shape.rhs_row_length % _CHUNK
-        return (
-            (ragged or not config.realign)
-            and threads % 32 == 0
+    def plausible(self, config: Config, device: Capabilities) -> bool:
+        threads, sums, staged = self.threads(config), config.m0 * config.n0, self._staged(config)
+        return bool(
+            threads % 32 == 0
             and 64 <= threads <= 512
-            and threads * (config.m0 * config.n0 + 64) <= 1 << 16
-            and super().worthwhile(config, problem, device)
+            and threads * (sums + staged + 56) <= 1 << 16
+            and 4 <= staged <= 32
+            and 8 <= config.tile_k // config.group_k <= 16 + 16 * (sums <= 32)
+            and config.m0 <= 2 * config.n0 <= 4 * config.m0
+            and (sums >= 48 or config.tile_m * config.tile_n <= 64 * 64)
+            and (sums >= 64 or not config.columns_first)
         )
+
+    def worthwhile(self, config: Config, problem: GemmProblem, device: Capabilities) -> bool:
+        shape = problem.gemm_shape
+        ragged = bool(shape.lhs_row_length % _CHUNK or shape.rhs_row_length % _CHUNK)
+        short_of_work = shape.tiles(config.tile_m, config.tile_n) * config.split_k <= 4 * device.compute_units
+        needed = (ragged or not config.realign) and (short_of_work or config.group_k == 1)
+        return needed and super().worthwhile(config, problem, device)
 
     def shortlist(self, problem: GemmProblem, device: Capabilities) -> Iterator[Config]:
         if device.kind == "gpu" and device.fast_local_memory:
@@ -84,9 +100,10 @@ class Tiled(GroupTileFamily):
     def estimate(self, config: Config, problem: GemmProblem, device: Capabilities) -> float:
         shape, sums = problem.gemm_shape, config.m0 * config.n0
         slices = shape.slices(config.split_k, config.tile_k)
-        staging = self._staged(config) / config.tile_k
+        steps = config.tile_k / config.group_k
+        staging = self._staged(config) / steps
         ragged = not config.realign and (shape.lhs_row_length % _CHUNK or shape.rhs_row_length % _CHUNK)
-        slowdown = 1.05 + (0.7 * (config.m0 + config.n0) + (9 if ragged else 4) * staging + 24 / config.tile_k) / sums
+        slowdown = 1.05 + (0.7 * (config.m0 + config.n0) + (9 if ragged else 4) * staging + 24 / steps) / sums
         slowdown *= (1 if device.fast_local_memory else 3) * (1 if device.kind == "gpu" else device.vector_width)
         time = kernel_time(
             device,
@@ -105,7 +122,8 @@ class Tiled(GroupTileFamily):
             return _CHUNK if whole and align >= _CHUNK * gemm.lhs.itemsize else 1
 
         defines = {
-            **{name.upper(): config[name] for name in ("tile_k", "m0", "n0", "lanes_n")},
+            **{name.upper(): config[name] for name in ("tile_k", "m0", "n0", "lanes_n", "group_k", "columns_first")},
+            "WHOLE_STEPS": gemm.shape.k % config.tile_k == 0,
             "LHS_WIDTH": width(gemm.lhs_align, gemm.shape.lhs_row_length),
             "RHS_WIDTH": width(gemm.rhs.align, gemm.shape.rhs_row_length),
         }
