@@ -72,6 +72,7 @@ def test_an_unknown_header_is_not_taken_for_a_title(tmp_path):
         ("m,n\n1,2\n1,2,5\n", "line 3, column 3: the row has 3 cells"),
         ('m,note\n1,"open\n2,lost\n', "line 2, column 2: a quote is opened and never closed"),
         ("m\n" + "1," * MAX_COLUMNS + "1\n", "line 2: more than the limit of 256 columns"),
+        pytest.param("m\n" + "1," * 2**17, "line 2: longer than the limit", id="long line"),
         (b"m\n1\n\xb5\n", "line 3: this is not UTF-8"),
     ],
 )

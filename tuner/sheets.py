@@ -22,6 +22,7 @@ from tuner.errors import InputError
 MAX_BYTES = 32 * 2**20
 MAX_ROWS = 200_000
 MAX_COLUMNS = 256
+MAX_LINE = 2**17  # characters
 _HEADER_WITHIN = 50
 _DELIMITERS = ",;\t"
 
@@ -132,11 +133,10 @@ def read_sheet(
         headerless: The columns of a file that has no header and starts with a number. By default that is an error.
     """
     text = read_text(path)
-    if max(text.count("\n"), text.count("\r")) > max_rows + _HEADER_WITHIN:
-        raise InputError(f"{path} has more than the limit of {max_rows:,} rows")
     delimiter, header_line, names = _find_header(path, text, is_header) or _assume_header(
         path, text, headerless, expected
     )
+    _check_limits(path, text, header_line, max_rows)
     columns = tuple(name for name in names if name)
     if repeated := next((name for name in columns if columns.count(name) > 1), None):
         raise InputError(f"{path}, line {header_line}, column {repeated}: two columns have this name")
@@ -151,8 +151,6 @@ def read_sheet(
                 f"{len(names)} columns; quote a cell that holds {delimiter!r}"
             )
         body.append((line, cells + [""] * (len(names) - len(cells))))
-    if len(body) > max_rows:
-        raise InputError(f"{path} has more than the limit of {max_rows:,} rows")
 
     decimal_comma = delimiter != "," and any(
         "," in cell and _DECIMAL_COMMA.fullmatch(cell) for _, cells in body for cell in cells
@@ -162,6 +160,16 @@ def read_sheet(
         for line, cells in body
     )
     return Sheet(columns, tuple(rows))
+
+
+def _check_limits(path: Path, text: str, header_line: int, max_rows: int) -> None:
+    """Counts lines instead of parsing them, so that a file over a limit is refused at once."""
+    text = text.rstrip().replace("\r\n", "\n").replace("\r", "\n")
+    if text.count("\n") + 1 - header_line > max_rows:
+        raise InputError(f"{path} has more than the limit of {max_rows:,} rows")
+    for line, content in enumerate(text.split("\n"), start=1):
+        if len(content) > MAX_LINE:
+            raise InputError(f"{path}, line {line}: longer than the limit of {MAX_LINE:,} characters")
 
 
 def _records(path: Path, text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
