@@ -4,11 +4,21 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from tuner.cli.options import print_json, tuning_options
+from tuner.cli.options import print_json, together, tuning_options
 from tuner.cli.problems import OPERATORS
+from tuner.errors import InputError
 
 if TYPE_CHECKING:
+    from tuner.tuning.fleet_dispatch import Group
     from tuner.tuning.job import Job, Problems
+    from tuner.tuning.options import Options
+
+fleet_options = together(
+    click.option(
+        "--scheduler", metavar="ADDRESS", help="Tune on this Dask scheduler's workers. --table is then a directory."
+    ),
+    click.option("--all-devices", is_flag=True, help="Tune each device of this machine. --table is then a directory."),
+)
 
 
 def operator_command(op: str, description: str) -> click.Command:
@@ -24,10 +34,15 @@ def operator_command(op: str, description: str) -> click.Command:
 def tune_problems(problems: "Problems", *, only_list: bool, as_json: bool, **options: Any) -> None:
     from tuner.report.live import LiveListener
     from tuner.report.summary import summary
-    from tuner.table.table import identity
     from tuner.tuning.job import Job, require_winners
     from tuner.tuning.options import Options
 
+    scheduler, all_devices = options.pop("scheduler", None), options.pop("all_devices", False)
+    if scheduler is not None and all_devices:
+        raise InputError("--all-devices starts its own workers, so it cannot go with --scheduler")
+    if scheduler is not None or all_devices:
+        _tune_on_fleet(problems, Options(**options), scheduler, as_json)
+        return
     listener = LiveListener()
     job = Job(problems, Options(**options), listener)
     if only_list:
@@ -36,11 +51,34 @@ def tune_problems(problems: "Problems", *, only_list: bool, as_json: bool, **opt
     with listener:
         results = job.run()
     if as_json:
-        documents = [result.to_json() for result in results]
-        print_json({"device": identity(job.device), "table": str(job.table_path), "results": documents})
+        print_json(_document(job))
     else:
         click.echo(summary(results, job.table_path))
     require_winners(results)
+
+
+def _tune_on_fleet(problems: "Problems", options: "Options", scheduler: str | None, as_json: bool) -> None:
+    from tuner.report.live import LiveListener
+    from tuner.report.summary import summary
+    from tuner.tuning.fleet import tune_fleet
+    from tuner.tuning.job import require_winners
+
+    with LiveListener() as listener:
+        groups = tune_fleet(problems, options, listener, scheduler=scheduler)
+    if as_json:
+        print_json([_document(group) for group in groups])
+    else:
+        for group in groups:
+            click.echo(f"{group.device.name}, driver {group.device.driver}\n")
+            click.echo(summary(group.results, group.table_path) + "\n")
+    require_winners(result for group in groups for result in group.results)
+
+
+def _document(done: "Job | Group") -> dict[str, Any]:
+    from tuner.table.table import identity
+
+    results = [result.to_json() for result in done.results]
+    return {"device": identity(done.device), "table": str(done.table_path), "results": results}
 
 
 def _list_configs(job: "Job", as_json: bool) -> None:

@@ -31,6 +31,11 @@ def _line(standing: Standing) -> str:
     return ", ".join(filter(None, parts))
 
 
+def _outcome(result: Result) -> str:
+    best = f"{duration(result.time_us)} with {result.config}" if result.config else "no correct candidate"
+    return f"{sum(result.trials.values())} trials: {best}"
+
+
 class LiveListener(Listener):
     def __init__(self) -> None:
         self._terminal = sys.stderr.isatty()
@@ -70,5 +75,11 @@ class LiveListener(Listener):
             self._print(f"  {_line(standing)}")
 
     def finished(self, result: Result) -> None:
-        outcome = f"{duration(result.time_us)} with {result.config}" if result.config else "no correct candidate"
-        self._print(f"  {sum(result.trials.values())} trials: {outcome}")
+        self._print(f"  {_outcome(result)}")
+
+    def assigned(self, problem: Problem, worker: str) -> None:
+        self._print(f"{problem} goes to {worker}")
+
+    def delivered(self, result: Result, worker: str, number: int, total: int) -> None:
+        self._print(f"[{number}/{total}] {result.problem} from {worker}, {_outcome(result)}")
+        self._bar.update(self._task, description=f"{number}/{total} problems", completed=number, total=total)

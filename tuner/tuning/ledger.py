@@ -1,11 +1,12 @@
 """One device's table and journal during a job: orders come out of them, and trials and entries go in."""
 
+from collections.abc import Iterable
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Self
 
 from tuner.device.capabilities import Capabilities
-from tuner.errors import InputError
+from tuner.errors import InputError, TuningError
 from tuner.ops.config import Config
 from tuner.ops.family import shortlist
 from tuner.ops.problem import Problem
@@ -19,6 +20,15 @@ from tuner.tuning.writer import TableWriter
 
 _NEIGHBOURS = 4
 _STARTS = 12
+
+
+class _Journal(Journal):
+    def add_all(self, device: Capabilities, trials: Iterable[Trial]) -> None:
+        """In one commit, whose wait for the disk is most of what a row costs."""
+        with self._failing_as(TuningError, "write to"), self._database:
+            self._database.execute("BEGIN IMMEDIATE")
+            for trial in trials:
+                self.add(device, trial)
 
 
 class Ledger:
@@ -35,7 +45,7 @@ class Ledger:
         self._open = ExitStack()
 
     def __enter__(self) -> Self:
-        self._journal = self._open.enter_context(Journal(self._journal_path))
+        self._journal = self._open.enter_context(_Journal(self._journal_path))
         self._open.enter_context(self._writer)
         return self
 
@@ -49,6 +59,9 @@ class Ledger:
 
     def record(self, trial: Trial) -> None:
         self._journal.add(self._device, trial)
+
+    def record_all(self, trials: Iterable[Trial]) -> None:
+        self._journal.add_all(self._device, trials)
 
     def store(self, entry: Entry) -> None:
         self._writer.put(entry)

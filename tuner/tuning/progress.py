@@ -61,3 +61,9 @@ class Listener:
 
     def finished(self, result: Result) -> None:
         """A problem is done."""
+
+    def assigned(self, problem: Problem, worker: str) -> None:
+        """In a fleet, in place of `started`."""
+
+    def delivered(self, result: Result, worker: str, number: int, total: int) -> None:
+        """In a fleet, in place of `finished`. The numbers count the problems of all devices."""
