@@ -1,0 +1,39 @@
+"""Whether `cltune check` raises false alarms: it checks one good table many times, each in a new process.
+
+    python benchmarks/checks.py TABLE [--runs 20]
+
+Only an entry whose config is not the default can lose against the default, so those are counted apart.
+"""
+
+import json
+import subprocess
+import sys
+import time
+
+import click
+
+
+@click.command(help=__doc__)
+@click.argument("table", type=click.Path(exists=True))
+@click.option("--runs", default=20, type=click.IntRange(min=1))
+def main(table: str, runs: int) -> None:
+    passed, ratios, started = 0, [], time.monotonic()
+    for number in range(1, runs + 1):
+        command = [sys.executable, "-m", "tuner", "check", table, "--strict", "--json"]
+        done = subprocess.run(command, capture_output=True, text=True, check=False)
+        if not done.stdout:
+            raise click.ClickException(done.stderr)
+        entries = json.loads(done.stdout)["entries"]
+        raced = [each for each in entries if each["default_time_us"] not in (None, each["time_us"])]
+        ratios += [each["time_us"] / each["default_time_us"] for each in raced]
+        passed += done.returncode == 0
+        faults = "; ".join(each["reason"] for each in entries if each["reason"])
+        click.echo(f"{number:3}: {faults or 'passed'} ({len(entries)} entries, {len(raced)} raced against the default)")
+    click.echo(f"{passed} of {runs} checks passed, in {(time.monotonic() - started) / runs:.1f} s each")
+    if ratios:
+        click.echo(f"An entry took from {min(ratios):.2f} to {max(ratios):.2f} of the default's time")
+    sys.exit(passed != runs)
+
+
+if __name__ == "__main__":
+    main()
