@@ -30,7 +30,8 @@ INLINE int input_line(Gemm g, int pixel, int position) {
     const Corner corner = corner_of(g, pixel);
     const Tap tap = tap_at(g, position, 0);
     const int image = divide(divide(pixel, g.window.out_width), g.window.out_height);
-    return inside(g, corner, tap) ? (image * g.window.height + corner.y + tap.y) * g.window.width + corner.x + tap.x : -1;
+    const int line = (image * g.window.height + corner.y + tap.y) * g.window.width + corner.x + tap.x;
+    return inside(g, corner, tap) ? line : -1;
 }
 
 kernel void conv_lines(GEMM_ARGS, global int *table) {

@@ -69,7 +69,9 @@ INLINE void multiply_add(sum sums[M0][N0], const real *a, const real *b) {
 INLINE void join_teams(sum sums[M0][N0], local real *memory, int team, int member) {
     EACH(block, M0 / 4) {
         barrier(CLK_LOCAL_MEM_FENCE);
-        if (team > 0) EACH(i, 4 * N0) memory[((team - 1) * 4 * N0 + i) * TEAM + member] = sums[4 * block + i / N0][i % N0];
+        if (team > 0) EACH(i, 4 * N0) {
+            memory[((team - 1) * 4 * N0 + i) * TEAM + member] = sums[4 * block + i / N0][i % N0];
+        }
         barrier(CLK_LOCAL_MEM_FENCE);
         if (team > 0) continue;
         EACH(other, GROUP_K - 1) EACH(i, 4 * N0) {

@@ -10,8 +10,13 @@
 INLINE uint shared_address(local void *pointer) { return (uint)(ulong)pointer; }
 
 // Starts a copy of 16 bytes to shared memory, or of zeros without `present`.
-INLINE void copy_async(uint to, bytes from, bool present) {
-    PTX("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"((ulong)from), "r"(present ? 16 : 0) : "memory");
+INLINE void copy_async(uint to, bytes from, bool present, const bool through_l1) {
+    const int count = present ? 16 : 0;
+    if (through_l1) {
+        PTX("cp.async.ca.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"((ulong)from), "r"(count) : "memory");
+    } else {
+        PTX("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"((ulong)from), "r"(count) : "memory");
+    }
 }
 #define COMMIT_COPIES() PTX("cp.async.commit_group;" ::: "memory")
 #define AWAIT_COPIES(pending) PTX("cp.async.wait_group %0;" ::"n"(pending) : "memory")

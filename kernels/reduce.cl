@@ -1,4 +1,4 @@
-// Adds up the slices of a split reduction, in a fixed order, and finishes them. Here lhs is the slices and k their count.
+// Adds up the slices of a split reduction, in a fixed order, and finishes them. lhs is the slices, and k their count.
 #include "gemm.h"
 
 #define RUN 4

@@ -4,6 +4,8 @@
 // A tile is panels of 128-byte lines whose 16-byte chunks are swizzled by the line's number. An operand that lies
 // along K is one panel with a line for each row; otherwise there is a panel of 64 steps for every 64 rows.
 //
+// -DKEEP_LHS   1 to copy lhs through the L1 cache, where the windows of a convolution find it again
+//
 // The family defines THREADS, IN_FLIGHT (stages that its products may still be reading), and a warp's sums:
 // BLOCKS_M x BLOCKS_N blocks of 16 x 8, ROW_STEP rows apart, from (WARP_ROW, WARP_COL).
 #define TILE_K 64
@@ -23,6 +25,16 @@
 #define LANE ((uint)get_local_id(0) % 32)
 #define WARP ((uint)get_local_id(0) / 32)
 
+// The widest store that the output's rows allow.
+#if OUT_ALIGN == 16
+typedef uint4 run;
+#elif OUT_ALIGN >= 4
+typedef uint run;
+#else
+typedef ushort run;
+#endif
+#define RUN ((int)sizeof(run) / SIZE)
+
 typedef struct { float at[BLOCKS_M][BLOCKS_N * 4]; } Sums;
 
 INLINE void publish_stage(void);
@@ -39,7 +51,8 @@ INLINE void copy_tile(uint to, Cursor *cursors, const Side side, Gemm g, int k) 
         const Place place = place_of(side, i);
         bytes from;
         const bool present = next_chunk(&from, cursors, i, side, g, k);
-        if (place.used) copy_async(to + chunk_offset(ALONG_K(side), place.across, place.k), from, present);
+        const uint offset = chunk_offset(ALONG_K(side), place.across, place.k);
+        if (place.used) copy_async(to + offset, from, present, KEEP_LHS && side == LHS);
     }
 }
 
@@ -65,16 +78,16 @@ INLINE void store_tile(Gemm g, const Sums *sums, local uchar *shared, int first_
     }
     barrier(CLK_LOCAL_MEM_FENCE);
 
-    const uint run = OUT_ALIGN == 16 ? 8 : 1, runs = TILE_N / run;
-    _Pragma("unroll 4") for (uint id = get_local_id(0); id < TILE_M * runs; id += THREADS) {
-        const int y = id / runs, x = id % runs * run, valid = g.n - first_col - x;
+    _Pragma("unroll 8") for (uint id = get_local_id(0); id < TILE_M * TILE_N / RUN; id += THREADS) {
+        const int y = id / (TILE_N / RUN), x = id % (TILE_N / RUN) * RUN;
+        const int valid = first_row + y < g.m ? g.n - first_col - x : 0;
         local const ushort *from = tile + y * OUT_PITCH + x;
         global ushort *to = (global ushort *)(g.out + (first_row + y) * g.out_stride) + first_col + x;
-        if (first_row + y >= g.m) break;
-        if (run == 8 && valid >= 8) {
-            *(global uint4 *)to = *(local const uint4 *)from;
-        } else {
-            _Pragma("nounroll") for (int i = 0; i < min(valid, (int)run); i++) to[i] = from[i];
+        const run whole = *(local const run *)from;
+        if (valid >= RUN) {
+            *(global run *)to = whole;
+        } else if (RUN > 1) {
+            _Pragma("nounroll") for (int i = 0; i < valid; i++) to[i] = from[i];
         }
     }
 #endif

@@ -6,7 +6,7 @@
 #define SHARED(address) ((local uchar *)((ulong)1 << 48 | (address)))
 uint shared_address(local void *pointer) { return (uint)(ulong)pointer; }
 
-void copy_async(uint to, global const uchar *from, bool present) {
+void copy_async(uint to, global const uchar *from, bool present, bool through_l1) {
     *(local uint4 *)SHARED(to) = present ? *(global const uint4 *)from : (uint4)0;
 }
 

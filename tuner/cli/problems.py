@@ -31,8 +31,10 @@ def parse_sizes(option: str, text: str, form: str, counts: range, least: int = 1
     return [int(part) for part in parts]
 
 
-def _shape_option(form: str) -> Decorator:
-    return click.option("--shape", multiple=True, required=True, metavar=form, help="Repeat it for several problems.")
+def _shape_option(form: str, *, required: bool = True) -> Decorator:
+    return click.option(
+        "--shape", multiple=True, required=required, metavar=form, help="Repeat it for several problems."
+    )
 
 
 def _dtype_option(others: str) -> Decorator:
@@ -54,6 +56,8 @@ def _take_matmuls(given: dict[str, Any]) -> list["Problem"]:
     if given.pop("all_layouts"):
         layouts = list(itertools.product((False, True), (False, True)))
     rest = {name: given.pop(name) for name in ("dtype", "const_rhs", "accumulate", "broadcast")}
+    if not given["shape"]:
+        raise InputError("give the sizes with --shape MxNxK or MxNxKxB")
     shapes = [[*parse_sizes("--shape", text, "MxNxK or MxNxKxB", range(3, 5)), 1] for text in given.pop("shape")]
     return [
         MatMul(m, n, k, batch, adj_lhs=lhs, adj_rhs=rhs, **rest)
@@ -90,7 +94,7 @@ def _elementwise(op: str, dtypes: str, **own: Decorator) -> ProblemOptions:
 OPERATORS = {
     "matmul": ProblemOptions(
         together(
-            _shape_option("MxNxK[xB]"),
+            _shape_option("MxNxK[xB]", required=False),
             _dtype_option("float16, uint8 or int8"),
             click.option("--adj-lhs", is_flag=True, help="lhs is stored as [K, M]."),
             click.option("--adj-rhs", is_flag=True, help="rhs is stored as [N, K]."),

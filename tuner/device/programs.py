@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import re
 import warnings
+from dataclasses import replace
 from pathlib import Path
 
 import pyopencl as cl
@@ -41,14 +42,14 @@ class Compiler:
         if binary := slot.read():
             with contextlib.suppress(BuildError):
                 return self._load(binary)
-        built = self._compile(program)
+        built = self._compile(replace(program, options=(*program.options, "-w")))  # PoCL prints warnings to stderr
         if self._store:
             slot.write(self._binary(built))
         return built
 
     def _build_for_debugging(self, program: Program, directory: Path) -> cl.Program:
         if self._device.arm_printf:
-            program = Program(program.source, (*program.options, "-DWITH_ARM_PRINTF=1"), program.ptx_target)
+            program = replace(program, options=(*program.options, "-DWITH_ARM_PRINTF=1"))
         stem = directory / hashlib.sha256(repr(program).encode()).hexdigest()[:16]
         replace_file(stem.with_suffix(".cl"), program.source.encode())
         replace_file(stem.with_suffix(".options"), " ".join(program.options).encode())

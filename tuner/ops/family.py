@@ -51,6 +51,10 @@ class Family(ABC, Generic[P]):
     def shortlist(self, problem: P, device: Capabilities) -> Iterable[Config]:
         """A few sound configs, legal or not. The default is one of them, and the search tries them early."""
 
+    def variants(self, config: Config, problem: P, device: Capabilities) -> list[Config]:
+        """What a config that was tuned for another problem becomes for this one: the same kernel, launched to fit."""
+        return [config]
+
     @abstractmethod
     def estimate(self, config: Config, problem: P, device: Capabilities) -> float:
         """A rough time in microseconds, from tile waste and how well the work-groups fill the device."""
@@ -74,6 +78,10 @@ class Family(ABC, Generic[P]):
             or self.device_objection(config, device)
             or self.problem_objection(config, problem, device)
         )
+
+    def is_sound(self, config: Config, device: Capabilities) -> bool:
+        """It can run some problem on the device, so it may be estimated."""
+        return not (self.value_objection(config) or self.device_objection(config, device))
 
     def value_objection(self, values: Mapping[str, object]) -> str | None:
         for name, value in values.items():

@@ -68,7 +68,7 @@ class GemmShape:
         return exact and groups * split_k <= 12 * device.compute_units and self.k >= 96 * split_k
 
     def reduce_time(self, slices: int, device: Capabilities) -> float:
-        return pass_time((2 * slices + 1) * self.batch * self.m * self.n * 4, device) if slices > 1 else 0.0
+        return pass_time((slices + 1) * self.batch * self.m * self.n * 4, device) if slices > 1 else 0.0
 
     def realign_time(self, elements: int, device: Capabilities) -> float:
         """Of copying the operands whose rows are no multiple of `elements`."""

@@ -6,6 +6,7 @@ from tuner.device.capabilities import Capabilities
 from tuner.device.plan import Scalar
 from tuner.device.sources import Defines
 from tuner.ops.config import Config, Parameter
+from tuner.ops.cost import Loop, loop_time
 from tuner.ops.draft import Draft
 from tuner.ops.family import Family
 from tuner.ops.gemm import Gemm, GemmProblem, GemmShape
@@ -36,10 +37,17 @@ class GroupTileFamily(Family[GemmProblem]):
             and shape.split_is_worthwhile(config.split_k, self.tile_k(config), shape.tiles(tile_m, tile_n), device)
         )
 
-    def filling(self, config: Config, shape: GemmShape, device: Capabilities) -> Config:
-        """With K split so that there is a work-group for each compute unit, where K is long enough."""
-        spare = device.compute_units // shape.tiles(config.tile_m, config.tile_n)
-        return Config(config, split_k=max(1, min(spare, shape.k // 256, 128)))
+    def variants(self, config: Config, problem: GemmProblem, device: Capabilities) -> list[Config]:
+        """With K whole, and split so that each compute unit gets one work-group, or a few, where K is long enough."""
+        shape, units = problem.gemm_shape, device.compute_units
+        tiles, most = shape.tiles(config.tile_m, config.tile_n), min(shape.k // 128, 128)
+        splits = {min(max(split, 1), max(most, 1)) for split in (1, units // tiles, 3 * units // tiles)}
+        return [config if split == config.split_k else Config(config, split_k=split) for split in sorted(splits)]
+
+    def launch_time(self, config: Config, shape: GemmShape, loop: Loop, device: Capabilities) -> float:
+        slices = shape.slices(config.split_k, self.tile_k(config))
+        groups = shape.tiles(config.tile_m, config.tile_n) * slices
+        return loop_time(device, loop, groups, shape.nbytes) + shape.reduce_time(slices, device)
 
     def launch_tiles(self, config: Config, gemm: Gemm, draft: Draft, defines: Defines) -> None:
         parts = gemm.split(draft, config.split_k, self.tile_k(config))

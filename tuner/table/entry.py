@@ -1,6 +1,5 @@
 """A problem's winner and its runners-up, and their form in a table's file."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
@@ -11,7 +10,18 @@ from tuner.ops.family import complete
 from tuner.ops.problem import Problem
 from tuner.ops.registry import problem_from_json
 
-_KEYS = {"problem", "config", "time_us", "default_time_us", "fingerprint", "driver", "narrowed", "trials", "runners_up"}
+_KEYS = {
+    "problem",
+    "config",
+    "time_us",
+    "default_time_us",
+    "fingerprint",
+    "driver",
+    "narrowed",
+    "trials",
+    "slowdowns",
+    "runners_up",
+}
 
 
 @dataclass(frozen=True)
@@ -36,6 +46,8 @@ class Entry:
     """The winner comes from a space that the user narrowed, so the default may be faster."""
     trials: str = ""
     """A digest of the trials that this entry reflects."""
+    slowdowns: tuple[float, ...] = ()
+    """Measured time over the family's estimate, for the winner and then each runner-up. Predictions learn from these."""
     extra: Mapping[str, Any] = field(default_factory=dict)
     """Keys that this version does not know. They stay in the file."""
 
@@ -58,6 +70,7 @@ class Entry:
             "driver": self.driver,
             **({"narrowed": True} if self.narrowed else {}),
             "trials": self.trials,
+            **({"slowdowns": list(self.slowdowns)} if self.slowdowns else {}),
             **self.extra,
             "runners_up": [{"config": dict(each.config), "time_us": rounded(each.time_us)} for each in self.runners_up],
         }
@@ -80,6 +93,7 @@ class Entry:
             runners_up,
             member(document, "narrowed", bool, False),
             member(document, "trials", str, ""),
+            tuple(_time({"slowdowns": each}, "slowdowns") for each in member(document, "slowdowns", list, [])),
             {key: value for key, value in document.items() if key not in _KEYS},
         )
 
@@ -99,7 +113,7 @@ def member(document: object, key: str, kind: Any, default: Any = None) -> Any:
 
 def _time(document: object, key: str) -> float:
     value = member(document, key, int | float)
-    if not 0 < value < 1e30 or math.isnan(value):
+    if not 0 < value < 1e30:
         raise InputError(f"{key!r} must be a positive number, not {value!r:.60}")
     return float(value)
 

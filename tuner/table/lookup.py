@@ -15,9 +15,11 @@ from tuner.ops.config import Config
 from tuner.ops.family import default_config, objection
 from tuner.ops.problem import Problem
 from tuner.table.entry import Entry
+from tuner.table.prediction import NEIGHBOURS, predict
 from tuner.table.table import Table
 
-_NEIGHBOURS = 32
+_FURTHER = 256
+"""Entries to look through where the model has nothing to offer."""
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,7 @@ class Lookup:
         self._categories = {key: _Category(entries) for key, entries in categories.items()}
         self.choose = lru_cache(4096)(self._choose)
 
-    def neighbours(self, problem: Problem, count: int = _NEIGHBOURS) -> list[Entry]:
+    def neighbours(self, problem: Problem, count: int) -> list[Entry]:
         """Entries of the same operator, dtype and layout, the nearest first."""
         category = self._categories.get(problem.category)
         return category.nearest(problem, count) if category else []
@@ -68,7 +70,9 @@ class Lookup:
             if reason is None:
                 return Choice(entry.config, "exact", f"the table has an entry for {entry.problem}")
             warnings.warn(f"the entry for {entry.problem} is passed over: {reason}", CltuneWarning, stacklevel=2)
-        for entry in self.neighbours(problem):
+        if predicted := predict(problem, self.neighbours(problem, NEIGHBOURS), self._device):
+            return Choice(predicted.config, "predicted", predicted.reason)
+        for entry in self.neighbours(problem, _FURTHER):
             if objection(entry.config, problem, self._device) is None:
                 return Choice(entry.config, "predicted", f"the nearest entry with a legal config is {entry.problem}")
         reason = "no entry of this operator, dtype and layout has a config that is legal here"

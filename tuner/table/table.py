@@ -15,6 +15,7 @@ from tuner.files import replace_file
 from tuner.ops.problem import Problem
 from tuner.ops.registry import PROBLEMS
 from tuner.table.entry import Entry, member
+from tuner.table.prediction import trained
 
 FORMAT = 1
 MAX_BYTES = 512 << 20
@@ -116,7 +117,7 @@ def update_table(path: Path, device: Capabilities, entries: Iterable[Entry]) -> 
     with table_lock(path):
         table = open_table(path, device)
         for entry in entries:
-            table.put(entry)
+            table.put(trained(entry, device))
         table.save(path)
 
 

@@ -1,5 +1,6 @@
 """`gemv`: few rows or few columns at the speed of memory. The work-items of a group share the reduction."""
 
+import math
 from collections.abc import Iterator
 
 from tuner.device.capabilities import Capabilities
@@ -78,8 +79,15 @@ class Gemv(Family[MatMul]):
             for rows, group_k in ((2, 128), (4, 32), (2, 8)):
                 yield self.config(thin | {wide_side: rows}, k0=chunk, group_k=group_k, group_wide=128 // group_k)
         else:
-            for split_k in (1, 8):
-                yield self.config(thin | {wide_side: chunk}, k0=4, group_k=16, group_wide=8, split_k=split_k)
+            config = self.config(thin | {wide_side: chunk}, k0=4, group_k=16, group_wide=8)
+            yield from self.variants(config, problem, device)
+
+    def variants(self, config: Config, problem: MatMul, device: Capabilities) -> list[Config]:
+        """With K whole, and split so that each compute unit gets a few work-groups, where K is long enough."""
+        shape = problem.gemm_shape
+        wanted = 4 * device.compute_units // (math.prod(_grid(config, shape)) * shape.batch)
+        split = min(wanted, shape.k // (2 * config.group_k * config.k0), 64) if problem.dtype in FLOATS else 1
+        return [Config(config, split_k=each) for each in {1, max(split, 1)}]
 
     def estimate(self, config: Config, problem: MatMul, device: Capabilities) -> float:
         shape, threads = problem.gemm_shape, config.group_k * config.group_wide

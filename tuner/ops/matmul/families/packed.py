@@ -75,8 +75,20 @@ class Packed(Family[GemmProblem]):
             (32, 1024, 16),
         ):
             config = self.config(tile, block_m=block_m, panels=block_n // (width * vectors), block_k=block_k)
-            spare = device.compute_units // shape.tiles(block_m, block_n)
-            yield Config(config, split_k=max(1, min(spare, shape.k // 2048)))
+            yield from self.variants(config, problem, device)
+
+    def variants(self, config: Config, problem: GemmProblem, device: Capabilities) -> list[Config]:
+        """Where the blocks are too few for the cores: with shorter ones, and with K split."""
+        shape, whole = problem.gemm_shape, Config(config, split_k=1)
+        across = shape.tiles(shape.m, config.n0 * config.panels)
+        blocks = across * ceil_div(shape.m, config.block_m)
+        if blocks >= 4 * device.compute_units:
+            return [whole]
+        shorter = Config(
+            whole, block_m=min(config.block_m, ceil_div(shape.m, ceil_div(2 * device.compute_units, across)))
+        )
+        split = Config(config, split_k=max(1, min(device.compute_units // blocks, shape.k // 1024)))
+        return list(dict.fromkeys((whole, shorter, split)))
 
     def estimate(self, config: Config, problem: GemmProblem, device: Capabilities) -> float:
         shape, m0, vectors = problem.gemm_shape, config.m0, config.n0 // config.vector_width

@@ -6,18 +6,18 @@ from collections.abc import Iterator
 from tuner.device.capabilities import Capabilities
 from tuner.device.probes import WGMMA_TARGET
 from tuner.ops.config import SWITCH, Config, Parameter
-from tuner.ops.cost import kernel_time
+from tuner.ops.cost import Loop, resident_groups
 from tuner.ops.draft import Draft
 from tuner.ops.gemm import REDUCE_SOURCE, SPLIT_K, GemmProblem
 from tuner.ops.group_tile import BAND, GroupTileFamily
 from tuner.ops.problem import Call
 from tuner.ops.register_tile import group_objection, local_memory_objection
-from tuner.ops.tensor import ceil_div
 
 _CHUNK = 8
+X = [16, 9, 1400, 100, 15, 30, 3000, 0.25, 6, 0.9, 2.6, 40]
 _TILE_K = 64
 _LINE_BYTES = 128
-_SHARED = {"stages": Parameter(range(2, 9), 3), "split_k": SPLIT_K, "band": BAND}
+_SHARED = {"stages": Parameter(range(2, 9), 3), "keep_lhs": SWITCH, "split_k": SPLIT_K, "band": BAND}
 
 
 class TensorCore(GroupTileFamily):
@@ -26,8 +26,8 @@ class TensorCore(GroupTileFamily):
     """The parameters, beside the tile, that reach the kernel."""
 
     @abstractmethod
-    def speedup(self, config: Config) -> float:
-        """Roughly, over the float32 peak."""
+    def products(self, config: Config) -> tuple[float, float]:
+        """A work-item's cycles for a stage's products, and its registers beside the sums."""
 
     def tile_k(self, config: Config) -> int:
         return _TILE_K
@@ -53,25 +53,29 @@ class TensorCore(GroupTileFamily):
     def worthwhile(self, config: Config, problem: GemmProblem, device: Capabilities) -> bool:
         shape = problem.gemm_shape
         steps = shape.k_slice(config.split_k, _TILE_K) // _TILE_K
-        return config.stages <= steps + 2 and super().worthwhile(config, problem, device)
+        windows = (shape.channels or shape.k) < shape.k
+        return (
+            config.stages <= steps + 2
+            and (windows or not config.keep_lhs)
+            and super().worthwhile(config, problem, device)
+        )
 
     def estimate(self, config: Config, problem: GemmProblem, device: Capabilities) -> float:
-        shape, area = problem.gemm_shape, config.tile_m * config.tile_n
-        slices = shape.slices(config.split_k, _TILE_K)
-        groups = shape.tiles(config.tile_m, config.tile_n) * slices
-        resident = min(ceil_div(groups, device.compute_units), device.local_memory // self._shared_bytes(config), 4)
-        ahead = config.stages - 1 - bool(config.get("in_flight"))
-        # A step of K, in multiply-adds at the float32 peak: the products, the L2 cache, or the copies' latency.
-        step = max(area / self.speedup(config), 4.5 * (config.tile_m + config.tile_n), 1400 / (ahead * resident))
-        ends = (area * 6 + 150_000) / resident
-        time = kernel_time(
-            device,
-            groups=groups,
-            threads=4 * self.threads(config),
-            group_work=step * shape.k_slice(config.split_k, _TILE_K) + ends,
-            nbytes=shape.nbytes,
+        shape, threads = problem.gemm_shape, self.threads(config)
+        sums, chunks = config.tile_m * config.tile_n / threads, (config.tile_m + config.tile_n) * _CHUNK / threads
+        work, registers = self.products(config)
+        x = X
+        loop = Loop(
+            threads,
+            resident_groups(device, threads, sums + 2.5 * chunks + registers, self._shared_bytes(config)),
+            rounds=shape.k_slice(config.split_k, _TILE_K) // _TILE_K,
+            work=work + chunks * (x[0] + x[1] * bool(shape.channels)),
+            latency=x[2] / (config.stages - 1 - bool(config.get("in_flight"))) + x[3],
+            end_work=sums * (x[4] + x[5] * bool(shape.n % _CHUNK)),
+            end_latency=x[6],
+            idle=x[7],
         )
-        return time + shape.reduce_time(slices, device) + shape.realign_time(_CHUNK, device)
+        return self.launch_time(config, shape, loop, device) + shape.realign_time(_CHUNK, device)
 
     def build(self, config: Config, call: Call[GemmProblem], draft: Draft) -> None:
         gemm = call.problem.open_gemm(call, draft, _CHUNK)
@@ -81,7 +85,7 @@ class TensorCore(GroupTileFamily):
 
 class Mma(TensorCore):
     sources = ("matmul_mma.cl", REDUCE_SOURCE)
-    compiled = ("warps_m", "warps_n", "stages")
+    compiled = ("warps_m", "warps_n", "stages", "keep_lhs")
     parameters = {
         "tile_m": Parameter(range(16, 257, 16), 64),
         "tile_n": Parameter(range(16, 257, 16), 64),
@@ -93,8 +97,9 @@ class Mma(TensorCore):
     def threads(self, config: Config) -> int:
         return int(32 * config.warps_m * config.warps_n)
 
-    def speedup(self, config: Config) -> float:
-        return float(13 / (1 + 16 * (config.warps_m / config.tile_m + config.warps_n / config.tile_n)))
+    def products(self, config: Config) -> tuple[float, float]:
+        rows, cols = config.tile_m / config.warps_m, config.tile_n / config.warps_n
+        return X[8] * rows * cols / 32 + X[9] * (rows + cols), 40 + rows * cols / 96
 
     def device_objection(self, config: Config, device: Capabilities) -> str | None:
         if not device.mma:
@@ -108,14 +113,20 @@ class Mma(TensorCore):
 
     def shortlist(self, problem: GemmProblem, device: Capabilities) -> Iterator[Config]:
         if device.mma and problem.gemm_shape.dtype == "float16":
-            for tile_m, tile_n, warps_m, stages in ((128, 128, 2, 3), (128, 64, 2, 3), (64, 64, 2, 2), (16, 64, 1, 6)):
+            for tile_m, tile_n, warps_m, stages in (
+                (128, 128, 2, 3),
+                (128, 64, 2, 3),
+                (64, 64, 2, 2),
+                (32, 64, 1, 4),
+                (16, 64, 1, 6),
+            ):
                 config = self.config(tile_m=tile_m, tile_n=tile_n, warps_m=warps_m, warps_n=4 // warps_m, stages=stages)
-                yield self.filling(config, problem.gemm_shape, device)
+                yield from self.variants(config, problem, device)
 
 
 class Wgmma(TensorCore):
     sources = ("matmul_wgmma.cl", REDUCE_SOURCE)
-    compiled = ("warpgroups", "stages", "in_flight")
+    compiled = ("warpgroups", "stages", "in_flight", "keep_lhs")
     ptx_target = WGMMA_TARGET
     parameters = {
         "tile_m": Parameter((64, 128, 192, 256), 64),
@@ -128,8 +139,8 @@ class Wgmma(TensorCore):
     def threads(self, config: Config) -> int:
         return int(128 * config.warpgroups)
 
-    def speedup(self, config: Config) -> float:
-        return float((16 if config.in_flight else 13) / (1 + 24 / config.tile_n))
+    def products(self, config: Config) -> tuple[float, float]:
+        return X[10] * config.tile_m * config.tile_n / self.threads(config) + X[11] * (not config.in_flight), 26
 
     def device_objection(self, config: Config, device: Capabilities) -> str | None:
         if not device.wgmma:
@@ -155,7 +166,7 @@ class Wgmma(TensorCore):
                 config = self.config(
                     tile_m=tile_m, tile_n=tile_n, warpgroups=tile_m // 64, stages=stages, in_flight=stages > 3
                 )
-                yield self.filling(config, problem.gemm_shape, device)
+                yield from self.variants(config, problem, device)
 
 
 FAMILIES = (Mma("mma"), Wgmma("wgmma"))

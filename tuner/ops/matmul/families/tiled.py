@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from tuner.device.capabilities import Capabilities
 from tuner.ops.config import SWITCH, Config, Parameter
-from tuner.ops.cost import kernel_time
+from tuner.ops.cost import Loop, resident_groups
 from tuner.ops.draft import Draft
 from tuner.ops.dtypes import FLOATS
 from tuner.ops.gemm import REDUCE_SOURCE, SPLIT_K, GemmProblem
@@ -13,15 +13,19 @@ from tuner.ops.problem import Call
 from tuner.ops.register_tile import group_objection, local_memory_objection
 
 _CHUNK = 4
-# tile_m, tile_n, tile_k, m0, n0
+X = [0.9, 1.0, 1.53, 3.37, 2.74, 60, 715.87, 12, 100.0, 1500, 0.3, 24.05, 4.0]
+_SHORTLIST_KEYS = ("tile_m", "tile_n", "tile_k", "m0", "n0", "group_k")
 _SHORTLIST = (
-    (128, 128, 8, 16, 8),
-    (128, 128, 16, 8, 8),
-    (128, 64, 16, 8, 8),
-    (64, 64, 16, 8, 4),
-    (32, 64, 16, 4, 4),
-    (16, 128, 32, 4, 4),
-    (128, 16, 32, 4, 4),
+    (128, 256, 16, 8, 16, 1),
+    (128, 128, 8, 8, 16, 1),
+    (96, 128, 32, 12, 8, 2),
+    (64, 128, 16, 8, 8, 1),
+    (64, 128, 32, 8, 8, 2),
+    (64, 64, 16, 4, 8, 1),
+    (32, 64, 32, 4, 8, 2),
+    (32, 32, 32, 4, 4, 2),
+    (16, 64, 32, 4, 8, 4),
+    (64, 16, 32, 8, 4, 4),
 )
 
 
@@ -92,27 +96,34 @@ class Tiled(GroupTileFamily):
 
     def shortlist(self, problem: GemmProblem, device: Capabilities) -> Iterator[Config]:
         if device.kind == "gpu" and device.fast_local_memory:
-            for tile_m, tile_n, tile_k, m0, n0 in _SHORTLIST:
-                if m0 * n0 <= device.lanes:  # the widest compute units also have the most registers
-                    config = self.config(tile_m=tile_m, tile_n=tile_n, tile_k=tile_k, m0=m0, n0=n0)
-                    yield self.filling(config, problem.gemm_shape, device)
+            for values in _SHORTLIST:
+                config = self.config(dict(zip(_SHORTLIST_KEYS, values, strict=True)))
+                if config.m0 * config.n0 <= max(32, device.lanes):  # the widest compute units have the most registers
+                    yield from self.variants(config, problem, device)
 
     def estimate(self, config: Config, problem: GemmProblem, device: Capabilities) -> float:
-        shape, sums = problem.gemm_shape, config.m0 * config.n0
-        slices = shape.slices(config.split_k, config.tile_k)
-        steps = config.tile_k / config.group_k
-        staging = self._staged(config) / steps
-        ragged = not config.realign and (shape.lhs_row_length % _CHUNK or shape.rhs_row_length % _CHUNK)
-        slowdown = 1.05 + (0.7 * (config.m0 + config.n0) + (9 if ragged else 4) * staging + 24 / steps) / sums
-        slowdown *= (1 if device.fast_local_memory else 3) * (1 if device.kind == "gpu" else device.vector_width)
-        time = kernel_time(
-            device,
-            groups=shape.tiles(config.tile_m, config.tile_n) * slices,
-            threads=self.threads(config),
-            group_work=config.tile_m * config.tile_n * (shape.k_slice(config.split_k, config.tile_k) + 20) * slowdown,
-            nbytes=shape.nbytes * (1 + 4 / config.tile_k),
+        shape, threads, staged = problem.gemm_shape, self.threads(config), self._staged(config)
+        tile_m, tile_n, tile_k, m0, n0 = config.tile_m, config.tile_n, config.tile_k, config.m0, config.n0
+        turned = tile_m * (not shape.adj_lhs) + tile_n * shape.adj_rhs
+        ragged = tile_m * bool(shape.lhs_row_length % _CHUNK) + tile_n * bool(shape.rhs_row_length % _CHUNK)
+        x = X
+        work = tile_k / config.group_k * (x[0] * m0 * n0 + x[1] * (m0 + n0)) + x[2] * staged + x[5]
+        work += (x[3] * turned * tile_k / 8 + x[4] * ragged * (not config.realign)) * tile_k / threads
+        loop = Loop(
+            threads,
+            resident_groups(
+                device, threads, m0 * n0 + 2 * (m0 + n0) + 1.5 * staged + 24, 8 * tile_k * (tile_m + tile_n)
+            ),
+            rounds=shape.k_slice(config.split_k, tile_k) // tile_k,
+            work=work * (1 if device.fast_local_memory else 3),
+            latency=x[6] + x[11] * staged,
+            end_work=m0 * n0 * (x[7] + x[12] * bool(shape.n % _CHUNK)) + x[8],
+            end_latency=x[9],
+            idle=x[10],
         )
-        return time + shape.reduce_time(slices, device) + (shape.realign_time(_CHUNK, device) if config.realign else 0)
+        return self.launch_time(config, shape, loop, device) + (
+            shape.realign_time(_CHUNK, device) if config.realign else 0
+        )
 
     def build(self, config: Config, call: Call[GemmProblem], draft: Draft) -> None:
         gemm = call.problem.open_gemm(call, draft, _CHUNK if config.realign else 1)
