@@ -14,6 +14,9 @@ if TYPE_CHECKING:
     from tuner.ops.activations import Activation as Activation
     from tuner.ops.config import Config as Config
     from tuner.ops.conv2d.problem import Conv2d as Conv2d
+    from tuner.ops.custom.loading import kernel_spec as kernel_spec
+    from tuner.ops.custom.loading import load_spec as load_spec
+    from tuner.ops.custom.spec import KernelSpec as KernelSpec
     from tuner.ops.elementwise.problem import Activate as Activate
     from tuner.ops.elementwise.problem import Floor as Floor
     from tuner.ops.elementwise.problem import Select as Select
@@ -22,20 +25,27 @@ if TYPE_CHECKING:
     from tuner.runtime import Quantized as Quantized
     from tuner.runtime import Runtime as Runtime
     from tuner.runtime import TensorInfo as TensorInfo
+    from tuner.runtime.kernels import TunedKernel as TunedKernel
+    from tuner.runtime.kernels import tuned_kernel as tuned_kernel
     from tuner.table.table import Table as Table
     from tuner.tuning.job import tune as tune
+    from tuner.tuning.kernels import tune_kernel as tune_kernel
 
 _NAMES = {
     "errors": ("CltuneError", "CltuneWarning", "InputError", "TuningError"),
     "ops.activations": ("Activation",),
     "ops.config": ("Config",),
     "ops.conv2d.problem": ("Conv2d",),
+    "ops.custom.loading": ("kernel_spec", "load_spec"),
+    "ops.custom.spec": ("KernelSpec",),
     "ops.elementwise.problem": ("Activate", "Floor", "Select"),
     "ops.matmul.families.direct": ("MatMulKernelInfo",),
     "ops.matmul.problem": ("MatMul",),
     "runtime": ("Quantized", "Runtime", "TensorInfo"),
+    "runtime.kernels": ("TunedKernel", "tuned_kernel"),
     "table.table": ("Table",),
     "tuning.job": ("tune",),
+    "tuning.kernels": ("tune_kernel",),
 }
 _HOMES = {name: module for module, names in _NAMES.items() for name in names}
 __all__ = sorted(_HOMES)

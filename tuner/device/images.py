@@ -5,9 +5,18 @@ from collections.abc import Sequence
 
 import pyopencl as cl
 
-from tuner.device.plan import Image
+from tuner.device.plan import GivenImage, Image
 
 _CHANNEL_TYPES = {"float32": cl.channel_type.FLOAT, "float16": cl.channel_type.HALF_FLOAT}
+_INTEGER_CHANNELS = {
+    "int8": cl.channel_type.SIGNED_INT8,
+    "int16": cl.channel_type.SIGNED_INT16,
+    "int32": cl.channel_type.SIGNED_INT32,
+    "uint8": cl.channel_type.UNSIGNED_INT8,
+    "uint16": cl.channel_type.UNSIGNED_INT16,
+    "uint32": cl.channel_type.UNSIGNED_INT32,
+}
+_CHANNEL_ORDERS = {1: cl.channel_order.R, 2: cl.channel_order.RG, 4: cl.channel_order.RGBA}
 _PITCH_ALIGNMENT = 0x104A
 
 
@@ -26,7 +35,7 @@ def pitch_alignment(device: cl.Device) -> int:
 def create_image(context: cl.Context, image: Image, aliased: cl.MemoryObject | None = None) -> cl.Image:
     description = cl.ImageDescriptor()
     description.image_type = cl.mem_object_type.IMAGE2D
-    description.shape = (image.width, image.height)
+    description.shape = (image.width, image.height)  # type: ignore[assignment]
     description.pitches = (image.alias_pitch or 0, 0)
     description.array_size = description.num_mip_levels = description.num_samples = 0
     description.buffer = aliased
@@ -35,15 +44,22 @@ def create_image(context: cl.Context, image: Image, aliased: cl.MemoryObject | N
     return cl.Image(context, flags, pixel, desc=description)
 
 
+def create_given_image(context: cl.Context, image: GivenImage) -> cl.Image:
+    flags = cl.mem_flags.WRITE_ONLY if image.writable else cl.mem_flags.READ_ONLY
+    pixel = cl.ImageFormat(_CHANNEL_ORDERS[image.channels], (_CHANNEL_TYPES | _INTEGER_CHANNELS)[image.dtype])
+    return cl.create_image(context, flags, pixel, (image.width, image.height))
+
+
 def transfer(
     queue: cl.CommandQueue, image: Image, pixels: cl.Image, buffer: cl.Buffer, wait_for: Sequence[cl.Event] | None
 ) -> cl.Event:
     offset = image.offset
-    if (parent := buffer.associated_memobject) is not None:  # PoCL 3.0 crashes on a copy between image and sub-buffer
+    # PoCL 3.0 crashes on a copy between image and sub-buffer.
+    if (parent := buffer.associated_memobject) is not None:  # type: ignore[attr-defined]
         buffer, offset = parent, offset + buffer.offset
     target, source = (buffer, pixels) if image.writable else (pixels, buffer)
     region = (image.width, image.height)
-    event: cl.Event = cl.enqueue_copy(
+    event: cl.Event = cl.enqueue_copy(  # type: ignore[call-overload]
         queue, target, source, offset=offset, origin=(0, 0), region=region, wait_for=wait_for
     )
     return event

@@ -22,6 +22,17 @@ class Memory:
 
 
 @dataclass(frozen=True)
+class GivenImage(Memory):
+    """The caller's own 2-D image, which the plan neither makes nor fills."""
+
+    dtype: str
+    width: int
+    height: int
+    channels: int
+    writable: bool
+
+
+@dataclass(frozen=True)
 class Scalar:
     dtype: str
     value: int | float
@@ -50,6 +61,8 @@ class Launch:
     global_size: tuple[int, ...]
     local_size: tuple[int, ...] | None
     args: tuple[Argument, ...]
+    foreign: bool = False
+    """A user wrote the kernel, so it may not take these arguments."""
 
 
 @dataclass(frozen=True)

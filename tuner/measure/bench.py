@@ -5,16 +5,18 @@ import tempfile
 import threading
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tuner.device.capabilities import Capabilities
 from tuner.errors import TuningError
 from tuner.ops.epilogue import Epilogue
-from tuner.ops.problem import Case
+from tuner.ops.hooks import Rehearsal, RehearsedCase
+from tuner.ops.problem import Case, Expected
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,10 @@ class Bench:
         self.directory = Path(tempfile.mkdtemp(dir=parent))
         self._cases: Future[list[StoredCase]] = Future()
         self._started = threading.Lock()
+        self.rehearsal: Callable[[Capabilities], Rehearsal] | None = None
+        """Known once the cases are."""
+        self.rehearsing = threading.Lock()
+        self.rehearsed: Future[None] = Future()
 
     def start(self) -> None:
         if self._started.acquire(blocking=False):
@@ -70,18 +76,34 @@ class Bench:
 
     def _make(self) -> None:
         try:
-            self._cases.set_result(store_cases(self._make_cases(), self.directory))
+            cases = self._make_cases()
+            self.rehearsal = cases[0].rehearsal if isinstance(cases[0], RehearsedCase) else None
+            self._cases.set_result(store_cases(cases, self.directory))
         except MemoryError:
             self._cases.set_exception(TuningError("the host has too little memory to compute the reference"))
         except OSError as error:
-            cause = f"cannot write the test inputs to {self.directory}: {error.strerror or error}"
-            self._cases.set_exception(TuningError(f"{cause}. Free some space, or set TMPDIR"))
+            self._cases.set_exception(self._cannot_write(error))
         except Exception as error:
             self._cases.set_exception(error)
 
     def cases(self, timeout: float | None = None) -> list[StoredCase]:
         self.start()
         return self._cases.result(timeout)
+
+    def expect(self, outputs: Mapping[str, Expected]) -> None:
+        """Takes these as the outputs of the first case."""
+        directory = self.directory / "rehearsed"
+        try:
+            directory.mkdir()
+            (stored,) = store_cases([Case({}, outputs)], directory)
+        except OSError as error:
+            raise self._cannot_write(error) from None
+        cases = self.cases()
+        cases[0] = replace(cases[0], outputs=stored.outputs)
+
+    def _cannot_write(self, error: OSError) -> TuningError:
+        cause = f"cannot write the test inputs to {self.directory}: {error.strerror or error}"
+        return TuningError(f"{cause}. Free some space, or set TMPDIR")
 
     def close(self) -> None:
         shutil.rmtree(self.directory, ignore_errors=True)

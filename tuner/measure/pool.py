@@ -1,7 +1,7 @@
 """The pool of worker processes. A hang, crash, build error or wrong result costs one trial and never the run.
 
 Each worker builds, verifies and times a candidate from start to end. On a GPU, builds overlap everything, and one
-worker at a time verifies and times. On a CPU, builds and verifications overlap each other, and nothing overlaps a timing.
+worker at a time verifies and times. On a CPU, builds and verifications overlap, and nothing overlaps a timing.
 """
 
 import math
@@ -13,16 +13,17 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
 from tuner.device.capabilities import Capabilities
 from tuner.device.plan import Plan
-from tuner.errors import TuningError
+from tuner.errors import CltuneError, TuningError
 from tuner.measure.bench import Bench, StoredCase
 from tuner.measure.outcome import CandidateError, Measurement, Outcome, Timing
 from tuner.measure.process import CancelledError, WorkerProcess
+from tuner.measure.rehearsal import rehearse
 from tuner.measure.turns import Turns
 from tuner.ops.epilogue import PLAIN, Epilogue
 
@@ -53,6 +54,7 @@ class _Task:
     epilogue: Epilogue = PLAIN
     finish: str | None = "time"
     essential: bool = True
+    rehearsing: bool = False
 
 
 def default_workers(device: Capabilities) -> int:
@@ -119,8 +121,25 @@ class Pool:
             return Measurement(failure.outcome, message=failure.message, seconds=seconds)
         return Measurement(Outcome.OK, timing, seconds=seconds)
 
+    def _rehearse(self, task: _Task) -> None:
+        """The first task of a bench does it, and the others wait and share its outcome."""
+        bench = task.bench
+        _Visit(task, None, lambda: self._closed).await_cases()
+        with bench.rehearsing:
+            if bench.rehearsal and not bench.rehearsed.done():
+                try:
+                    rehearsal = bench.rehearsal(self.device)
+                    own = _Task(bench, [rehearsal.plan], task.limits, rehearsing=True)
+                    rehearse(rehearsal, bench, lambda step: self._attempt(replace(own, finish=step))[0])
+                    bench.rehearsed.set_result(None)
+                except CltuneError as error:
+                    bench.rehearsed.set_exception(error)
+        bench.rehearsed.result(0)
+
     def _attempt(self, task: _Task, *, fresh: bool = False) -> tuple[Any, float]:
         task.bench.start()
+        if not task.rehearsing and any(launch.foreign for plan in task.plans for launch in plan.launches):
+            self._rehearse(task)
         with self._lock:
             worker = self._idle.pop() if self._idle and not fresh else None
         visit, healthy = _Visit(task, worker, lambda: self._closed), False
@@ -148,8 +167,12 @@ class Pool:
             if visit.worker is None:
                 visit.worker = WorkerProcess(self.directory)
                 visit.set_up("start", *self._station)
+            if task.finish == "signature":
+                return visit.call("signature", task.plans[0])
             visit.call("build", list(task.plans))
             cases = visit.await_cases()
+            if task.rehearsing:
+                return self._rehearsal_step(visit, cases)
             if not gpu:
                 visit.verify(cases)
         with self._turns.alone():
@@ -157,6 +180,11 @@ class Pool:
                 visit.verify(cases)
             args = (task.limits.best_us, 1 if gpu else self.width) if task.finish == "time" else ()
             return visit.call(task.finish, *args, deadlines=_TIMED_RUNS) if task.finish else None
+
+    def _rehearsal_step(self, visit: "_Visit", cases: list[StoredCase]) -> Any:
+        with self._turns.alone() if self.device.kind == "gpu" else nullcontext():
+            visit.set_up("load", visit.task.bench.directory, cases)
+            return visit.call(str(visit.task.finish))
 
 
 class _Visit:

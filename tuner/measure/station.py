@@ -1,11 +1,15 @@
 """What a worker process does with its device. It knows plans and cases, and nothing of operators or families."""
 
 from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
 
 from tuner.device.capabilities import Capabilities
 from tuner.device.discovery import all_devices, describe, open_queue
 from tuner.device.executor import Executable, Executor
 from tuner.device.plan import Plan
+from tuner.device.signatures import Signature, signature_of
 from tuner.errors import TuningError
 from tuner.measure.bench import StoredCase
 from tuner.measure.outcome import Timing
@@ -51,6 +55,17 @@ class Station:
                 self._first_us = self._clock.sample(run)
                 run.check()
             self._runs.append(run)
+
+    def signature(self, plan: Plan) -> Signature:
+        return signature_of(self._executor.queue, plan.launches[0])
+
+    def record(self) -> dict[str, NDArray[Any]]:
+        """In place of `verify`, for a plan that is the reference: its outputs, where the case has blank ones."""
+        run = self._on_device.bind(self._built[0], self._cases[0])
+        run.clear()
+        run.enqueue()[-1].wait()
+        run.check_memory()
+        return run.outputs()
 
     def time(self, best_us: float, crowd: int) -> Timing:
         """`crowd` is how many workers shared the device while this one verified."""

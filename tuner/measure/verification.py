@@ -1,14 +1,17 @@
 """Verifying a plan on the device: poisoned outputs, guard bytes, unchanged inputs, and the reference."""
 
 import math
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyopencl as cl
+from numpy.typing import NDArray
 
 from tuner.device.executor import Buffers, Executable, Executor
-from tuner.device.plan import Argument, Launch, Memory, Plan, Scalar
+from tuner.device.images import create_given_image
+from tuner.device.plan import Argument, GivenImage, Launch, Memory, Plan, Scalar
 from tuner.device.sources import bundled_program
 from tuner.errors import TuningError
 from tuner.measure.bench import StoredCase, StoredOutput
@@ -30,7 +33,7 @@ class Guarded:
         self.whole = executor.allocate(self.nbytes)
         self.inner = self.whole.get_sub_region(_GUARD, max(nbytes, 1))
         self._guards = (0, _GUARD + nbytes)
-        cl.enqueue_fill_buffer(self._queue, self.whole, np.uint32(0xFFFFFFFF), 0, self.nbytes)
+        cl.enqueue_fill_buffer(self._queue, self.whole, np.full(1, 0xFFFFFFFF, np.uint32), 0, self.nbytes)
         for offset in self._guards:
             cl.enqueue_copy(self._queue, self.whole, np.full(_GUARD, pattern, np.uint8), dst_offset=offset)
 
@@ -53,7 +56,7 @@ class Checker:
 
     def _run(self, kernel: str, dtypes: tuple[str, str], buffers: Buffers, *rest: Argument) -> None:
         stored, expected = dtypes
-        defines = {"STORED": C_TYPES[stored], "EXPECTED": C_TYPES[expected], "SPAN": self._span}
+        defines: dict[str, int | str] = {"STORED": C_TYPES[stored], "EXPECTED": C_TYPES[expected], "SPAN": self._span}
         program = bundled_program("verify.cl", defines | {"HALF": stored == "float16", "INTEGER": "int" in stored})
         group = min(64, self.executor.device.max_group_size) if self._span == 1 else 1
         launch = Launch(program, kernel, (len(self._report),), (group,), (*map(Memory, buffers), *rest))
@@ -104,6 +107,14 @@ class _Output:
     def poison(self) -> None:
         self._checker.poison(self.memory.inner, self._expected, *self._layout)
 
+    def clear(self) -> None:
+        cl.enqueue_copy(self._checker.executor.queue, self.memory.inner, np.zeros(self.nbytes, np.uint8))
+
+    def read(self) -> NDArray[Any]:
+        values = np.empty(self._host.shape, self._stored.dtype)
+        cl.enqueue_copy(self._checker.executor.queue, values, self.memory.inner)
+        return values
+
     def complaint(self) -> str | None:
         wrong, index = self._checker.compare(self.memory.inner, self._expected, *self._layout, self._stored)
         if not wrong:
@@ -116,12 +127,10 @@ class _Output:
     def test_checker(self) -> None:
         """A check that cannot fail would let any candidate win, so it must find fault with a poisoned output."""
         self.poison()
-        nothing_to_find = self._host.dtype.kind == "f" and math.isnan(self._host.flat[0])
-        if (
-            self.complaint() is None
-            and not nothing_to_find
-            and self._stored.absolute < 2 ** (8 * self._host.itemsize - 2)
-        ):
+        first = float(self._host.flat[0])
+        allowed = self._stored.absolute + self._stored.relative * abs(first)
+        findable = not math.isnan(first) and allowed < 2 ** (8 * self._host.itemsize - 2)
+        if self.complaint() is None and findable:
             raise TuningError("the device does not run the verification kernels correctly")
 
 
@@ -166,28 +175,58 @@ class Run:
             each.name: Guarded(checker.executor, each.nbytes, _AROUND_OUTPUT) for each in executable.plan.scratch
         }
         self._written = scratch | {name: output.memory for name, output in outputs.items()}
-        memory = {name: each.memory for name, each in inputs.items()} | self._written
-        self._buffers: Buffers = {name: each.inner for name, each in memory.items()}
+        self._memory = {name: each.memory for name, each in inputs.items()} | self._written
+        self._buffers: Buffers = {name: each.inner for name, each in self._memory.items()}
         self._buffers |= executable.prepare(self._buffers)
+        # An image is filled from the buffer of its name and emptied into it, outside the time.
+        args = (arg for launch in executable.plan.launches for arg in launch.args)
+        self._images = {
+            arg.name: create_given_image(self.queue.context, arg) for arg in args if isinstance(arg, GivenImage)
+        }
+        self._arguments = self._buffers | self._images
+        self._copy_images(inputs, fill=True)
+
+    def _copy_images(self, names: Iterable[str], *, fill: bool) -> None:
+        for name in self._images.keys() & names:
+            image, buffer = self._images[name], self._memory[name].whole  # PoCL 3.0 crashes on a sub-buffer here
+            ends: tuple[Any, Any] = (image, buffer) if fill else (buffer, image)
+            place: dict[str, Any] = {"offset": _GUARD, "origin": (0, 0), "region": (image.width, image.height)}
+            cl.enqueue_copy(self.queue, *ends, **place)
 
     def enqueue(self, wait_for: list[cl.Event] | None = None) -> list[cl.Event]:
         for name in self._restored:
             cl.enqueue_copy(self.queue, self._buffers[name], self._inputs[name].memory.inner, wait_for=wait_for)
-        return self._executable.run(self._buffers, self._values, wait_for)
+            self._copy_images([name], fill=True)
+        return self._executable.run(self._arguments, self._values, wait_for)
 
     def poison(self) -> None:
         for output in self._outputs.values():
             output.poison()
+        self._copy_images(self._outputs, fill=True)
         self.queue.finish()
 
-    def check(self) -> None:
-        """Raises what is wrong with the memory after a run."""
+    def clear(self) -> None:
+        for output in self._outputs.values():
+            output.clear()
+        self._copy_images(self._outputs, fill=True)
+
+    def outputs(self) -> dict[str, NDArray[Any]]:
+        self._copy_images(self._outputs, fill=False)
+        return {name: output.read() for name, output in self._outputs.items()}
+
+    def check_memory(self) -> None:
+        """Raises if a run wrote where it must not."""
         for name, memory in self._written.items():
             if not memory.is_intact():
                 raise CandidateError(Outcome.WRONG_RESULT, f"it wrote outside the output {name!r}")
         for name, each in self._inputs.items():
             if self._checker.digest(each.memory) != each.digest:
                 raise CandidateError(Outcome.WRONG_RESULT, f"it changed the input {name!r}, or the bytes around it")
+
+    def check(self) -> None:
+        """Raises what is wrong with the memory after a run."""
+        self.check_memory()
+        self._copy_images(self._outputs, fill=False)
         for name, output in self._outputs.items():
             if complaint := output.complaint():
                 raise CandidateError(Outcome.WRONG_RESULT, f"in {name!r}, {complaint}")

@@ -6,11 +6,12 @@ from typing import Any
 
 from tuner.errors import InputError
 from tuner.ops.conv2d.problem import Conv2d
+from tuner.ops.custom.problem import Kernel
 from tuner.ops.elementwise.problem import Activate, Floor, Select
 from tuner.ops.matmul.problem import MatMul
 from tuner.ops.problem import Problem
 
-PROBLEMS: Mapping[str, type[Problem]] = {kind.op: kind for kind in (MatMul, Conv2d, Activate, Floor, Select)}
+PROBLEMS: Mapping[str, type[Problem]] = {kind.op: kind for kind in (MatMul, Conv2d, Activate, Floor, Select, Kernel)}
 
 
 def problem_from_json(document: Mapping[str, Any]) -> Problem:
@@ -18,6 +19,8 @@ def problem_from_json(document: Mapping[str, Any]) -> Problem:
     op = document.get("op")
     if not isinstance(op, str) or op not in PROBLEMS:
         raise InputError(f"there is no operator {op!r}; the operators are {', '.join(PROBLEMS)}")
+    if op == Kernel.op:
+        return Kernel.from_json(document)
     kind, values = PROBLEMS[op], {key: value for key, value in document.items() if key != "op"}
     known = {each.name: each for each in fields(kind)}
     if unknown := values.keys() - known.keys():

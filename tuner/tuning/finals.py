@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from tuner.measure.outcome import Outcome, Timing
 from tuner.ops.config import Config
 from tuner.ops.epilogue import PLAIN
-from tuner.ops.family import objection
+from tuner.ops.family import complete, objection
 from tuner.table.entry import Entry, RunnerUp
 from tuner.tuning.progress import Listener
 from tuner.tuning.trials import Trials
@@ -29,6 +29,8 @@ class Verdict:
 
 class Finals:
     def __init__(self, trials: Trials, present: Entry | None, listener: Listener) -> None:
+        if present:  # a stored problem may lack what the equal one in hand knows, such as its families
+            present = replace(present, problem=trials.problem, config=complete(present.config, trials.problem))
         self._trials, self._listener, self._present = trials, listener, present
         self._problem, self._device = trials.problem, trials.pool.device
         self._narrowed = trials.assignment.narrowed
@@ -144,7 +146,7 @@ class Finals:
     def _runners_up(self, winner: Config, timings: dict[Config, Timing]) -> tuple[RunnerUp, ...]:
         """The best of each family with and without images, and whichever finalists there were."""
         best: dict[tuple[str, bool], Config] = {}
-        times = {c: (timings.get(c) or each.timing).time_us for c, each in self._trials.known.items() if each.timing}  # type: ignore[union-attr]
+        times = {c: timings.get(c, each.timing).time_us for c, each in self._trials.known.items() if each.timing}
         for config in sorted(times, key=times.__getitem__):
             if not objection(config, self._problem, self._device):
                 best.setdefault((config.family, config.uses_images), config)
@@ -163,4 +165,5 @@ def failure_of(trials: Trials) -> str:
     failed = trials.in_space().values()
     outcome, count = Counter(each.outcome for each in failed).most_common(1)[0]
     message = next(each.message for each in failed if each.outcome is outcome)
-    return f"no candidate was correct for {trials.problem}: {count} of {len(failed)} ended as {outcome}. The first: {message}"
+    tally = f"{count} of {len(failed)} ended as {outcome}"
+    return f"no candidate was correct for {trials.problem}: {tally}. The first: {message}"

@@ -5,6 +5,7 @@ import itertools
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +13,15 @@ from tuner.device.capabilities import Capabilities
 from tuner.errors import InputError
 from tuner.ops.config import Config
 from tuner.ops.family import Family, shortlist
+from tuner.ops.hooks import OwnSpace
 from tuner.ops.problem import Problem
 from tuner.tuning.options import Options
 from tuner.tuning.settings import SpaceFile, Values, bundled_space, parse_settings, read_space
 
 MAX_COMBINATIONS = 2_000_000
 """Of one family's values."""
+MAX_SEARCHED = 100_000
+"""Of a family that brings its own space. More are sampled, unless all are to be tried."""
 
 
 def _unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
@@ -41,6 +45,8 @@ class Space:
         self._given = file.shared | parse_settings(options.set)
         self._named = [str(name).lower() for name in self._given.pop("family", file.by_family)]
         self._on_device: dict[Family[Any], tuple[list[Config], Counter[str]]] = {}
+        self._limit = MAX_COMBINATIONS if options.exhaustive else MAX_SEARCHED
+        self._from_own_space = lru_cache(8)(self._ask_family)
 
         families = {family for problem in problems for family in problem.families().values()}
         for name in {*self._named, *file.by_family} - {family.name for family in families}:
@@ -60,6 +66,8 @@ class Space:
 
     def _families(self, problem: Problem) -> list[Family[Any]]:
         families, (named, given) = problem.families(), self._own(problem)
+        if not families:
+            raise InputError(f"{problem} cannot be tuned without its spec")
         if named:
             return [families[name] for name in named]
         able = [family for family in families.values() if given <= family.parameters.keys()]
@@ -72,7 +80,9 @@ class Space:
         for name in own.keys() - family.parameters.keys():
             raise _unknown(f"parameter of {family.name} called", name, family.parameters)
         from_file = self._file and (family.name in self._file.by_family or self._file.shared.keys() & family.parameters)
-        values = (own if from_file else bundled_space(family.sources, self._device.kind).shared) | self._given
+        bundled = bundled_space(family.sources, self._device.kind).shared
+        usual = family.own_values if isinstance(family, OwnSpace) else bundled
+        values = {**(own if from_file else usual), **self._given}
         return {
             name: tuple(dict.fromkeys(map(parameter.coerce, values.get(name, [parameter.default]))))
             for name, parameter in family.parameters.items()
@@ -110,8 +120,19 @@ class Space:
                 if not family.problem_objection(config, problem, self._device):
                     yield family, config
 
+    def _ask_family(self, problem: Problem) -> list[Config]:
+        """Empty unless the problem's family brings its own space."""
+        family = self._families(problem)[0]
+        if not isinstance(family, OwnSpace):
+            return []
+        values = self._values(family)
+        for name, given in values.items():
+            for reason in filter(None, (family.value_objection({name: value}) for value in given)):
+                raise InputError(reason)
+        return family.legal_configs(values, problem, self._device, self._limit)
+
     def require_candidates(self, problem: Problem) -> None:
-        if any(self._legal(problem)):
+        if self._from_own_space(problem) or any(self._legal(problem)):
             return
         reasons = Counter[str]()
         for family in self._families(problem):
@@ -122,7 +143,9 @@ class Space:
         raise InputError(f"no legal config is left for {problem}: {rules}")
 
     def candidates(self, problem: Problem) -> list[Config]:
-        """Values that the user gave are taken at their word. Of the bundled ones, those that cannot win are left out."""
+        """Values that the user gave are taken at their word. Bundled ones that cannot win are left out."""
+        if own := self._from_own_space(problem):
+            return own
         self.require_candidates(problem)
         legal = list(self._legal(problem))
         if self._own(problem)[1] or self._file:

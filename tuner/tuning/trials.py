@@ -15,6 +15,7 @@ from tuner.measure.process import CancelledError
 from tuner.ops.config import Config
 from tuner.ops.epilogue import PLAIN, Epilogue
 from tuner.ops.family import default_config, estimate, make_plan
+from tuner.ops.hooks import Caveats
 from tuner.ops.problem import Problem
 from tuner.search.journal import Trial
 from tuner.search.study import Search
@@ -123,6 +124,9 @@ class Trials:
 
     def search(self, stop_at: float, listener: Listener) -> None:
         """Until the trials are spent or the monotonic clock reaches `stop_at`, but never without a first trial."""
+        for family in self.problem.families().values():
+            for caveat in family.caveats(self.problem) if isinstance(family, Caveats) else ():
+                listener.notice(caveat)
         planned = int(min(self._options.trial_limit, len(self._indexes)))
         pending: dict[Future[Measurement], int] = {}
         started, search = time.monotonic(), None

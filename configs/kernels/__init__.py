@@ -1,0 +1,1 @@
+"""Worked examples of a spec for a kernel of your own."""

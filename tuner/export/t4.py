@@ -1,0 +1,57 @@
+"""A table's trials in T4, the autotuning community's format for results."""
+
+import json
+from dataclasses import replace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from tuner.errors import InputError
+from tuner.measure.outcome import Outcome
+from tuner.ops.custom.problem import Kernel
+from tuner.search.journal import Journal, Trial
+from tuner.table.table import Table, identity
+
+_INVALIDITY = {
+    Outcome.OK: "correct",
+    Outcome.BUILD_ERROR: "compile",
+    Outcome.LAUNCH_ERROR: "runtime",
+    Outcome.CRASH: "runtime",
+    Outcome.WRONG_RESULT: "correctness",
+    Outcome.TIMEOUT: "timeout",
+}
+
+
+def export_t4(table: Table, journal: Path) -> str:
+    """T4 assumes one problem, so each result also names its own. Trials of other kernel versions are left out."""
+    if not journal.is_file():
+        raise InputError(f"T4 holds trials, and there is no journal {journal}; name it with --journal")
+    results = []
+    with Journal(journal) as rows:
+        for entry in table:
+            families = entry.problem.families()
+            current = {name: each.fingerprint for name, each in families.items()}
+            current[entry.config.family] = entry.fingerprint
+            trials = rows.trials(replace(table.device, driver=entry.driver), entry.problem)
+            results += [_result(each) for each in trials if each.fingerprint == current.get(each.config.family)]
+    if not results:
+        raise InputError(f"the journal {journal} has no trials of this table's entries; name another with --journal")
+    metadata = {"timeunit": "milliseconds", "device": identity(table.device)}
+    return json.dumps({"schema_version": "1.0.0", "metadata": metadata, "results": results}, indent=1) + "\n"
+
+
+def _result(trial: Trial) -> dict[str, Any]:
+    measurement = trial.measurement
+    times = [measurement.time_us / 1000] if measurement.time_us is not None else []  # the journal keeps the median
+    chosen = not isinstance(trial.problem, Kernel)  # a user's kernel has one family, which is no parameter of it
+    return {
+        "timestamp": datetime.fromtimestamp(trial.finished, UTC).isoformat(" "),
+        "problem": trial.problem.to_json(),
+        "configuration": {name: value for name, value in trial.config.items() if chosen or name != "family"},
+        "times": {"runtimes": times},
+        "invalidity": _INVALIDITY[measurement.outcome],
+        "correctness": int(measurement.outcome is Outcome.OK),
+        "objectives": ["time"],
+        "measurements": [{"name": "time", "value": time, "unit": "ms"} for time in times],
+        **({"message": measurement.message} if measurement.message else {}),
+    }

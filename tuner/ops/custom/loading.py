@@ -1,0 +1,64 @@
+"""The two ways to a spec: a file, or Python values."""
+
+import json
+import os
+import tomllib
+from collections.abc import Callable, Mapping
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tuner.errors import InputError
+from tuner.ops.custom.reader import read_spec
+from tuner.ops.custom.section import Section
+from tuner.ops.custom.spec import KernelSpec
+from tuner.ops.custom.t1 import read_t1
+from tuner.sheets import read_text
+
+MAX_BYTES = 256 << 10
+
+
+def example_specs() -> dict[str, Path]:
+    folder = Path(str(resources.files("tuner.configs").joinpath("kernels")))
+    return {path.stem: path for path in sorted(folder.glob("*.toml"))}
+
+
+def load_spec(file: str | os.PathLike[str]) -> KernelSpec:
+    """Reads a TOML spec, a T1 problem from a file that ends in .json, or a bundled example by its name."""
+    path = Path(file) if os.path.isfile(file) else example_specs().get(str(file), Path(file))  # noqa: PTH113
+    text, is_t1 = read_text(path, max_bytes=MAX_BYTES), path.suffix.lower() == ".json"
+    try:
+        document = json.loads(text) if is_t1 else tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        form = "JSON" if is_t1 else "TOML, and a T1 file's name ends in .json"
+        raise InputError(f"{path}: {error}. It is not valid {form}") from None
+    if not isinstance(document, dict):
+        raise InputError(f"{path}: a T1 problem is a JSON object")
+    read = read_t1 if is_t1 else read_spec
+    return read(Section(document, _locator(str(path))), str(path), path.parent.absolute())
+
+
+def kernel_spec(*, global_size: Any, args: Any, local_size: Any = None, **keys: Any) -> KernelSpec:
+    """A spec from Python values. The keys are those of a TOML spec, and paths start at the current directory.
+
+    Args:
+        global_size: The spec's `global`.
+        local_size: The spec's `local`.
+        args: A list of dictionaries as in a file, or a dictionary by name in the kernel's order. In that, a NumPy
+            array is an input, a NumPy number is a scalar, and anything else is a dictionary of the argument's keys.
+        **keys: `reference` may be a function, and an argument's `data` an array.
+    """
+    if isinstance(args, Mapping):
+        args = [{"name": name, **_argument(given)} for name, given in args.items()]
+    document = keys | {"global": global_size, "local": local_size, "args": args}
+    return read_spec(Section(document, _locator("kernel_spec")), "kernel_spec", Path.cwd())
+
+
+def _argument(given: Any) -> Mapping[str, Any]:
+    return given if isinstance(given, Mapping) else {"data" if isinstance(given, np.ndarray) else "value": given}
+
+
+def _locator(origin: str) -> Callable[[str], str]:
+    return lambda key: f"{origin}, {key}"

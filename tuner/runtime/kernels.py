@@ -1,0 +1,124 @@
+"""A user's own kernel at run time: built with the table's config, and with its launch sizes."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+from pyopencl.array import Array
+
+from tuner.device.plan import GivenImage, Local, Memory, Scalar
+from tuner.errors import InputError
+from tuner.ops.config import Config, Setting
+from tuner.ops.custom.expression import suggestion
+from tuner.ops.custom.fills import representable
+from tuner.ops.custom.loading import load_spec
+from tuner.ops.custom.problem import Kernel
+from tuner.ops.custom.spec import KernelSpec
+from tuner.ops.family import make_plan
+from tuner.runtime.runtime import Runtime
+
+
+class TunedKernel:
+    """Call it, or launch `kernel` with `global_size` and `local_size` yourself. Each thread needs its own.
+
+    Attributes:
+        config: The parameters' values.
+        source: `exact`, `predicted` or `default` as in a lookup, or `given`.
+        kernel: A `pyopencl.Kernel` whose scalars, local memory and scratch buffers are set.
+    """
+
+    def __init__(self, rt: Runtime, spec: KernelSpec, problem: Kernel, config: Config, source: str) -> None:
+        plan = make_plan(config, problem.dense_call(), rt.device)
+        (launch,) = plan.launches
+        self.config, self.source = config, source
+        self.global_size, self.local_size = launch.global_size, launch.local_size
+        self.options = launch.program.options
+        self.program = rt.executor.program(launch.program)
+        try:
+            self.kernel = cl.Kernel(self.program, launch.kernel)
+        except cl.Error:
+            raise InputError(f"{spec.places['kernel']}: the source has no kernel {spec.kernel!r}") from None
+        if self.kernel.num_args != len(spec.args):
+            counts = f"{self.kernel.num_args} arguments, not {len(spec.args)}"
+            raise InputError(f"{spec.places['args']}: {spec.kernel} takes {counts}")
+        self._queue, self._tensors = rt.queue, problem.tensors()
+        self._args = {arg.name: (arg, passed) for arg, passed in zip(spec.args, launch.args, strict=True)}
+        scratch = {each.name: rt.executor.allocate(each.nbytes) for each in plan.scratch}
+        self._own: dict[str, Any] = {}
+        for index, (name, (_, passed)) in enumerate(self._args.items()):
+            if isinstance(passed, Scalar):
+                self._own[name] = np.dtype(passed.dtype).type(passed.value)
+            elif isinstance(passed, Local):
+                self._own[name] = cl.LocalMemory(passed.nbytes)
+            elif isinstance(passed, Memory) and passed.name in scratch:
+                self._own[name] = scratch[passed.name]
+            if name in self._own:
+                self.kernel.set_arg(index, self._own[name])
+
+    def __call__(self, *memory: Any, wait_for: Sequence[cl.Event] | None = None, **named: Any) -> cl.Event:
+        """Enqueues the kernel on the runtime's queue, and does not wait.
+
+        Buffers and images go in the spec's order or by name, as PyOpenCL arrays, buffers or images. A scalar that
+        is named takes the place of the spec's value.
+        """
+        given = dict(zip(self._tensors, memory, strict=False))
+        for name in named.keys() - self._args.keys():
+            raise InputError(f"there is no argument {name!r}; {suggestion(name, self._args)}")
+        if len(memory) > len(given) or given.keys() & named.keys() or not self._tensors.keys() <= {*given, *named}:
+            raise InputError(f"the kernel takes each of {', '.join(self._tensors)} once")
+        given |= named
+        args = [self._checked(name, given[name]) if name in given else self._own[name] for name in self._args]
+        arrays = {name: each for name, each in given.items() if isinstance(each, Array)}
+        waits = [*(wait_for or ()), *(event for each in arrays.values() for event in each.events)]
+        for index, arg in enumerate(args):
+            self.kernel.set_arg(index, arg)
+        event = cl.enqueue_nd_range_kernel(self._queue, self.kernel, self.global_size, self.local_size, None, waits)
+        for name, array in arrays.items():
+            if self._args[name][0].is_output:
+                array.events[:] = (event,)
+        return event
+
+    def _checked(self, name: str, value: Any) -> Any:
+        arg, passed = self._args[name]
+        if isinstance(passed, Scalar):
+            if not representable(value.item() if isinstance(value, np.generic) else value, arg.dtype):
+                raise InputError(f"{name} must be a number that {arg.dtype} holds, not {value!r:.60}")
+            return np.dtype(arg.dtype).type(value)
+        if name not in self._tensors:
+            raise InputError(f"{name} is the kernel's own memory, and cannot be given")
+        if isinstance(passed, GivenImage):
+            if not isinstance(value, cl.Image) or (value.width, value.height) != (passed.width, passed.height):
+                raise InputError(f"{name} must be a pyopencl.Image of {passed.width} x {passed.height} pixels")
+            return value
+        if isinstance(value, Array) and (value.dtype != arg.dtype or value.offset or not value.flags.c_contiguous):
+            raise InputError(f"{name} must be a dense array of {arg.dtype} that starts where its buffer does")
+        buffer = value.base_data if isinstance(value, Array) else value
+        if not isinstance(buffer, cl.Buffer):
+            raise InputError(f"{name} must be a PyOpenCL array or buffer; pyopencl.array.to_device makes one")
+        if (nbytes := value.nbytes if isinstance(value, Array) else value.size) < self._tensors[name].nbytes:
+            raise InputError(f"{name} has {nbytes:,} bytes, and these sizes need {self._tensors[name].nbytes:,}")
+        return buffer
+
+
+def tuned_kernel(
+    rt: Runtime,
+    spec: KernelSpec | str | os.PathLike[str],
+    sizes: Mapping[str, int] | None = None,
+    *,
+    config: Mapping[str, Setting] | None = None,
+) -> TunedKernel:
+    """The kernel with the config of its entry for these sizes, else that of the nearest entry, else its default.
+
+    Args:
+        sizes: In place of the spec's own.
+        config: Takes the place of the lookup.
+    """
+    spec = spec if isinstance(spec, KernelSpec) else load_spec(spec)
+    problem = spec.problem(sizes)
+    if config is not None:
+        return TunedKernel(rt, spec, problem, spec.family.config(config), "given")
+    # Past the lookup's cache, to which two specs of one name are the same problem.
+    choice = rt.lookup.choose.__wrapped__(problem)
+    return TunedKernel(rt, spec, problem, spec.family.config(choice.config), choice.source)
