@@ -34,6 +34,7 @@ typedef uint run;
 typedef ushort run;
 #endif
 #define RUN ((int)sizeof(run) / SIZE)
+#define RUNS (TILE_M * TILE_N / RUN)
 
 typedef struct { float at[BLOCKS_M][BLOCKS_N * 4]; } Sums;
 
@@ -78,7 +79,9 @@ INLINE void store_tile(Gemm g, const Sums *sums, local uchar *shared, int first_
     }
     barrier(CLK_LOCAL_MEM_FENCE);
 
-    _Pragma("unroll 8") for (uint id = get_local_id(0); id < TILE_M * TILE_N / RUN; id += THREADS) {
+    _Pragma("unroll 8") for (int turn = 0; turn < CEIL_DIV(RUNS, THREADS); turn++) {
+        const uint id = turn * THREADS + get_local_id(0);
+        if (RUNS % THREADS && id >= RUNS) break;
         const int y = id / (TILE_N / RUN), x = id % (TILE_N / RUN) * RUN;
         const int valid = first_row + y < g.m ? g.n - first_col - x : 0;
         local const ushort *from = tile + y * OUT_PITCH + x;
