@@ -28,11 +28,10 @@ from tuner.search.journal import Journal, Trial, journal_beside
 from tuner.table.entry import Entry
 from tuner.table.table import Table
 from tuner.tuning.fleet import tune_with
-from tuner.tuning.fleet_seats import Message, Seat
+from tuner.tuning.fleet_seats import Charter, Message, Seat
 from tuner.tuning.options import Options
 from tuner.tuning.progress import Listener, Result
 from tuner.tuning.single import Order, Tuned
-from tuner.tuning.space import Space
 
 
 @dataclass(frozen=True)
@@ -58,7 +57,7 @@ class SimulatedCrew:
     def post(self, at: float, seat: Seat, message: Message) -> None:
         heapq.heappush(self._due, (at, next(self._numbers), seat, message))
 
-    def send(self, seat: Seat, order: Order, space: Space, device: Capabilities) -> None:
+    def send(self, seat: Seat, order: Order, charter: Charter) -> None:
         problem, recording, at = order.problem, self._recordings[order.problem], self.now() + 2 * self._delay
         for seconds, trial in recording.trials:
             self.post(at := at + seconds, seat, replace(trial, problem=problem))

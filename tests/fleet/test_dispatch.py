@@ -33,13 +33,13 @@ class Crew(SimulatedCrew):
         super().__init__(dict.fromkeys(PROBLEMS, Recording(entry(), [(10.0, TRIAL)])), 0.0, 0.0, lambda: 0.0)
         self._mishap, self.sent = mishap, []
 
-    def send(self, seat, order, space, device):
+    def send(self, seat, order, charter):
         self.sent.append((self.now(), seat.name, order))
         if message := self._mishap(seat, order.problem):
             self.post(self.now(), seat, replace(TRIAL, problem=order.problem))
             self.post(self.now(), seat, message)
         else:
-            super().send(seat, order, space, device)
+            super().send(seat, order, charter)
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ import click
 from click.shell_completion import CompletionItem
 
 from tuner.cli.options import print_json, together, tuning_options
-from tuner.cli.tuning import tune_problems
+from tuner.cli.tuning import fleet_options, tune_problems
 from tuner.errors import InputError
 
 if TYPE_CHECKING:
@@ -50,6 +50,7 @@ def load_workload(sources: Sequence[str], dtype: str | None, dims: Sequence[str]
 @click.argument("sources", metavar="WORKLOAD...", nargs=-1, required=True, shell_complete=complete_workload)
 @workload_options
 @tuning_options
+@fleet_options
 def command(sources: tuple[str, ...], dtype: str | None, dims: tuple[str, ...], **options: Any) -> None:
     """Tune every problem of a model or a list of shapes.
 
@@ -61,6 +62,7 @@ def command(sources: tuple[str, ...], dtype: str | None, dims: tuple[str, ...], 
       cltune run resnet50 --time 5m
       cltune run model.onnx --dim batch=8 --list
       cltune run shapes.csv misses.jsonl --dtype fp16 --trials 50
+      cltune run resnet50 --scheduler tcp://10.0.0.1:8786 --table results/
     """
     from tuner.report.workload import workload_text
 

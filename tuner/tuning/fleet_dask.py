@@ -2,6 +2,7 @@
 
 # mypy: allow-untyped-calls
 
+import asyncio
 import importlib.metadata
 import itertools
 import logging
@@ -10,22 +11,21 @@ import queue
 import time
 import uuid
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import dask.config
-from distributed import Client, Future, Nanny, Scheduler, SpecCluster
-from distributed.comm.addressing import get_address_host_port
+from distributed import Client, Future, Nanny, Scheduler, Security, SpecCluster
+from distributed.comm.core import connect as open_connection
 
-from tuner.device.capabilities import Capabilities
 from tuner.device.discovery import choose_device
 from tuner.errors import CltuneError, InputError, TuningError
-from tuner.tuning.fleet_seats import Failed, Joined, Lost, Message, Seat
+from tuner.tuning.fleet_seats import Charter, Failed, Joined, Lost, Message, Seat
 from tuner.tuning.fleet_worker import TOPIC, Errand, kernels_digest, matching_devices, survey, work
 from tuner.tuning.progress import Listener
 from tuner.tuning.single import Order, Tuned
-from tuner.tuning.space import Space
 
 _CONNECT_SECONDS = 4
 _ANSWER_SECONDS = 60
@@ -40,15 +40,22 @@ _LOCAL_SETTINGS: dict[str, Any] = {
 }
 
 
+async def _knock(address: str) -> None:
+    """A client whose start fails on a bad address or certificate hangs when it is collected, so this goes first."""
+    connection = await open_connection(address, _CONNECT_SECONDS, **Security().get_connection_args("client"))
+    await connection.close()
+
+
 @contextmanager
 def connect(address: str) -> Iterator[Client]:
     with ExitStack() as stack:
-        # Dask logs a traceback for what the error below says in a line.
-        logger = logging.getLogger("distributed")
+        # Dask logs a traceback for a lost scheduler, which the crew reports in a line.
+        logger = logging.getLogger("distributed.client")
         stack.callback(logger.setLevel, logger.level)
         logger.setLevel(logging.CRITICAL)
         try:
-            get_address_host_port(address)  # a client that fails on a malformed address cannot be closed
+            with ThreadPoolExecutor(1) as thread:  # the caller's may have an event loop, as in a notebook
+                thread.submit(asyncio.run, _knock(address)).result()
             client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
         except (OSError, ValueError, TypeError, RuntimeError) as error:
             way_out = "Start one with `dask scheduler`, and give the address that it prints"
@@ -140,9 +147,9 @@ class DaskCrew:
                 self._seats[address] = answer[0]
         return [f"the worker at {address} {fault}" for address, fault in faults.items()]
 
-    def send(self, seat: Seat, order: Order, space: Space, device: Capabilities) -> None:
+    def send(self, seat: Seat, order: Order, charter: Charter) -> None:
         key = f"cltune-{self._job}-{next(self._numbers)}"
-        errand = Errand(self._job, key, seat, order, space, device, self._debug)
+        errand = Errand(self._job, key, seat, order, charter, self._debug)
         # As bytes, or Dask would search the order's fields for tasks.
         future = self._client.submit(work, pickle.dumps(errand), key=key, workers=[seat.address])
         self._tasks[key] = (seat, future)

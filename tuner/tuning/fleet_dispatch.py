@@ -15,13 +15,12 @@ from tuner.ops.problem import Problem
 from tuner.search.journal import Trial
 from tuner.table.entry import Entry
 from tuner.tuning.budget import search_seconds, weights
-from tuner.tuning.fleet_seats import Crew, Failed, Joined, Lost, Message, Notice, Seat, next_up, turns
+from tuner.tuning.fleet_seats import Charter, Crew, Failed, Joined, Lost, Message, Notice, Seat, next_up, turns
 from tuner.tuning.job import checked_space
 from tuner.tuning.ledger import Ledger
 from tuner.tuning.options import Options
 from tuner.tuning.progress import Listener, Result
 from tuner.tuning.single import Tuned
-from tuner.tuning.space import Space
 
 _ATTEMPTS = 3
 """Failures in a row after which a problem, or a worker, is given up."""
@@ -41,8 +40,8 @@ class Group:
     def __init__(self, device: Capabilities, path: Path, counts: Mapping[Problem, int], options: Options) -> None:
         checked_space(counts, options, device)
         self.device, self.table_path, self.counts = device, path, counts
-        self.space = Space(options, device, counts)
-        """It has listed no candidates yet, so it is small enough to go with each order."""
+        samples = tuple({problem.op: problem for problem in counts}.values())
+        self.charter = Charter(device, Path(options.space).read_bytes() if options.space else None, samples)
         self.ledger = Ledger(path, device, options)
         self.weights = weights(counts, device)
         self.waiting = dict(sorted(self.weights.items(), key=lambda item: -item[1]))
@@ -129,7 +128,7 @@ class Dispatcher:
         self._idle.remove(seat)
         self._flights[seat] = _Flight(group, problem, now + seconds + group.finals_seconds)
         order = group.ledger.order(problem, group.counts[problem], seconds, fresh=self._options.fresh)
-        self._crew.send(seat, order, group.space, group.device)
+        self._crew.send(seat, order, group.charter)
         self._listener.assigned(problem, str(seat))
 
     def _take(self, seat: Seat, message: Message) -> None:

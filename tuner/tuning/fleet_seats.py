@@ -2,12 +2,15 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Protocol
 
 from tuner.device.capabilities import Capabilities
+from tuner.ops.problem import Problem
 from tuner.search.journal import Trial
 from tuner.table.entry import Entry
+from tuner.tuning.options import Options
 from tuner.tuning.single import Order, Tuned
 from tuner.tuning.space import Space
 
@@ -50,6 +53,24 @@ def next_up(idle: Sequence[Seat], working: Collection[Seat]) -> list[Seat]:
 
 
 @dataclass(frozen=True)
+class Charter:
+    """What all the workers of a group share, so that they have the same candidates and default."""
+
+    device: Capabilities
+    """As the table records it."""
+    space_file: bytes | None
+    """The content of `--space`, which a worker on another machine cannot open."""
+    samples: tuple[Problem, ...]
+    """A problem of each operator, as a name in `--set` need be known to only one of them."""
+
+    def space(self, options: Options, scratch: Path) -> Space:
+        if self.space_file is not None:
+            options = replace(options, space=scratch / "space.toml")
+            (scratch / "space.toml").write_bytes(self.space_file)
+        return Space(options, self.device, self.samples)
+
+
+@dataclass(frozen=True)
 class Notice:
     text: str
 
@@ -78,7 +99,7 @@ class Crew(Protocol):
     def now(self) -> float:
         """Seconds on a monotonic clock."""
 
-    def send(self, seat: Seat, order: Order, space: Space, device: Capabilities) -> None:
+    def send(self, seat: Seat, order: Order, charter: Charter) -> None:
         """Starts an order on an idle seat. Its last message is `Tuned`, `Failed` or `Lost`."""
 
     def receive(self) -> list[tuple[Seat, Message]]:

@@ -10,10 +10,9 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from distributed import Worker, get_worker
+from distributed import Status, Worker, get_worker
 from filelock import FileLock, Timeout
 
-from tuner.device.capabilities import Capabilities
 from tuner.device.discovery import all_devices, choose_device, describe, require_toolchain
 from tuner.errors import CltuneError
 from tuner.measure.pool import Pool
@@ -21,10 +20,9 @@ from tuner.measure.process import CancelledError
 from tuner.ops.family import families_in
 from tuner.search.journal import Trial
 from tuner.table.entry import Entry
-from tuner.tuning.fleet_seats import Failed, Message, Notice, Seat
+from tuner.tuning.fleet_seats import Charter, Failed, Message, Notice, Seat
 from tuner.tuning.progress import Listener
 from tuner.tuning.single import Order, bench_for, tune_problem
-from tuner.tuning.space import Space
 
 TOPIC = "cltune"
 _LINGER_SECONDS = 10
@@ -69,9 +67,7 @@ class Errand:
     key: str
     seat: Seat
     order: Order
-    space: Space
-    device: Capabilities
-    """As the table records it, so that every worker of a group has the same candidates and default."""
+    charter: Charter
     debug: Path | None
 
 
@@ -81,10 +77,11 @@ class _Post:
     _waiting: dict[tuple[str, Seat], "_Post"] = {}
 
     def __init__(self, errand: Errand) -> None:
-        self._key, self.space, self._open = (errand.job, errand.seat), errand.space, ExitStack()
+        self._key, self._open, options = (errand.job, errand.seat), ExitStack(), errand.order.options
         debug = errand.debug and errand.debug.resolve()
-        pool = Pool(errand.seat.index, errand.device, workers=errand.order.options.workers, debug=debug)
+        pool = Pool(errand.seat.index, errand.charter.device, workers=options.workers, debug=debug)
         self.pool = self._open.enter_context(pool)
+        self.space = errand.charter.space(options, pool.directory)
         self._timer: threading.Timer | None = None
 
     @classmethod
@@ -121,7 +118,7 @@ class _Courier(Listener):
     def require_client(self) -> None:
         """Dask cannot stop a running task. It marks it, once the client has gone."""
         task = self._worker.state.tasks.get(self._key)
-        if task is None or task.state == "cancelled":
+        if task is None or task.state == "cancelled" or self._worker.status in (Status.closing, Status.closed):
             raise CancelledError
 
     def notice(self, text: str) -> None:
