@@ -1,1 +1,1 @@
-"""Tables for other consumers."""
+"""A table, or the trials behind it, in the form that another program reads."""

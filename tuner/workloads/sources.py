@@ -52,9 +52,9 @@ def _start(path: Path) -> bytes:
 
 def _add_file(workload: Workload, path: Path, dtype: str | None, dims: Mapping[str, int]) -> None:
     start, suffix = _start(path), path.suffix.lower()
-    if not start:
-        raise InputError(f"{path} is empty")
-    if _JSON_START.match(start):
+    if not start:  # as is the log of a program that missed nothing
+        workload.notices.append(f"{path} is empty")
+    elif _JSON_START.match(start):
         add_misses(workload, path)
     elif suffix == ".onnx" or start.startswith(_ONNX_START):
         if find_spec("onnx") is None:

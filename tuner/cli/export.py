@@ -1,0 +1,133 @@
+"""`cltune export`."""
+
+import importlib
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from tuner.cli.options import PATH, together
+from tuner.cli.run import complete_workload, load_workload, workload_options
+from tuner.errors import InputError
+
+if TYPE_CHECKING:
+    from tuner.table.table import Table
+    from tuner.workloads import Workload
+
+source_options = together(
+    click.argument("path", metavar="TABLE", type=PATH),
+    click.option("--journal", type=PATH, metavar="FILE", help="Where the trials are. Default: beside the table."),
+    click.option(
+        "--for",
+        "sources",
+        multiple=True,
+        metavar="WORKLOAD",
+        shell_complete=complete_workload,
+        help="As for `cltune run`; repeats.",
+    ),
+    workload_options,
+)
+
+
+def optional_workload(sources: tuple[str, ...], dtype: str | None, dims: tuple[str, ...]) -> "Workload | None":
+    if not sources and (dtype or dims):
+        raise InputError("--dtype and --dim describe a workload, so they need --for WORKLOAD")
+    return load_workload(sources, dtype, dims) if sources else None
+
+
+def deliver(output: Path, text: str, inputs: Iterable[str | Path]) -> None:
+    from tuner.export.output import write_output
+
+    if str(output) == "-":
+        click.echo(text.encode(errors="replace"), nl=False)
+    else:
+        write_output(output, text, map(Path, inputs))
+        click.echo(f"Wrote {output}", err=True)
+
+
+def _describe_device(table: "Table", path: Path, choice: str | None) -> None:
+    """Plans depend on capabilities, which a table written by hand does not list."""
+    from tuner.device.discovery import all_devices, choose_device, describe
+
+    if not table.described:
+        device = describe(all_devices()[choose_device(choice)])
+        table.require_device(device, path, "It does not list its device's capabilities, so export it on that device")
+        table.device, table.described = device, True
+
+
+def _header(table: "Table", workload: "Workload | None", bias: bool, activation: str | None, name: str | None) -> str:
+    from tuner.export.c_header import DEFAULT_NAME, c_header
+    from tuner.export.choices import direct_configs, exportable_configs
+    from tuner.ops.activations import function_name
+    from tuner.ops.epilogue import Epilogue
+
+    return c_header(
+        table.device,
+        exportable_configs(table, workload.counts if workload else ()),
+        direct_configs(table),
+        names=workload.names if workload else {},
+        epilogue=Epilogue(function_name(activation or "identity"), bias),
+        name=DEFAULT_NAME if name is None else name,
+    )
+
+
+@click.command("export")
+@click.option("--format", "form", required=True, type=click.Choice(("c", "acl", "csv", "trials", "t4"), False))
+@click.option("-o", "--output", type=PATH, default="-", metavar="FILE", help="Default: standard output.")
+@source_options
+@click.option("--bias", is_flag=True, help="For c: every matmul and convolution adds a bias.")
+@click.option("--activation", metavar="NAME", help="For c: every matmul and convolution ends in this function.")
+@click.option("--name", metavar="NAME", help="For c: the function that gives the table. Default: cltune_tuned.")
+@click.option("--device", help="Needed only for a table that does not list its device's capabilities.")
+def command(
+    path: Path,
+    form: str,
+    output: Path,
+    journal: Path | None,
+    sources: tuple[str, ...],
+    dtype: str | None,
+    dims: tuple[str, ...],
+    bias: bool,
+    activation: str | None,
+    name: str | None,
+    device: str | None,
+) -> None:
+    """Write a table for another consumer.
+
+    \b
+    c       a C99 and C++ header with every entry's kernels and launches
+    acl     rows for Arm Compute Library's matmul heuristics
+    csv     a row for each entry
+    trials  a CSV row for each trial in the journal
+    t4      the trials as T4 results
+
+    --for adds a workload's problems to c and csv, with the configs that the runtime would choose, and to trials.
+
+    \b
+    Examples:
+      cltune export t.json --format c -o cltune_table.h
+      cltune export t.json --format c --for model.onnx --dim batch=1 -o model_plans.h
+      cltune export t.json --format trials -o trials.csv
+    """
+    from tuner.export.acl import acl_rows
+    from tuner.export.records import entries_csv, read_trials, trials_csv
+    from tuner.search.journal import journal_beside
+    from tuner.table.table import Table
+
+    if form != "c" and (bias or activation or name):
+        raise InputError("--bias, --activation and --name go with --format c only")
+    if sources and form in ("acl", "t4"):
+        raise InputError(f"--format {form} holds only what was measured, so it cannot go with --for")
+    table, workload = Table.load(path), optional_workload(sources, dtype, dims)
+    journal = journal or journal_beside(path)
+    if form == "c" or (form == "csv" and workload):
+        _describe_device(table, path, device)
+    writers: dict[str, Callable[[], str]] = {
+        "c": lambda: _header(table, workload, bias, activation, name),
+        "acl": lambda: acl_rows(table),
+        "csv": lambda: entries_csv(table, workload),
+        "trials": lambda: trials_csv(read_trials(table, journal, workload.counts if workload else ())),
+        "t4": lambda: importlib.import_module("tuner.export.t4").export_t4(table, journal),
+    }
+    deliver(output, writers[form](), (path, journal, *sources))

@@ -1,0 +1,185 @@
+"""Plans as a C header. Its types and lookup functions are in plans.h, and its data is made here."""
+
+import itertools
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cache
+from importlib import resources
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+
+from tuner.device.capabilities import Capabilities
+from tuner.device.plan import Argument, Local, Memory, Plan, Scalar, Step, Transfer
+from tuner.errors import InputError
+from tuner.export.c_text import Definitions, braces, string
+from tuner.export.choices import notice
+from tuner.export.open_plans import open_plan
+from tuner.ops.activations import RELU_KIND, Activation
+from tuner.ops.config import Config
+from tuner.ops.conv2d.problem import Conv2d
+from tuner.ops.dtypes import EIGHT_BIT, FLOATS, itemsize
+from tuner.ops.elementwise.problem import Activate, Elementwise, Select
+from tuner.ops.epilogue import PLAIN, Epilogue, Requantization, epilogue_values
+from tuner.ops.family import make_plan
+from tuner.ops.gemm import GemmProblem
+from tuner.ops.matmul.families.direct import DIRECT
+from tuner.ops.matmul.problem import MatMul
+from tuner.ops.problem import Call, Problem
+from tuner.ops.tensor import TensorInfo
+
+DEFAULT_NAME = "cltune_tuned"
+_BROADCASTS = (None, "lhs", "rhs")
+_SUMS = (*((dtype, "float32") for dtype in FLOATS + EIGHT_BIT), ("float16", "float16"))
+
+
+def _dtype(name: str) -> str:
+    return f"CLTUNE_{name.upper()}"
+
+
+def _key(problem: Problem) -> tuple[object, ...]:
+    """What the `cltune_find_` functions of plans.h compare."""
+    if isinstance(problem, MatMul):
+        layout = (problem.adj_lhs, problem.adj_rhs, _BROADCASTS.index(problem.broadcast))
+        return problem.const_rhs, _dtype(problem.dtype), problem.accumulate == "float16", *problem.sizes, *layout
+    if isinstance(problem, Conv2d):
+        geometry = (*problem.sizes, *problem.stride, *problem.dilation, *problem.padding, problem.groups)
+        return problem.const_weights, _dtype(problem.dtype), problem.accumulate == "float16", *geometry
+    if isinstance(problem, Select) and problem.first_axis:
+        slices = problem.tensors()["condition"].shape[0]
+        notice(f"the plan of {problem} is for a condition of {slices} elements: a table does not record its length")
+        return 0, _dtype(problem.dtype), problem.elements, slices
+    return (0, _dtype(problem.dtype), problem.elements) if isinstance(problem, Elementwise) else (0,)
+
+
+def _extent(tensor: TensorInfo) -> int:
+    return tensor.itemsize + sum((size - 1) * step for size, step in zip(tensor.shape, tensor.strides, strict=True))
+
+
+def _memory(call: Call[Any], plan: Plan) -> dict[str, str]:
+    def buffer(kind: str, name: str, nbytes: int, constant: bool, dtype: str) -> str:
+        return braces(kind, string(name), f"{nbytes}u", constant, _dtype(dtype), *[0] * 6)
+
+    memory = {
+        name: buffer("CLTUNE_TENSOR", name, _extent(tensor), tensor.constant, tensor.dtype)
+        for name, tensor in call.tensors.items()
+    }
+    for each in plan.scratch:
+        memory[each.name] = buffer("CLTUNE_SCRATCH", each.name, each.nbytes, each.constant, "uint8")
+    for image in plan.images:
+        described = (string(image.name), 0, image.constant, _dtype(image.dtype), list(memory).index(image.buffer))
+        place = (image.width, image.height, image.offset, image.alias_pitch or 0)
+        memory[image.name] = braces("CLTUNE_IMAGE", *described, *place, image.writable)
+    return memory
+
+
+def _argument(arg: Argument, memory: list[str], values: Mapping[str, int | float]) -> str:
+    if arg is None:
+        return braces("CLTUNE_ARG_NULL", 0, 0, "NULL")
+    if isinstance(arg, Memory):
+        return braces("CLTUNE_ARG_MEMORY", 0, memory.index(arg.name), "NULL")
+    if isinstance(arg, Local):
+        return braces("CLTUNE_ARG_LOCAL", arg.nbytes, 0, "NULL")
+    size, value = itemsize(arg.dtype), arg.value if isinstance(arg, Scalar) else values.get(arg.name, 0)
+    bits = f"{np.array(value, arg.dtype).view(f'u{size}')}u"
+    if isinstance(arg, Scalar):
+        return braces("CLTUNE_ARG_SCALAR", size, bits, "NULL")
+    return braces("CLTUNE_ARG_VALUE", size, bits, string(arg.name))
+
+
+class _Writer:
+    def __init__(self, name: str, device: Capabilities, epilogue: Epilogue) -> None:
+        self.data = Definitions(name)
+        self._device, self._epilogue = device, epilogue
+        self._source = cache(self.data.source)
+        self._open_plan = cache(self._opened)
+
+    def _fuses(self, dtype: str) -> bool:
+        return dtype in FLOATS or self._epilogue.function in RELU_KIND
+
+    def entry(self, problem: Problem, config: Config, name: str) -> str:
+        if isinstance(problem, GemmProblem) and not self._fuses(problem.gemm_shape.dtype):
+            raise InputError(f"{problem} cannot fuse {self._epilogue.function}; it takes {', '.join(RELU_KIND)}")
+        call = problem.dense_call(self._epilogue if isinstance(problem, GemmProblem) else PLAIN)
+        plan = make_plan(config, call, self._device)
+        if any(launch.program.ptx_target for launch in plan.launches):
+            raise InputError(f"{config.family} cannot be built from source alone, so it cannot run {problem} from C")
+        variant = problem.function if isinstance(problem, Activate) else getattr(problem, "name", "")
+        written = self._plan(call, plan, (str(problem), str(config), name))
+        return braces(string(problem.op), string(variant), braces(*_key(problem)), written)
+
+    def open_entries(self, lenders: Iterable[tuple[MatMul, Config | None]]) -> Iterator[str]:
+        """One for each lender, and the default for every dtype and layout."""
+        layouts = itertools.product(_SUMS, (False, True), (False, True))
+        kinds = [MatMul(1, 1, 1, 1, dtype, lhs, rhs, accumulate=sums) for (dtype, sums), lhs, rhs in layouts]
+        listed = [*((each, config, each.sizes) for each, config in lenders), *((each, None, (0,)) for each in kinds)]
+        for problem, own, sizes in listed:
+            kind = next(each for each in kinds if each.category == problem.category)
+            configs = (*([own] if own else []), *DIRECT.shortlist(kind, self._device))
+            written = next(filter(None, (self._open_plan(config, kind) for config in configs)), None)
+            if written:
+                layout = (kind.adj_lhs, kind.adj_rhs, kind.accumulate == "float16")
+                yield braces(_dtype(kind.dtype), *layout, braces(*sizes), *written)
+
+    def _opened(self, config: Config, kind: MatMul) -> tuple[object, ...] | None:
+        opened = open_plan(config, kind, self._epilogue, self._device)
+        if opened is None or not self._fuses(kind.dtype):
+            return None
+        plan = self._plan(opened.call, opened.plan, ("a matmul that is not in the table", str(config), ""))
+        return config.m0, config.n0, plan, self.data.array("unsigned char", opened.slots, 32).partition(",")[0]
+
+    def _plan(self, call: Call[Any], plan: Plan, texts: tuple[str, str, str]) -> str:
+        function = call.problem.function if isinstance(call.problem, Activate) else call.epilogue.function
+        values = epilogue_values(Activation(function), Requantization(1.0, 1.0))
+        memory = _memory(call, plan)
+        steps = [self._step(step, list(memory), values) for step in plan.preparation + plan.steps]
+        lists = (self.data.array("cltune_memory", memory.values()), self.data.array("cltune_step", steps))
+        return self.data.struct("cltune_plan", *map(string, texts), *lists, len(plan.preparation))
+
+    def _step(self, step: Step, memory: list[str], values: Mapping[str, int | float]) -> str:
+        if isinstance(step, Transfer):
+            kind = "CLTUNE_IMAGE_TO_BUFFER" if step.image.writable else "CLTUNE_BUFFER_TO_IMAGE"
+            return braces(kind, memory.index(step.image.name), "NULL, NULL, 0, {0}, {0}, NULL, 0")
+        options = string(" ".join(step.program.options))
+        program = self.data.struct("cltune_program", self._source(step.program.source), options)
+        sizes = (len(step.global_size), braces(*step.global_size), braces(*(step.local_size or (0,))))
+        args = self.data.array("cltune_arg", [_argument(arg, memory, values) for arg in step.args], 3)
+        return braces("CLTUNE_LAUNCH", 0, program, string(step.kernel), *sizes, args)
+
+
+def c_header(
+    device: Capabilities,
+    configs: Iterable[tuple[Problem, Config]],
+    lenders: Iterable[tuple[MatMul, Config | None]] = (),
+    *,
+    names: Mapping[Problem, str] = MappingProxyType({}),
+    epilogue: Epilogue = PLAIN,
+    name: str = DEFAULT_NAME,
+) -> str:
+    """A header that is valid as C99 and as C++, and includes only standard headers.
+
+    Args:
+        configs: Each pair becomes a plan. It must be legal, and build from source alone.
+        lenders: Any other matmul takes the `direct` config of the nearest of these; None stands for the default.
+        names: What the workload calls each problem.
+        epilogue: Fused into every matmul and convolution.
+        name: Of the function that returns the table. Headers with different names can be included together.
+    """
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,47}", name):
+        raise InputError(f"--name must be a C identifier of at most 48 characters, not {name!r:.60}")
+    writer = _Writer(name, device, epilogue)
+    entries = [writer.entry(problem, config, names.get(problem, "")) for problem, config in configs]
+    lists = (
+        writer.data.array("cltune_entry", entries),
+        writer.data.array("cltune_open_plan", writer.open_entries(lenders)),
+    )
+    table = writer.data.struct("cltune_table", *map(string, (device.name, device.vendor, device.driver)), *lists)
+    parts = (
+        f"/* OpenCL plans, written by `cltune export`. {name}(), at the end, gives the table. */",
+        resources.files("tuner.export").joinpath("plans.h").read_text(encoding="utf-8"),
+        f"#ifndef CLTUNE_TABLE_{name}\n#define CLTUNE_TABLE_{name}\n",
+        str(writer.data),
+        f"\nstatic inline const cltune_table *{name}(void) {{ return {table}; }}\n\n#endif\n",
+    )
+    return "\n".join(parts)

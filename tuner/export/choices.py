@@ -1,0 +1,80 @@
+"""Which configs of a table go into an export."""
+
+import warnings
+from collections.abc import Iterable, Iterator
+
+from tuner.device.capabilities import Capabilities
+from tuner.errors import CltuneWarning
+from tuner.ops.config import Config
+from tuner.ops.family import make_plan, objection, shortlist
+from tuner.ops.matmul.families.direct import DIRECT
+from tuner.ops.matmul.problem import MatMul
+from tuner.ops.problem import Problem
+from tuner.table.entry import Entry
+from tuner.table.finding import find_tables
+from tuner.table.lookup import Lookup
+from tuner.table.table import Table
+
+
+def notice(text: str) -> None:
+    warnings.warn(text, CltuneWarning, stacklevel=3)
+
+
+def ranked(entry: Entry) -> list[Config]:
+    """The winner, then the runners-up by their times."""
+    runners_up = sorted(entry.runners_up, key=lambda each: each.time_us)
+    return list(dict.fromkeys((entry.config, *(each.config for each in runners_up))))
+
+
+def best_direct(entry: Entry, *, images: bool) -> Config | None:
+    """Of a matmul. With `images`, one that uses an image may be the best."""
+    configs = (each for each in ranked(entry) if each.family == DIRECT.name and not DIRECT.value_objection(each))
+    return next((config for config in configs if images or not config.uses_images), None)
+
+
+def _source_objection(config: Config, problem: Problem, device: Capabilities) -> str | None:
+    if reason := objection(config, problem, device):
+        return reason
+    plan = make_plan(config, problem.dense_call(), device)
+    if any(launch.program.ptx_target for launch in plan.launches):
+        return f"{config.family} cannot be built from source alone"
+    return None
+
+
+def _candidates(problem: Problem, table: Table, lookup: Lookup) -> Iterator[Config]:
+    if problem in table.entries:
+        yield from ranked(table.entries[problem])
+    else:
+        yield lookup.choose(problem).config
+        for entry in lookup.neighbours(problem):
+            yield from ranked(entry)
+    yield from shortlist(problem, table.device)
+
+
+def exportable_configs(table: Table, further: Iterable[Problem] = ()) -> list[tuple[Problem, Config]]:
+    """For each entry and each further problem, the runtime's choice, or the next best that builds from source."""
+    lookup = Lookup(find_tables(table, table.device), table.device)
+    pairs = []
+    if table.foreign:
+        notice(f"entries of unknown operators are passed over: {len(table.foreign)}")
+    for problem in dict.fromkeys((*(entry.problem for entry in table), *further)):
+        if not problem.families():
+            notice(f"{problem} is passed over: a user's kernel needs its spec")
+            continue
+        first_reason = None
+        for config in _candidates(problem, table, lookup):
+            reason = _source_objection(config, problem, table.device)
+            first_reason = first_reason or reason
+            if reason is None:
+                pairs.append((problem, config))
+                if first_reason:
+                    notice(f"{problem} is exported with the runner-up {config}: {first_reason}")
+                break
+        else:
+            notice(f"{problem} is passed over: {first_reason}")
+    return pairs
+
+
+def direct_configs(table: Table) -> list[tuple[MatMul, Config | None]]:
+    """Each matmul entry with its best `direct` config without an image, if it has one."""
+    return [(each.problem, best_direct(each, images=False)) for each in table if isinstance(each.problem, MatMul)]

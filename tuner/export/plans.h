@@ -1,0 +1,307 @@
+#ifndef CLTUNE_PLANS_1
+#define CLTUNE_PLANS_1
+
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+/* ---- Problems. Clear one with memset, then set what differs: every 0 means the default. ---- */
+
+typedef enum {
+    CLTUNE_FLOAT32, CLTUNE_FLOAT16, CLTUNE_UINT8, CLTUNE_INT8, CLTUNE_UINT16, CLTUNE_INT16,
+    CLTUNE_UINT32, CLTUNE_INT32, CLTUNE_UINT64, CLTUNE_INT64, CLTUNE_FLOAT64, CLTUNE_BOOL
+} cltune_dtype;
+
+typedef enum { CLTUNE_BROADCAST_NONE, CLTUNE_BROADCAST_LHS, CLTUNE_BROADCAST_RHS } cltune_broadcast;
+
+/* Row-major: lhs is [batch, m, k] or with adj_lhs [batch, k, m]; rhs is [batch, k, n] or with adj_rhs [batch, n, k]. */
+typedef struct {
+    int32_t m, n, k, batch;
+    cltune_dtype dtype;
+    int adj_lhs, adj_rhs, const_rhs;
+    int half_sums; /* accumulate in float16 */
+    cltune_broadcast broadcast;
+} cltune_matmul;
+
+/* lhs is the input [n, h, w, c], and rhs the weights [filters, kh, kw, c / groups]. */
+typedef struct {
+    int32_t n, h, w, c, filters, kh, kw;
+    cltune_dtype dtype;
+    int32_t stride[2], dilation[2]; /* y, x */
+    int32_t padding[4];             /* top, bottom, left, right */
+    int32_t groups;
+    int const_weights, half_sums;
+} cltune_conv2d;
+
+/* ---- Plans ---- */
+
+typedef struct {
+    const char *const *pieces; /* as clCreateProgramWithSource takes them */
+    unsigned piece_count;
+    const char *options;
+} cltune_program;
+
+typedef enum {
+    CLTUNE_TENSOR,  /* the caller's dense buffer */
+    CLTUNE_SCRATCH, /* a buffer for the plan's own use */
+    CLTUNE_IMAGE    /* a 2-D RGBA image of a buffer that comes earlier in the list */
+} cltune_memory_kind;
+
+typedef struct {
+    cltune_memory_kind kind;
+    const char *name;
+    uint64_t bytes;
+    int constant; /* it holds constant weights, or what the preparation made of them */
+    cltune_dtype dtype;
+    /* For an image: */
+    unsigned buffer;      /* its buffer's index */
+    size_t width, height; /* in pixels */
+    size_t offset;        /* in bytes, within the buffer */
+    size_t alias_pitch;   /* if not 0, the image is created over the buffer with this row pitch, and is never copied */
+    int writable;
+} cltune_memory;
+
+typedef enum {
+    CLTUNE_ARG_MEMORY, /* `bits` is an index into the plan's memory */
+    CLTUNE_ARG_NULL,   /* a null buffer */
+    CLTUNE_ARG_LOCAL,  /* `size` bytes of local memory */
+    CLTUNE_ARG_SCALAR, /* a number of `size` bytes with these bits */
+    CLTUNE_ARG_VALUE   /* likewise, but the caller may give another for `name`, such as a scale */
+} cltune_arg_kind;
+
+typedef struct {
+    cltune_arg_kind kind;
+    size_t size;
+    uint64_t bits;
+    const char *name;
+} cltune_arg;
+
+typedef enum { CLTUNE_LAUNCH, CLTUNE_BUFFER_TO_IMAGE, CLTUNE_IMAGE_TO_BUFFER } cltune_step_kind;
+
+typedef struct {
+    cltune_step_kind kind;
+    unsigned image; /* for a copy: the image's index in the plan's memory */
+    const cltune_program *program;
+    const char *kernel;
+    unsigned dimensions;
+    size_t global_size[3];
+    size_t local_size[3]; /* all 0 where the driver chooses */
+    const cltune_arg *args;
+    unsigned arg_count;
+} cltune_step;
+
+/* The steps run in order. The first `preparation_count` read constant weights alone, and run once for them. */
+typedef struct {
+    const char *problem, *config, *name; /* for people */
+    const cltune_memory *memory;
+    unsigned memory_count;
+    const cltune_step *steps;
+    unsigned step_count, preparation_count;
+} cltune_plan;
+
+typedef union { uint8_t u8; uint16_t u16; uint32_t u32; uint64_t u64; } cltune_scalar;
+
+/* Its address and `arg->size` are what clSetKernelArg takes, in either byte order. */
+static inline cltune_scalar cltune_scalar_of(const cltune_arg *arg) {
+    cltune_scalar scalar;
+    scalar.u64 = arg->bits;
+    if (arg->size == 4) scalar.u32 = (uint32_t)arg->bits;
+    if (arg->size == 2) scalar.u16 = (uint16_t)arg->bits;
+    if (arg->size == 1) scalar.u8 = (uint8_t)arg->bits;
+    return scalar;
+}
+
+/* ---- Tables ---- */
+
+#define CLTUNE_KEY_LENGTH 20
+#define CLTUNE_MAX_ELEMENTS 2147418112u
+#define CLTUNE_MAX_OPEN_ARGS 64
+
+typedef struct {
+    const char *op, *variant; /* the variant is an activation's function, or the name of a user's kernel */
+    int32_t key[CLTUNE_KEY_LENGTH];
+    const cltune_plan *plan;
+} cltune_entry;
+
+/* What an argument of an open plan stands for. */
+typedef enum {
+    CLTUNE_FIXED, CLTUNE_M, CLTUNE_N, CLTUNE_K, CLTUNE_BATCH, CLTUNE_BATCH_MAGIC, CLTUNE_BATCH_SHIFT,
+    CLTUNE_LHS_BATCH, CLTUNE_LHS_ROW, CLTUNE_RHS_BATCH, CLTUNE_RHS_ROW, CLTUNE_OUT_BATCH, CLTUNE_OUT_ROW,
+    CLTUNE_SLOT_COUNT
+} cltune_slot;
+
+/* A plan of the family `direct` with its sizes left open, and the entry whose config it has. */
+typedef struct {
+    cltune_dtype dtype;
+    int adj_lhs, adj_rhs, half_sums;
+    int32_t sizes[4]; /* m, n, k, batch; all 0 for the default */
+    size_t m0, n0;
+    const cltune_plan *plan;
+    const unsigned char *slots; /* a cltune_slot for each argument */
+} cltune_open_plan;
+
+typedef struct {
+    const char *device, *vendor, *driver; /* where it was tuned */
+    const cltune_entry *entries;
+    size_t entry_count;
+    const cltune_open_plan *open_plans;
+    size_t open_plan_count;
+} cltune_table;
+
+/* Room for the plan of a matmul that is not in the table. It points into itself, so it must not be moved. */
+typedef struct {
+    cltune_plan plan;
+    cltune_memory memory[4];
+    cltune_step step;
+    cltune_arg args[CLTUNE_MAX_OPEN_ARGS];
+} cltune_storage;
+
+/* ---- Lookup. Each function gives NULL where the table has no plan. ---- */
+
+static inline int32_t cltune_or_one_(int32_t value) { return value ? value : 1; }
+
+/* The key's first number says whether the weights are constant. Those that are may use the plan for any. */
+static inline const cltune_plan *cltune_find_(const cltune_table *table, const char *op, const char *variant,
+                                              const int32_t *key) {
+    const cltune_plan *found = NULL;
+    for (size_t i = 0; i < table->entry_count; i++) {
+        const cltune_entry *entry = &table->entries[i];
+        if (memcmp(entry->key + 1, key + 1, sizeof entry->key - sizeof *key) != 0) continue;
+        if (strcmp(entry->op, op) != 0 || strcmp(entry->variant, variant) != 0) continue;
+        if (entry->key[0] == key[0]) return entry->plan;
+        if (key[0]) found = entry->plan;
+    }
+    return found;
+}
+
+/* By the problem as `cltune show` prints it, such as "floor 4096 float32". It finds users' own kernels too. */
+static inline const cltune_plan *cltune_find(const cltune_table *table, const char *problem) {
+    for (size_t i = 0; i < table->entry_count; i++) {
+        if (strcmp(table->entries[i].plan->problem, problem) == 0) return table->entries[i].plan;
+    }
+    return NULL;
+}
+
+static inline const cltune_plan *cltune_find_matmul(const cltune_table *table, const cltune_matmul *p) {
+    const int32_t key[CLTUNE_KEY_LENGTH] = {
+        !!p->const_rhs, (int32_t)p->dtype, !!p->half_sums, p->m, p->n, p->k, cltune_or_one_(p->batch),
+        !!p->adj_lhs, !!p->adj_rhs, p->batch > 1 ? (int32_t)p->broadcast : 0};
+    return cltune_find_(table, "matmul", "", key);
+}
+
+static inline const cltune_plan *cltune_find_conv2d(const cltune_table *table, const cltune_conv2d *p) {
+    const int32_t key[CLTUNE_KEY_LENGTH] = {
+        !!p->const_weights, (int32_t)p->dtype, !!p->half_sums, p->n, p->h, p->w, p->c, p->filters, p->kh, p->kw,
+        cltune_or_one_(p->stride[0]), cltune_or_one_(p->stride[1]),
+        cltune_or_one_(p->dilation[0]), cltune_or_one_(p->dilation[1]),
+        p->padding[0], p->padding[1], p->padding[2], p->padding[3], cltune_or_one_(p->groups)};
+    return cltune_find_(table, "conv2d", "", key);
+}
+
+static inline const cltune_plan *cltune_find_activation(const cltune_table *table, int32_t elements,
+                                                        cltune_dtype dtype, const char *function) {
+    const int32_t key[CLTUNE_KEY_LENGTH] = {0, (int32_t)dtype, elements};
+    return cltune_find_(table, "activation", function, key);
+}
+
+static inline const cltune_plan *cltune_find_floor(const cltune_table *table, int32_t elements, cltune_dtype dtype) {
+    const int32_t key[CLTUNE_KEY_LENGTH] = {0, (int32_t)dtype, elements};
+    return cltune_find_(table, "floor", "", key);
+}
+
+/* `slices` is the length of a condition that picks whole slices, or 0 where it has a byte for each element. */
+static inline const cltune_plan *cltune_find_select(const cltune_table *table, int32_t elements, cltune_dtype dtype,
+                                                    int32_t slices) {
+    const int32_t key[CLTUNE_KEY_LENGTH] = {0, (int32_t)dtype, elements, slices};
+    return cltune_find_(table, "select", "", key);
+}
+
+/* One bit at a time, so that no program has to link the maths library for it. */
+static inline double cltune_log2_(double x) {
+    double result = 0, bit = 1;
+    for (; x >= 2; x /= 2) result += 1;
+    for (int i = 0; i < 20; i++) {
+        x *= x;
+        bit /= 2;
+        if (x >= 2) {
+            x /= 2;
+            result += bit;
+        }
+    }
+    return result;
+}
+
+static inline const cltune_open_plan *cltune_nearest_(const cltune_table *table, const cltune_matmul *p) {
+    const int32_t sizes[4] = {p->m, p->n, p->k, cltune_or_one_(p->batch)};
+    const cltune_open_plan *nearest = NULL;
+    double least = 0;
+    for (size_t i = 0; i < table->open_plan_count; i++) {
+        const cltune_open_plan *each = &table->open_plans[i];
+        double distance = each->sizes[0] ? 0 : 1e9;
+        if (each->dtype != p->dtype || each->half_sums != !!p->half_sums) continue;
+        if (each->adj_lhs != !!p->adj_lhs || each->adj_rhs != !!p->adj_rhs) continue;
+        for (int axis = 0; axis < 4 && each->sizes[0]; axis++) {
+            const double octaves = cltune_log2_(sizes[axis]) - cltune_log2_(each->sizes[axis]);
+            distance += octaves * octaves;
+        }
+        if (!nearest || distance < least) {
+            nearest = each;
+            least = distance;
+        }
+    }
+    return nearest;
+}
+
+static inline size_t cltune_items_(uint64_t size, size_t tile, size_t group) {
+    return (size_t)(((size + tile - 1) / tile + group - 1) / group * group);
+}
+
+/* A plan for any matmul: its own if the table has one, else one of the nearest entry's `direct` config, which is
+ * written to `storage`. NULL means sizes under 1, a tensor that is too large, or a dtype that matmul does not take. */
+static inline const cltune_plan *cltune_plan_matmul(const cltune_table *table, const cltune_matmul *p,
+                                                    cltune_storage *storage) {
+    const cltune_plan *exact = cltune_find_matmul(table, p);
+    if (exact || p->m < 1 || p->n < 1 || p->k < 1 || p->batch < 0) return exact;
+    const cltune_open_plan *nearest = cltune_nearest_(table, p);
+    if (!nearest) return NULL;
+
+    const uint64_t m = (uint64_t)p->m, n = (uint64_t)p->n, k = (uint64_t)p->k;
+    const uint64_t batch = (uint64_t)cltune_or_one_(p->batch);
+    const uint64_t size = p->dtype == CLTUNE_FLOAT32 ? 4 : p->dtype == CLTUNE_FLOAT16 ? 2 : 1;
+    const uint64_t elements[4] = {m * k, k * n, m * n, n}; /* lhs, rhs, out, and the bias if there is one */
+    const uint64_t rows[3] = {p->adj_lhs ? m : k, p->adj_rhs ? k : n, n};
+    const uint64_t matrices[3] = {p->broadcast == CLTUNE_BROADCAST_LHS ? 1 : batch,
+                                  p->broadcast == CLTUNE_BROADCAST_RHS ? 1 : batch, batch};
+    uint64_t values[CLTUNE_SLOT_COUNT] = {0, m, n, k, batch}, shift = 0;
+
+    /* Kernels divide by the batch with a multiplication and a shift. */
+    while (((uint64_t)1 << shift) < batch) shift++;
+    values[CLTUNE_BATCH_MAGIC] = ((((uint64_t)1 << shift) - batch) << 32) / batch + 1;
+    values[CLTUNE_BATCH_SHIFT] = shift;
+
+    storage->plan = *nearest->plan;
+    memcpy(storage->memory, storage->plan.memory, storage->plan.memory_count * sizeof(cltune_memory));
+    for (int i = 0; i < 3; i++) {
+        if (elements[i] > CLTUNE_MAX_ELEMENTS / matrices[i]) return NULL;
+        storage->memory[i].bytes = matrices[i] * elements[i] * size;
+        values[CLTUNE_LHS_BATCH + 2 * i] = matrices[i] > 1 ? elements[i] * size : 0;
+        values[CLTUNE_LHS_ROW + 2 * i] = rows[i] * size;
+    }
+    storage->memory[3].bytes = elements[3] * (size == 1 ? 4 : size);
+
+    cltune_step *step = &storage->step;
+    *step = storage->plan.steps[0];
+    for (unsigned i = 0; i < step->arg_count; i++) {
+        storage->args[i] = step->args[i];
+        if (nearest->slots[i] != CLTUNE_FIXED) storage->args[i].bits = values[nearest->slots[i]];
+    }
+    step->global_size[0] = cltune_items_(n, nearest->n0, step->local_size[0]);
+    step->global_size[1] = cltune_items_(m, nearest->m0, step->local_size[1]);
+    step->global_size[2] = (size_t)batch;
+    step->args = storage->args;
+    storage->plan.memory = storage->memory;
+    storage->plan.steps = step;
+    return &storage->plan;
+}
+
+#endif

@@ -1,0 +1,129 @@
+"""Entries and trials as rows: CSV for a spreadsheet, or a DataFrame."""
+
+import csv
+import io
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import fields, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tuner.errors import InputError
+from tuner.ops.config import Config, spell
+from tuner.ops.problem import Problem
+from tuner.search.journal import Journal, Trial, journal_beside
+from tuner.table.entry import rounded
+from tuner.table.finding import find_tables
+from tuner.table.lookup import Lookup
+from tuner.table.table import PathLike, Table
+from tuner.workloads import Workload
+from tuner.workloads.records import KEYS, key_of
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Record = Sequence[Mapping[str, Any]]
+"""A row in sections. The columns of a section stay together, whichever row brings them."""
+
+_ENTRY_COLUMNS = ("source", "time_us", "default_time_us", "gain")
+_TRIAL_COLUMNS = ("trial", "outcome", "time_us", "spread", "seconds", "message")
+
+
+def _problem_cells(problem: Problem) -> dict[str, Any]:
+    document = problem.to_json()
+    # A plain value that JSON leaves out is written, so that a column can be filtered on.
+    plain = {each.name: each.default for each in fields(problem) if isinstance(each.default, bool | str)}
+    cells = {}
+    for key, value in (document | {k: v for k, v in plain.items() if k not in document}).items():
+        if isinstance(value, Mapping):
+            value = " ".join(f"{name}={size}" for name, size in value.items())
+        cells[key] = "x".join(map(str, value)) if isinstance(value, list) else value
+    return cells
+
+
+def _config_cells(config: Config) -> dict[str, Any]:
+    taken = {*KEYS, *_ENTRY_COLUMNS, *_TRIAL_COLUMNS, "problem", "sizes"}
+    return {f"config_{name}" if key_of(name.lower()) in taken else name: value for name, value in config.items()}
+
+
+def _flatten(records: Sequence[Record]) -> tuple[list[str], list[dict[str, Any]]]:
+    sections = zip(*records, strict=True)
+    columns = dict.fromkeys(name for section in sections for cells in section for name in cells)
+    return list(columns), [{name: value for cells in record for name, value in cells.items()} for record in records]
+
+
+def _cell(value: object) -> object:
+    """A spreadsheet runs text that starts like a formula, unless an apostrophe comes first."""
+    if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@", "#")):
+        return f"'{value}"
+    return spell(value) if isinstance(value, bool) else value
+
+
+def _csv(records: Sequence[Record], empty: Sequence[str]) -> str:
+    columns, rows = _flatten(records)
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(map(_cell, columns or empty))
+    writer.writerows([_cell(row.get(name)) for name in columns] for row in rows)
+    return text.getvalue()
+
+
+def entries_csv(table: Table, workload: Workload | None = None) -> str:
+    """A row for each entry, and for each further problem of the workload with the config that the runtime would use."""
+    lookup = Lookup(find_tables(table, table.device), table.device)
+    records: list[Record] = []
+    for problem in dict.fromkeys((*(entry.problem for entry in table), *(workload.counts if workload else ()))):
+        about = {"name": workload.names.get(problem), "count": workload.counts.get(problem)} if workload else {}
+        results: tuple[object, ...]
+        if entry := table.entries.get(problem):
+            config, default = entry.config, entry.default_time_us
+            results = ("exact", entry.time_us, default, default and rounded(default / entry.time_us))
+        else:
+            choice = lookup.choose(problem)
+            config, results = choice.config, (choice.source, None, None, None)
+        measured = dict(zip(_ENTRY_COLUMNS, results, strict=True))
+        records.append((about, _problem_cells(problem), measured, _config_cells(config)))
+    return _csv(records, ("op", *_ENTRY_COLUMNS, "family"))
+
+
+def read_trials(table: Table, journal: Path, further: Iterable[Problem] = ()) -> dict[Problem, list[Trial]]:
+    """The trials of each entry and further problem in their order. Of a kernel that changed, the latest version's."""
+    if not journal.is_file():
+        raise InputError(f"the trials are in the journal, and there is none at {journal}; name it with --journal")
+    found = {}
+    with Journal(journal) as opened:
+        for problem in dict.fromkeys((*(entry.problem for entry in table), *further)):
+            driver = table.entries[problem].driver if problem in table.entries else ""
+            trials = opened.trials(replace(table.device, driver=driver or table.device.driver), problem)
+            latest = {trial.config.family: trial.fingerprint for trial in trials}
+            found[problem] = [trial for trial in trials if trial.fingerprint == latest[trial.config.family]]
+    return {problem: trials for problem, trials in found.items() if trials}
+
+
+def _trial_records(trials: Mapping[Problem, Sequence[Trial]]) -> list[Record]:
+    records: list[Record] = []
+    for problem, listed in trials.items():
+        described = {"problem": str(problem)} | _problem_cells(problem)
+        for number, trial in enumerate(listed, start=1):
+            result = trial.measurement
+            spread = result.timing.spread if result.timing else None
+            values = (number, result.outcome.value, result.time_us, spread, result.seconds, result.message)
+            records.append((described, dict(zip(_TRIAL_COLUMNS, values, strict=True)), _config_cells(trial.config)))
+    return records
+
+
+def trials_csv(trials: Mapping[Problem, Sequence[Trial]]) -> str:
+    return _csv(_trial_records(trials), ("problem", *_TRIAL_COLUMNS, "family"))
+
+
+def trials_frame(table: PathLike, journal: PathLike | None = None) -> "pd.DataFrame":
+    """A row for each trial behind a table's entries: the problem, the outcome, the time and the config.
+
+    Args:
+        table: The table's file.
+        journal: By default the one beside it.
+    """
+    import pandas as pd
+
+    trials = read_trials(Table.load(table), Path(journal) if journal else journal_beside(Path(table)))
+    columns, rows = _flatten(_trial_records(trials))
+    return pd.DataFrame(rows, columns=columns or ["problem", *_TRIAL_COLUMNS, "family"])
