@@ -24,7 +24,8 @@ FAILURES = (simpleeval.InvalidExpression, ArithmeticError, TypeError, ValueError
 def suggestion(name: object, known: Iterable[str]) -> str:
     """The end of a message about a name that is not known."""
     names = {each.lower(): each for each in known}
-    near = difflib.get_close_matches(str(name)[:100].lower(), names, n=1)
+    typed = str(name)[:100].lower()
+    near = sorted(difflib.get_close_matches(typed, names), key=lambda each: not each.startswith(typed))
     hint = f"did you mean {names[near[0]]}? " if near else ""
     return f"{hint}the choices are {', '.join(names.values())}" if names else "there are none"
 

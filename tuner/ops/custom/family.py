@@ -61,8 +61,9 @@ class KernelFamily(Family[Kernel]):
         used = {name for each in (*spec.global_size, *spec.local_size, *values, *shapes) for name in each.names}
         self._shaping = [name for name in spec.params if name in used]
         """The parameters that the launch depends on."""
-        self._defaults: dict[tuple[Kernel, Capabilities | None], Config] = {}
-        self._estimates: dict[Kernel, float] = {}
+        # By sizes: a problem leads back here, and pickle cannot restore such a cycle through a dictionary's key.
+        self._defaults: dict[object, Config] = {}
+        self._estimates: dict[object, float] = {}
 
     @cached_property
     def fingerprint(self) -> str:
@@ -70,9 +71,9 @@ class KernelFamily(Family[Kernel]):
 
     def estimate(self, config: Config, problem: Kernel, device: Capabilities) -> float:
         """Nothing is known of the kernel, so all configs are alike."""
-        if problem not in self._estimates:
-            self._estimates[problem] = 10 + problem.nbytes / 1e5
-        return self._estimates[problem]
+        if problem.named_sizes not in self._estimates:
+            self._estimates[problem.named_sizes] = 10 + problem.nbytes / 1e5
+        return self._estimates[problem.named_sizes]
 
     def problem_objection(self, config: Config, problem: Kernel, device: Capabilities) -> str | None:
         values = self._values(config, problem)
@@ -120,7 +121,7 @@ class KernelFamily(Family[Kernel]):
         if found.sampled:
             total = math.prod(map(len, values.values()))
             warnings.warn(
-                f"{problem} has {total:,} combinations, so a random sample of {len(configs):,} legal ones is searched",
+                f"{problem} has {total:,} combinations; a random sample of {len(configs):,} legal ones is searched",
                 CltuneWarning,
                 stacklevel=2,
             )
@@ -149,15 +150,18 @@ class KernelFamily(Family[Kernel]):
 
     def _first(self, problem: Kernel, device: Capabilities | None) -> Config:
         """The first values, else the first legal config after them."""
-        if (problem, device) not in self._defaults:
-            for values in ({name: listed[:1] for name, listed in self.spec.params.items()}, self.spec.params):
+        if (key := (problem.named_sizes, device)) not in self._defaults:
+            params = list(self.spec.params.items())
+            # The last parameters vary first, and usually a few of them are enough.
+            for fixed in dict.fromkeys(max(0, len(params) - free) for free in (0, 2, 4, len(params))):
+                values = {name: listed[:1] for name, listed in params[:fixed]} | dict(params[fixed:])
                 found = combinations(values, self.spec.constraints, problem.by_name, _SOUGHT_FOR_DEFAULT)
                 if config := next(self._legal(found, problem, device), None):
-                    self._defaults[problem, device] = config
+                    self._defaults[key] = config
                     break
             else:
                 raise self._nothing_legal(self.spec.params, problem, device)
-        return self._defaults[problem, device]
+        return self._defaults[key]
 
     def shortlist(self, problem: Kernel, device: Capabilities) -> Iterable[Config]:
         return [self._first(problem, device)]

@@ -40,11 +40,14 @@ class Source:
             return ""
         return self.of_text(read_text(path, max_bytes=MAX_BYTES), label, path.parent, (*parents, path.resolve()))
 
-    def of_text(self, text: str, label: str, directory: Path, parents: tuple[Path, ...] = ()) -> str:
-        self._includes, self._length = self._includes + 1, self._length + len(text)
-        if self._length > MAX_BYTES or self._includes > _MAX_INCLUDES or len(parents) > _MAX_DEPTH:
+    def _require_limits(self, label: str, depth: int) -> None:
+        if self._length > MAX_BYTES or self._includes > _MAX_INCLUDES or depth > _MAX_DEPTH:
             limits = f"{MAX_BYTES >> 20} MiB, {_MAX_INCLUDES:,} includes and a depth of {_MAX_DEPTH}"
             raise InputError(f"with {label}, the source is over the limits of {limits}")
+
+    def of_text(self, text: str, label: str, directory: Path, parents: tuple[Path, ...] = ()) -> str:
+        self._length += len(text)
+        self._require_limits(label, len(parents))
         text = re.sub(r"\r\n?", "\n", text)
         conditions, once = 0, False
 
@@ -57,6 +60,8 @@ class Source:
                 return ""
             if word != "include":
                 return match[0]
+            self._includes += 1
+            self._require_limits(label, len(parents))
             number, name = text.count("\n", 0, match.start()) + 1, match["file"]
             if not name:
                 raise InputError(f"{label}, line {number}: #include needs a file's name; choose among files with #if")
