@@ -34,8 +34,7 @@ jobs:
       COMMITTED: results/${{ matrix.gpu }}.json
       TABLE: tuned/${{ matrix.gpu }}.json
       REPORT: tuned/${{ matrix.gpu }}.html
-      JOURNAL: .cltune/journal.sqlite
-      CLTUNE_CACHE: .cltune/cache
+      CLTUNE_CACHE: .cltune-cache
     steps:
       - uses: actions/checkout@v4
 
@@ -49,7 +48,9 @@ jobs:
         id: restore
         uses: actions/cache/restore@v4
         with:
-          path: .cltune
+          path: |
+            tuned/*.journal.sqlite
+            .cltune-cache
           key: cltune/${{ matrix.gpu }}/${{ github.run_id }}-${{ github.run_attempt }}
           restore-keys: cltune/${{ matrix.gpu }}/
 
@@ -65,11 +66,11 @@ jobs:
       # A failed check fails the job. The steps below run all the same, so that the artifact holds the remedy.
       - name: Retune the entries that failed
         if: ${{ !cancelled() && steps.check.outcome == 'failure' }}
-        run: cltune check "$TABLE" --device gpu --fix --trials "$TRIALS" --time "$TIME" --journal "$JOURNAL"
+        run: cltune check "$TABLE" --device gpu --fix --trials "$TRIALS" --time "$TIME"
 
       - name: Tune
         if: ${{ !cancelled() }}
-        run: cltune run "$WORKLOAD" --device gpu --trials "$TRIALS" --time "$TIME" --table "$TABLE" --journal "$JOURNAL"
+        run: cltune run "$WORKLOAD" --device gpu --trials "$TRIALS" --time "$TIME" --table "$TABLE"
 
       - name: Show what changed
         if: ${{ !cancelled() }}
@@ -78,18 +79,22 @@ jobs:
 
       - name: Write the report
         if: ${{ !cancelled() }}
-        run: cltune report "$TABLE" --journal "$JOURNAL" -o "$REPORT"
+        run: cltune report "$TABLE" -o "$REPORT"
 
       - name: Keep the table and the report
         if: ${{ !cancelled() }}
         uses: actions/upload-artifact@v4
         with:
           name: table-${{ matrix.gpu }}
-          path: tuned/
+          path: |
+            ${{ env.TABLE }}
+            ${{ env.REPORT }}
 
       - name: Save the journal and the program cache
         if: ${{ always() }} # a cancelled run's trials count too
         uses: actions/cache/save@v4
         with:
-          path: .cltune
+          path: |
+            tuned/*.journal.sqlite
+            .cltune-cache
           key: ${{ steps.restore.outputs.cache-primary-key }}

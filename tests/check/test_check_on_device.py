@@ -11,6 +11,9 @@ from tests.check.tables import FOREIGN, entry, table
 from tuner import Floor, Table
 from tuner.cli.main import main
 from tuner.device.discovery import all_devices, choose_device, describe
+from tuner.ops.custom.loading import load_spec
+from tuner.ops.family import default_config
+from tuner.table.entry import Entry
 from tuner.tuning.check import check
 from tuner.tuning.findings import Status
 
@@ -41,6 +44,17 @@ def test_a_wrong_result_is_found_and_what_cannot_run_is_passed_over(device, tmp_
     assert [finding.status for finding in checked.findings] == [Status.OK, Status.WRONG]
     assert checked.failures[0].reason.startswith("wrong_result")
     assert checked.passed_over == 2
+
+
+def test_a_users_kernel_is_checked_with_its_spec_and_passed_over_without(device, tmp_path):
+    spec, path = load_spec("transpose"), tmp_path / "t.json"
+    problem = spec.problem(dict.fromkeys(spec.problem({}).by_name, 64))
+    own = Entry(problem, default_config(problem, device), 9.0, 9.0, spec.family.fingerprint, device.driver)
+    table(own, device=device).save(path)
+    without, given = (CliRunner().invoke(main, ["check", str(path), *more]) for more in ([], ["--spec", "transpose"]))
+    assert (without.exit_code, given.exit_code) == (0, 0)
+    assert "Passed: 1 passed over" in without.stdout
+    assert "Passed: 1 ok" in given.stdout
 
 
 def test_fix_retunes_only_the_entries_at_fault(device, cltune, tmp_path):

@@ -16,6 +16,7 @@ _FOR_FIX = ("trials", "time", "set", "space", "journal", "workers")
 @click.command("check")
 @click.argument("path", metavar="TABLE", type=PATH)
 @click.option("--device", help="An index, a part of the name, gpu or cpu; also CLTUNE_DEVICE. Default: the table's.")
+@click.option("--spec", "specs", multiple=True, metavar="FILE", help="For the entries of your own kernel; repeats.")
 @click.option("--strict", is_flag=True, help="A stale entry fails too.")
 @click.option(
     "--tolerance",
@@ -40,6 +41,7 @@ _FOR_FIX = ("trials", "time", "set", "space", "journal", "workers")
 @json_option
 def command(
     path: Path,
+    specs: tuple[str, ...],
     strict: bool,
     tolerance: float,
     max_slowdown: float | None,
@@ -57,10 +59,11 @@ def command(
       cltune check results/mali-g710.json --strict
       cltune check t.json --fix --time 5m
     """
+    from tuner.ops.custom.loading import load_spec
     from tuner.report.findings import findings_text
     from tuner.report.live import LiveListener
-    from tuner.table.table import identity
-    from tuner.tuning.check import check
+    from tuner.table.table import Table, identity
+    from tuner.tuning.check import check, with_specs
     from tuner.tuning.findings import Criteria
     from tuner.tuning.options import Options
 
@@ -71,8 +74,9 @@ def command(
     if not fix and (idle := [name for name in _FOR_FIX if options[name] not in (None, ())]):
         raise InputError(f"--{idle[0]} is for retuning, so it needs --fix")
     criteria = Criteria(tolerance=tolerance / 100, max_slowdown=max_slowdown, strict=strict)
+    runnable = with_specs(Table.load(path), map(load_spec, specs)) if specs else {}
     with LiveListener() as listener:
-        checked = check(path, Options(**options), criteria, fix=fix, listener=listener)
+        checked = check(path, Options(**options), criteria, fix=fix, runnable=runnable, listener=listener)
     if as_json:
         entries = [each.to_json() | {"fixed": checked.fixed.get(each.entry.problem)} for each in checked.findings]
         outcome = {"passed": not checked.failures, "entries": entries, "passed_over": checked.passed_over}

@@ -12,12 +12,15 @@ from tuner.measure.bench import Bench
 from tuner.measure.outcome import CandidateError, Outcome, Timing
 from tuner.measure.pool import Limits, Pool
 from tuner.ops.config import Config
+from tuner.ops.custom.problem import Kernel
+from tuner.ops.custom.spec import KernelSpec
 from tuner.ops.family import complete, make_plan
 from tuner.ops.problem import Problem
 from tuner.table.entry import Entry
 from tuner.table.table import PathLike, Table
 from tuner.tuning.findings import Criteria, Finding, Status, doubts, judge
 from tuner.tuning.job import Job, load_notice, require_room
+from tuner.tuning.kernels import kernel_problems
 from tuner.tuning.options import Options
 from tuner.tuning.progress import Listener
 from tuner.tuning.single import bench_for
@@ -86,7 +89,7 @@ class _Check:
         for stored in table:
             problem = self._runnable.get(stored.problem, stored.problem)
             if not problem.families():
-                self._listener.notice(f"Passed over: {problem} is a user's own kernel, and needs its spec.")
+                self._listener.notice(f"Passed over: {problem} is a user's own kernel, and needs --spec.")
                 continue
             try:
                 require_room(problem, self.device)
@@ -116,6 +119,17 @@ class _Check:
         Job(list(statuses), options, self._listener, afresh=afresh).run()
         self._listener.notice("Checking the retuned entries:")
         return self.examine([entry for entry in self.entries(Table.load(self._path)) if entry.problem in statuses])
+
+
+def with_specs(table: Table, specs: Iterable[KernelSpec]) -> dict[Problem, Problem]:
+    """For `check`: the runnable problem of each entry that one of the specs is for."""
+    runnable: dict[Problem, Problem] = {}
+    for spec in specs:
+        stored = [problem for problem in table.entries if isinstance(problem, Kernel) and problem.name == spec.name]
+        if not stored:
+            raise InputError(f"the table has no entry for {spec.name}, the kernel of {spec.origin}")
+        runnable |= zip(stored, kernel_problems(spec, [problem.by_name for problem in stored], {}), strict=True)
+    return runnable
 
 
 def check(
