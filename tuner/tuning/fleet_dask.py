@@ -33,6 +33,8 @@ _ANSWER_SECONDS = 60
 _ROLL_CALL_SECONDS = 1.0
 _LOOPBACK = {"host": "127.0.0.1", "protocol": "tcp", "dashboard": False, "dashboard_address": "127.0.0.1:0"}
 """Dask opens an HTTP port even without a dashboard."""
+_DEAF = "import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)"
+"""A terminal sends Ctrl-C to the workers too, and each would print a traceback. The client stops them."""
 _LOCAL_SETTINGS: dict[str, Any] = {
     "distributed.scheduler.http.routes": [],
     "distributed.worker.http.routes": [],
@@ -67,7 +69,7 @@ def connect(address: str) -> Iterator[Client]:
 def local_scheduler(choice: str) -> Iterator[str]:
     """The address of a new cluster with a worker for each of this machine's devices that `choice` describes."""
     choose_device(choice)  # its error lists the devices
-    shared = _LOOPBACK | {"nthreads": 1, "memory_limit": 0, "silence_logs": logging.CRITICAL}
+    shared = _LOOPBACK | {"nthreads": 1, "memory_limit": 0, "silence_logs": logging.CRITICAL, "preload": [_DEAF]}
     workers = {
         str(index): {"cls": Nanny, "options": shared | {"env": {"CLTUNE_DEVICE": str(index)}}}
         for index in matching_devices(choice)
