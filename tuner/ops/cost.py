@@ -8,6 +8,7 @@ from tuner.ops.tensor import ceil_div
 _FLOPS_PER_BYTE = {"gpu": 22, "cpu": 12}  # typical of peak arithmetic over memory bandwidth
 _CACHE_PER_UNIT = 190_000
 _REGISTERS_PER_LANE = 512
+_LOAD_CYCLES, _START_CYCLES = 550, 4000
 _LAUNCH_US = {"gpu": 3.0, "cpu": 30.0}
 
 
@@ -24,10 +25,13 @@ def pass_time(nbytes: float, device: Capabilities) -> float:
     return launch_time(device) + memory_time(nbytes, device)
 
 
-def kernel_time(device: Capabilities, *, groups: int, threads: int, group_work: float, nbytes: float) -> float:
+def kernel_time(
+    device: Capabilities, *, groups: int, threads: int, group_work: float, nbytes: float, loads: float = 1
+) -> float:
     """A launch of `groups`, each of which takes as long as `group_work` multiply-adds at the peak rate.
 
     The busiest compute unit sets the time, and a GPU's unit needs several work-items a lane to hide its latencies.
+    `loads` is how often a work-item waits for memory, one wait after another.
     """
     rounds = ceil_div(groups, device.compute_units)
     arithmetic = rounds * group_work / (device.lanes * device.clock_mhz)
@@ -36,6 +40,7 @@ def kernel_time(device: Capabilities, *, groups: int, threads: int, group_work: 
         crowd = rounds * threads / device.lanes
         arithmetic *= max(1 + 0.25 / crowd, 1.2 / crowd)
         moving *= max(1, 1.5 / crowd)
+        arithmetic = max(arithmetic, loads * _LOAD_CYCLES / device.clock_mhz) + _START_CYCLES / device.clock_mhz
     return launch_time(device) + max(arithmetic, moving) + 0.2 * min(arithmetic, moving)
 
 

@@ -79,10 +79,6 @@ class Family(ABC, Generic[P]):
             or self.problem_objection(config, problem, device)
         )
 
-    def is_sound(self, config: Config, device: Capabilities) -> bool:
-        """It can run some problem on the device, so it may be estimated."""
-        return not (self.value_objection(config) or self.device_objection(config, device))
-
     def value_objection(self, values: Mapping[str, object]) -> str | None:
         for name, value in values.items():
             if name == "family":

@@ -36,10 +36,13 @@ class _Category:
         self._entries = entries
         self._points = np.log2(np.array([entry.problem.sizes for entry in entries], np.float32)).T.copy()
 
-    def nearest(self, problem: Problem, count: int) -> list[Entry]:
-        distances = np.square(self._points - np.log2(np.array(problem.sizes, np.float32))[:, None]).sum(axis=0)
-        near = np.argpartition(distances, count)[:count] if len(distances) > count else range(len(distances))
-        return [self._entries[index] for index in sorted(near, key=lambda index: (distances[index], index))]
+    def nearest(self, problem: Problem, count: int) -> list[tuple[float, Entry]]:
+        """With their squared distances."""
+        gaps = self._points - np.log2(np.array(problem.sizes, np.float32))[:, None]
+        distances = np.einsum("ij,ij->j", gaps, gaps)
+        near = distances.argpartition(count)[:count] if len(distances) > count else np.arange(len(distances))
+        ordered = sorted(zip(distances[near].tolist(), near.tolist(), strict=True))
+        return [(distance, self._entries[index]) for distance, index in ordered]
 
 
 class Lookup:
@@ -57,6 +60,9 @@ class Lookup:
 
     def neighbours(self, problem: Problem, count: int) -> list[Entry]:
         """Entries of the same operator, dtype and layout, the nearest first."""
+        return [entry for _, entry in self._nearest(problem, count)]
+
+    def _nearest(self, problem: Problem, count: int) -> list[tuple[float, Entry]]:
         category = self._categories.get(problem.category)
         return category.nearest(problem, count) if category else []
 
@@ -70,7 +76,7 @@ class Lookup:
             if reason is None:
                 return Choice(entry.config, "exact", f"the table has an entry for {entry.problem}")
             warnings.warn(f"the entry for {entry.problem} is passed over: {reason}", CltuneWarning, stacklevel=2)
-        if predicted := predict(problem, self.neighbours(problem, NEIGHBOURS), self._device):
+        if predicted := predict(problem, self._nearest(problem, NEIGHBOURS), self._device):
             return Choice(predicted.config, "predicted", predicted.reason)
         for entry in self.neighbours(problem, _FURTHER):
             if objection(entry.config, problem, self._device) is None:

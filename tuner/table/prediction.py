@@ -5,6 +5,7 @@ Tuning stores how far off it was for each entry's best configs. Here the configs
 the problem, and each is judged by its estimate times its slowdown on those entries.
 """
 
+import contextlib
 import math
 from collections import defaultdict
 from collections.abc import Sequence
@@ -16,14 +17,17 @@ from tuner.ops.family import estimate, objection, shortlist
 from tuner.ops.problem import Problem
 from tuner.table.entry import Entry
 
-NEIGHBOURS = 8
-_CANDIDATES = 12
+Neighbours = Sequence[tuple[float, Entry]]
+"""Entries with their squared distances in doublings of the sizes, the nearest first."""
+
+NEIGHBOURS = 6
+_CANDIDATES = 10
 _CLOSE = 1.15
 """A runner-up is a candidate within this much of its entry's winner."""
 _FAMILY_WEIGHT = 0.1
 """Of the family's mean slowdown in a config's own, where an entry of the very same sizes has 1."""
 _FAR = 4.0
-"""A squared distance in doublings. With no entry nearer, the families' shortlists are candidates too."""
+"""With no entry nearer than this, the families' shortlists are candidates too."""
 
 
 @dataclass(frozen=True)
@@ -51,52 +55,50 @@ def trained(entry: Entry, device: Capabilities) -> Entry:
     return replace(entry, slowdowns=tuple(float(f"{ratio:.3g}") for ratio in ratios))
 
 
-class _Mean:
-    def __init__(self) -> None:
-        self.total = self.weight = 0.0
+class _Evidence:
+    """What the entries near a problem say: configs that did well on them, and weighted means of log slowdowns."""
 
-    def add(self, value: float, weight: float) -> None:
-        self.total += value * weight
-        self.weight += weight
+    def __init__(self, near: Neighbours) -> None:
+        self._sums: dict[Config | str, list[float]] = defaultdict(lambda: [0.0, 0.0])
+        offers = []
+        for distance, entry in near:
+            for place, ((config, time_us), slowdown) in enumerate(zip(_timed(entry), entry.slowdowns, strict=False)):
+                if time_us > _CLOSE * entry.time_us:
+                    break
+                weight, value = (entry.time_us / time_us) ** 2 / (1 + distance), math.log(slowdown)
+                for sums in (self._sums[config], self._sums[config.family]):
+                    sums[0] += weight * value
+                    sums[1] += weight
+                offers.append((weight / (1 + place), config, entry))
+        self.sources: dict[Config, Entry | None] = {}
+        for _, config, entry in sorted(offers, key=lambda offer: -offer[0]):
+            if len(self.sources) < _CANDIDATES:
+                self.sources.setdefault(config, entry)
+
+    def slowdown(self, config: Config) -> float:
+        """The config's own, drawn towards its family's where little is known of it."""
+        (own, own_weight), (usual, usual_weight) = self._sums[config], self._sums[config.family]
+        prior = usual / usual_weight if usual_weight else 0.0
+        return math.exp((own + _FAMILY_WEIGHT * prior) / (own_weight + _FAMILY_WEIGHT))
 
 
-def ranking(
-    problem: Problem, near: Sequence[Entry], device: Capabilities, count: int = _CANDIDATES
-) -> list[Prediction]:
-    """The candidates from the entries `near`, nearest first, by expected time. Some may be illegal for the problem."""
-    by_config: dict[Config, _Mean] = defaultdict(_Mean)
-    by_family: dict[str, _Mean] = defaultdict(_Mean)
-    offers, distances, sizes = [], [], problem.sizes
-    for entry in near:
-        distances.append(sum(math.log2(a / b) ** 2 for a, b in zip(sizes, entry.problem.sizes, strict=True)))
-        for place, ((config, time_us), slowdown) in enumerate(zip(_timed(entry), entry.slowdowns, strict=False)):
-            weight = (entry.time_us / time_us) ** 2 / (1 + distances[-1])
-            by_family[config.family].add(math.log(slowdown), weight)
-            if time_us <= _CLOSE * entry.time_us:
-                by_config[config].add(math.log(slowdown), weight)
-                offers.append((-weight / (1 + place), len(offers), config, entry))
-
-    sources: dict[Config, Entry | None] = {}
-    for *_, config, entry in sorted(offers):
-        if len(sources) < count:
-            sources.setdefault(config, entry)
-    if offers and min(distances) > _FAR:
+def predict(problem: Problem, near: Neighbours, device: Capabilities) -> Prediction | None:
+    """None where the nearest entry has no slowdowns, or no candidate is legal."""
+    if not near or not near[0][1].slowdowns:
+        return None
+    evidence, families = _Evidence(near), problem.families()
+    sources = evidence.sources
+    if near[0][0] > _FAR:
         sources = dict.fromkeys(shortlist(problem, device)[:4]) | sources
 
-    predictions, families = [], problem.families()
+    ranked = []
     for config, source in sources.items():
-        family, own, usual = families.get(config.family), by_config[config], by_family[config.family]
-        if family is None or not family.is_sound(config, device):
-            continue
-        prior = usual.total / usual.weight if usual.weight else 0.0
-        slowdown = math.exp((own.total + _FAMILY_WEIGHT * prior) / (own.weight + _FAMILY_WEIGHT))
-        for variant in family.variants(config, problem, device):
-            predictions.append(Prediction(variant, slowdown * family.estimate(variant, problem, device), source))
-    return sorted(predictions, key=lambda each: each.time_us)
-
-
-def predict(problem: Problem, near: Sequence[Entry], device: Capabilities) -> Prediction | None:
-    """None where the nearest entry has no slowdowns, or no candidate is legal."""
-    if not near or not near[0].slowdowns:
-        return None
-    return next((each for each in ranking(problem, near, device) if not objection(each.config, problem, device)), None)
+        family, slowdown = families.get(config.family), evidence.slowdown(config)
+        # Legality is asked of the best alone, as it costs more than an estimate. A table's values may be anything.
+        with contextlib.suppress(ArithmeticError, AttributeError, TypeError, ValueError):
+            for variant in family.variants(config, problem, device) if family else ():
+                ranked.append((slowdown * families[config.family].estimate(variant, problem, device), variant, source))
+    for time_us, config, source in sorted(ranked, key=lambda each: each[0]):
+        if not objection(config, problem, device):
+            return Prediction(config, time_us, source)
+    return None

@@ -79,8 +79,9 @@ class Gemv(Family[MatMul]):
             for rows, group_k in ((2, 128), (4, 32), (2, 8)):
                 yield self.config(thin | {wide_side: rows}, k0=chunk, group_k=group_k, group_wide=128 // group_k)
         else:
-            config = self.config(thin | {wide_side: chunk}, k0=4, group_k=16, group_wide=8)
-            yield from self.variants(config, problem, device)
+            for run, group_k in ((chunk, 32), (1, 64)):
+                config = self.config(thin | {wide_side: run}, k0=8, group_k=group_k, group_wide=8)
+                yield from self.variants(config, problem, device)
 
     def variants(self, config: Config, problem: MatMul, device: Capabilities) -> list[Config]:
         """With K whole, and split so that each compute unit gets a few work-groups, where K is long enough."""
@@ -101,7 +102,8 @@ class Gemv(Family[MatMul]):
             groups=wide * thin * shape.batch * slices,
             threads=threads // 4,
             group_work=threads * work * (1 if device.kind == "gpu" else device.vector_width),
-            nbytes=shape.nbytes * (1 + 0.5 * (thin - 1)) * (1 + abs(run - 16) / 32),
+            nbytes=shape.nbytes * (1 + 0.5 * (thin - 1)) * (1 + abs(run - 16) / 64),
+            loads=steps / config.k0,
         )
         return time + shape.reduce_time(slices, device)
 

@@ -14,7 +14,6 @@ from tuner.ops.problem import Call
 from tuner.ops.register_tile import group_objection, local_memory_objection
 
 _CHUNK = 8
-X = [16, 9, 1400, 100, 15, 30, 3000, 0.25, 6, 0.9, 2.6, 40]
 _TILE_K = 64
 _LINE_BYTES = 128
 _SHARED = {"stages": Parameter(range(2, 9), 3), "keep_lhs": SWITCH, "split_k": SPLIT_K, "band": BAND}
@@ -61,19 +60,19 @@ class TensorCore(GroupTileFamily):
         )
 
     def estimate(self, config: Config, problem: GemmProblem, device: Capabilities) -> float:
+        """The constants are a least-squares fit to trials on an H100."""
         shape, threads = problem.gemm_shape, self.threads(config)
         sums, chunks = config.tile_m * config.tile_n / threads, (config.tile_m + config.tile_n) * _CHUNK / threads
         work, registers = self.products(config)
-        x = X
         loop = Loop(
             threads,
             resident_groups(device, threads, sums + 2.5 * chunks + registers, self._shared_bytes(config)),
             rounds=shape.k_slice(config.split_k, _TILE_K) // _TILE_K,
-            work=work + chunks * (x[0] + x[1] * bool(shape.channels)),
-            latency=x[2] / (config.stages - 1 - bool(config.get("in_flight"))) + x[3],
-            end_work=sums * (x[4] + x[5] * bool(shape.n % _CHUNK)),
-            end_latency=x[6],
-            idle=x[7],
+            work=work + chunks * (15 + 10 * bool(shape.channels)),
+            latency=1300 / (config.stages - 1 - bool(config.get("in_flight"))) + 250,
+            end_work=sums * (15 + 30 * bool(shape.n % _CHUNK)),
+            end_latency=3500,
+            idle=0.25,
         )
         return self.launch_time(config, shape, loop, device) + shape.realign_time(_CHUNK, device)
 
@@ -99,7 +98,7 @@ class Mma(TensorCore):
 
     def products(self, config: Config) -> tuple[float, float]:
         rows, cols = config.tile_m / config.warps_m, config.tile_n / config.warps_n
-        return X[8] * rows * cols / 32 + X[9] * (rows + cols), 40 + rows * cols / 96
+        return 4.5 * rows * cols / 32 + 2.4 * (rows + cols), 40 + rows * cols / 96
 
     def device_objection(self, config: Config, device: Capabilities) -> str | None:
         if not device.mma:
@@ -140,7 +139,7 @@ class Wgmma(TensorCore):
         return int(128 * config.warpgroups)
 
     def products(self, config: Config) -> tuple[float, float]:
-        return X[10] * config.tile_m * config.tile_n / self.threads(config) + X[11] * (not config.in_flight), 26
+        return 2.5 * config.tile_m * config.tile_n / self.threads(config) + 60 * (not config.in_flight), 26
 
     def device_objection(self, config: Config, device: Capabilities) -> str | None:
         if not device.wgmma:

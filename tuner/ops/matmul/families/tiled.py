@@ -13,7 +13,6 @@ from tuner.ops.problem import Call
 from tuner.ops.register_tile import group_objection, local_memory_objection
 
 _CHUNK = 4
-X = [0.9, 1.0, 1.53, 3.37, 2.74, 60, 715.87, 12, 100.0, 1500, 0.3, 24.05, 4.0]
 _SHORTLIST_KEYS = ("tile_m", "tile_n", "tile_k", "m0", "n0", "group_k")
 _SHORTLIST = (
     (128, 256, 16, 8, 16, 1),
@@ -23,7 +22,8 @@ _SHORTLIST = (
     (64, 128, 32, 8, 8, 2),
     (64, 64, 16, 4, 8, 1),
     (32, 64, 32, 4, 8, 2),
-    (32, 32, 32, 4, 4, 2),
+    (32, 32, 32, 4, 4, 4),
+    (16, 32, 32, 4, 4, 4),
     (16, 64, 32, 4, 8, 4),
     (64, 16, 32, 8, 4, 4),
 )
@@ -102,13 +102,13 @@ class Tiled(GroupTileFamily):
                     yield from self.variants(config, problem, device)
 
     def estimate(self, config: Config, problem: GemmProblem, device: Capabilities) -> float:
+        """The constants are a least-squares fit to the trials of a sweep on an H100."""
         shape, threads, staged = problem.gemm_shape, self.threads(config), self._staged(config)
         tile_m, tile_n, tile_k, m0, n0 = config.tile_m, config.tile_n, config.tile_k, config.m0, config.n0
         turned = tile_m * (not shape.adj_lhs) + tile_n * shape.adj_rhs
         ragged = tile_m * bool(shape.lhs_row_length % _CHUNK) + tile_n * bool(shape.rhs_row_length % _CHUNK)
-        x = X
-        work = tile_k / config.group_k * (x[0] * m0 * n0 + x[1] * (m0 + n0)) + x[2] * staged + x[5]
-        work += (x[3] * turned * tile_k / 8 + x[4] * ragged * (not config.realign)) * tile_k / threads
+        work = tile_k / config.group_k * (0.75 * m0 * n0 + m0 + n0) + 6 * staged + 70
+        work += (3 * turned * tile_k / 8 + 1.3 * ragged * (not config.realign)) * tile_k / threads
         loop = Loop(
             threads,
             resident_groups(
@@ -116,10 +116,10 @@ class Tiled(GroupTileFamily):
             ),
             rounds=shape.k_slice(config.split_k, tile_k) // tile_k,
             work=work * (1 if device.fast_local_memory else 3),
-            latency=x[6] + x[11] * staged,
-            end_work=m0 * n0 * (x[7] + x[12] * bool(shape.n % _CHUNK)) + x[8],
-            end_latency=x[9],
-            idle=x[10],
+            latency=230 + 8.5 * staged,
+            end_work=m0 * n0 * (18 + 25 * bool(shape.n % _CHUNK)) + 150,
+            end_latency=5400,
+            idle=0.6,
         )
         return self.launch_time(config, shape, loop, device) + (
             shape.realign_time(_CHUNK, device) if config.realign else 0
