@@ -1,0 +1,70 @@
+"""A table and its trials as one HTML file that needs no network."""
+
+from collections.abc import Mapping, Sequence
+from importlib import resources
+from typing import Any
+
+import jinja2
+from plotly.offline import get_plotlyjs  # type: ignore[import-untyped]
+
+from tuner.ops.problem import Problem
+from tuner.report import charts, units
+from tuner.report.analysis import failures_by_kind, importances, leading_family, times_of
+from tuner.search.journal import Trial
+from tuner.table.table import Table
+from tuner.workloads import Workload
+
+LIMITS = {"bars": 40, "searches": 200, "messages": 50, "configs": 10}
+"""Past these a page grows too large to open or to read. Where one bites, the page says so."""
+
+
+def _search(label: str, trials: Sequence[Trial]) -> dict[str, Any]:
+    times = leading_family(times_of(trials))
+    shares = importances(times)
+    basis = f"; parameters are judged on the {len(times)} timed ones of {next(iter(times)).family}" if times else ""
+    drawn = {
+        "progress": charts.progress(trials),
+        "parameters": charts.parameters(shares),
+        "heat": charts.heat_map(times, list(shares)),
+    }
+    return {"label": label, "note": f"{len(trials)} trials{basis}.", "charts": drawn}
+
+
+def report_page(
+    table: Table, trials: Mapping[Problem, Sequence[Trial]], workload: Workload | None = None, missing: str = ""
+) -> str:
+    """With a workload, the page is about its problems, by their names and counts. `missing` says why trials are."""
+    counts: Mapping[Problem, int] = workload.counts if workload else dict.fromkeys(table.entries, 1)
+    names = workload.names if workload else {}
+    entries = sorted((e for e in table if e.problem in counts), key=lambda e: -counts[e.problem] * e.time_us)
+    untuned = [problem for problem in counts if problem not in table.entries]
+    searched = {each: trials[each] for each in (*(entry.problem for entry in entries), *untuned) if each in trials}
+    searches = [
+        _search(f"{names[problem]}: {problem}" if problem in names else str(problem), searched[problem])
+        for problem in list(searched)[: LIMITS["searches"]]
+    ]
+    labels = {problem: names.get(problem) or str(problem) for problem in counts}
+    overview = {"gains": charts.gains(entries[: LIMITS["bars"]], labels), "roofline": charts.roofline(entries)}
+
+    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
+    template = resources.files("tuner.report").joinpath("page.html.jinja").read_text(encoding="utf-8")
+    return environment.from_string(template).render(
+        device=table.device,
+        entries=entries,
+        untuned=untuned,
+        counts=counts,
+        names=names,
+        weighted=workload is not None,
+        before=sum(counts[each.problem] * (each.default_time_us or each.time_us) for each in entries),
+        after=sum(counts[each.problem] * each.time_us for each in entries),
+        ceilings=charts.ceilings(entries),
+        overview=overview,
+        searches=searches,
+        searched=len(searched),
+        trial_count=sum(map(len, searched.values())),
+        failures=failures_by_kind(searched),
+        missing=missing or ("" if searched else "The journal has no trials of these problems on this device."),
+        limits=LIMITS,
+        units=units,
+        plotly=get_plotlyjs(),
+    )
