@@ -217,10 +217,14 @@ def test_images_scratch_restored_buffers_and_a_text_with_spaces_reach_the_kernel
     np.testing.assert_array_equal(halved, picture / 2)
 
 
-def runtime_with(rt, **values):
+def table_with(rt, **values):
     entry = {"problem": {"op": "kernel", "name": "scale", "sizes": {"n": 100}}, "time_us": 1}
     entries = [entry | {"config": {"family": "scale", **values}}]
-    return Runtime(Table.from_json(Table(rt.device).to_json() | {"entries": entries}), queue=rt.queue)
+    return Table.from_json(Table(rt.device).to_json() | {"entries": entries})
+
+
+def runtime_with(rt, **values):
+    return Runtime(table_with(rt, **values), queue=rt.queue)
 
 
 def test_the_runtime_builds_the_entrys_config_and_lends_it_to_other_sizes(rt, scale):
@@ -235,6 +239,14 @@ def test_the_runtime_builds_the_entrys_config_and_lends_it_to_other_sizes(rt, sc
     for bad, message in [((x,), "each of x, y once"), ((x, y[:10]), "need 800"), ((x.get(), y), "PyOpenCL array")]:
         with pytest.raises(InputError, match=message):
             near(*bad)
+
+
+def test_the_c_export_has_a_kernels_plan_only_with_its_spec(rt, cltune, scale, tmp_path):
+    table_with(rt, GROUP=16, ITEMS=1).save(tmp_path / "t.json")
+    without = cltune("export", "t.json", "--format", "c")
+    assert "needs its spec" in without.stderr
+    assert "-DGROUP=16" not in without.stdout
+    assert "-DGROUP=16 -DITEMS=1" in cltune("export", "t.json", "--format", "c", "--spec", scale()).stdout
 
 
 def test_the_runtime_passes_over_an_entry_whose_value_the_spec_does_not_list(rt, scale):

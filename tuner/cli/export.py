@@ -2,6 +2,7 @@
 
 import importlib
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -56,6 +57,22 @@ def _describe_device(table: "Table", path: Path, choice: str | None) -> None:
         table.device, table.described = device, True
 
 
+def _attach_specs(table: "Table", files: Iterable[str]) -> None:
+    """Makes the entries of users' kernels runnable, so that they have plans."""
+    from tuner.export.choices import notice
+    from tuner.ops.custom.loading import load_spec
+    from tuner.ops.family import complete
+    from tuner.tuning.check import with_specs
+
+    for spec in map(load_spec, files):
+        for stored, problem in with_specs(table, [spec]).items():
+            entry = table.entries.pop(stored)
+            if any(arg.kind == "image" for arg in spec.args):
+                notice(f"{problem} is passed over: a plan in C takes buffers from its caller, and no images")
+            else:
+                table.put(replace(entry, problem=problem, config=complete(entry.config, problem)))
+
+
 def _header(table: "Table", workload: "Workload | None", bias: bool, activation: str | None, name: str | None) -> str:
     from tuner.export.c_header import DEFAULT_NAME, c_header
     from tuner.export.choices import direct_configs, exportable_configs
@@ -79,6 +96,7 @@ def _header(table: "Table", workload: "Workload | None", bias: bool, activation:
 @click.option("--bias", is_flag=True, help="For c: every matmul and convolution adds a bias.")
 @click.option("--activation", metavar="NAME", help="For c: every matmul and convolution ends in this function.")
 @click.option("--name", metavar="NAME", help="For c: the function that gives the table. Default: cltune_tuned.")
+@click.option("--spec", "specs", multiple=True, metavar="FILE", help="For c: the spec of your own kernel; repeats.")
 @click.option("--device", help="Needed only for a table that does not list its device's capabilities.")
 def command(
     path: Path,
@@ -91,6 +109,7 @@ def command(
     bias: bool,
     activation: str | None,
     name: str | None,
+    specs: tuple[str, ...],
     device: str | None,
 ) -> None:
     """Write a table for another consumer.
@@ -115,14 +134,16 @@ def command(
     from tuner.search.journal import journal_beside
     from tuner.table.table import Table
 
-    if form != "c" and (bias or activation or name):
-        raise InputError("--bias, --activation and --name go with --format c only")
+    if form != "c" and (bias or activation or name or specs):
+        raise InputError("--bias, --activation, --name and --spec go with --format c only")
     if sources and form in ("acl", "t4"):
         raise InputError(f"--format {form} holds only what was measured, so it cannot go with --for")
     table, workload = Table.load(path), optional_workload(sources, dtype, dims)
     journal = journal or journal_beside(path)
     if form == "c" or (form == "csv" and workload):
         _describe_device(table, path, device)
+    if specs:
+        _attach_specs(table, specs)
     writers: dict[str, Callable[[], str]] = {
         "c": lambda: _header(table, workload, bias, activation, name),
         "acl": lambda: acl_rows(table),
@@ -130,4 +151,4 @@ def command(
         "trials": lambda: trials_csv(read_trials(table, journal, workload.counts if workload else ())),
         "t4": lambda: importlib.import_module("tuner.export.t4").export_t4(table, journal),
     }
-    deliver(output, writers[form](), (path, journal, *sources))
+    deliver(output, writers[form](), (path, journal, *sources, *specs))

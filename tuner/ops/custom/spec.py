@@ -56,12 +56,6 @@ class KernelSpec:
         problem.tensors()
         return problem
 
-    def adopt(self, stored: object) -> Kernel | None:
-        """The runnable twin of a problem from a table, if it is one of this kernel's."""
-        if isinstance(stored, Kernel) and stored.name == self.name and stored.by_name.keys() == self.sizes.keys():
-            return self.problem(stored.by_name)
-        return None
-
     def require_files(self, problem: Kernel) -> None:
         """Reads what only tuning needs: the data and the reference."""
         tensors = problem.tensors()
