@@ -244,7 +244,7 @@ def test_the_runtime_builds_the_entrys_config_and_lends_it_to_other_sizes(rt, sc
 def test_the_c_export_has_a_kernels_plan_only_with_its_spec(rt, cltune, scale, tmp_path):
     table_with(rt, GROUP=16, ITEMS=1).save(tmp_path / "t.json")
     without = cltune("export", "t.json", "--format", "c")
-    assert "needs its spec" in without.stderr
+    assert "kernel scale n=100 is passed over" in without.stderr
     assert "-DGROUP=16" not in without.stdout
     assert "-DGROUP=16 -DITEMS=1" in cltune("export", "t.json", "--format", "c", "--spec", scale()).stdout
 
