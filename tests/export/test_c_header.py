@@ -10,7 +10,7 @@ import numpy as np
 import pyopencl
 import pytest
 
-from tuner import Activate, CltuneWarning, Conv2d, Floor, InputError, MatMul, Select, Table
+from tuner import Activate, CltuneWarning, Config, Conv2d, Floor, InputError, MatMul, Select, Table
 from tuner.device.capabilities import Capabilities
 from tuner.device.discovery import all_devices, choose_device, describe
 from tuner.export.c_header import c_header
@@ -19,12 +19,25 @@ from tuner.export.choices import direct_configs, exportable_configs
 from tuner.export.open_plans import open_plan
 from tuner.ops.epilogue import PLAIN, Epilogue
 from tuner.ops.family import complete, default_config, make_plan, shortlist
+from tuner.ops.registry import problem_from_json
 from tuner.table.entry import Entry, RunnerUp
 
 EXAMPLE = Path(__file__).parents[2] / "examples/c"
 STRICT = ("-Wall", "-Wextra", "-Werror", "-pedantic")
 C99, CPP = ("cc", "-std=c99"), ("c++", "-std=c++11", "-x", "c++")
 NAME = '*/ "\\ ??/\n#error \u00e9 %s'
+SPEC = """
+source = "twice.cl"
+kernel = "twice"
+global = ["n"]
+local = ["GROUP"]
+sizes = {n = 8}
+params = {GROUP = [2, 4]}
+args = [
+    {name = "x", type = "float32", shape = ["n"], role = "in"},
+    {name = "out", type = "float32", shape = ["n"], role = "out"},
+]
+"""
 
 TUNED, FAR = MatMul(13, 24, 20), MatMul(2000, 2000, 2000)
 WEIGHTS = MatMul(9, 40, 17, const_rhs=True)
@@ -155,6 +168,21 @@ def test_a_bias_and_an_activation_are_fused_on_request(table, tmp_path):
     lhs, rhs, bias = (rng.integers(-3, 4, shape).astype("float32") for shape in ((5, 9), (9, 7), 7))
     out = result_of(tmp_path, 0, {"lhs": lhs, "rhs": rhs, "bias": bias}, "float32")
     np.testing.assert_array_equal(out, np.clip(lhs @ rhs + bias, 0, 6).ravel())
+
+
+def test_a_users_kernel_is_exported_only_with_its_spec(cltune, table, tmp_path):
+    (tmp_path / "twice.cl").write_text(
+        "kernel void twice(global const float *x, global float *out) {\n"
+        "    out[get_global_id(0)] = 2 * x[get_global_id(0)];\n}"
+    )
+    (tmp_path / "twice.toml").write_text(SPEC)
+    problem = problem_from_json({"op": "kernel", "name": "twice", "sizes": {"n": 8}})
+    Table(table.device, {problem: Entry(problem, Config(family="twice", GROUP=4), 1)}).save(tmp_path / "t.json")
+    assert "--spec" in cltune("export", "t.json", "--format", "c").stderr
+    header = cltune("export", "t.json", "--format", "c", "--spec", "twice.toml").stdout
+    build_runner(tmp_path, header, ['cltune_find(table, "kernel twice n=8")'])
+    x = np.arange(8, dtype="float32")
+    np.testing.assert_array_equal(result_of(tmp_path, 0, {"x": x}, "float32"), 2 * x)
 
 
 @pytest.mark.parametrize(("compiler", "shape"), [(C99, (13, 24, 20)), (CPP, (21, 22, 23))], ids=["c99", "c++"])

@@ -2,6 +2,7 @@ import json
 
 import pytest
 from click.shell_completion import ShellComplete
+from click.testing import CliRunner
 
 from tuner import Floor, Table
 from tuner.cli.main import main
@@ -48,6 +49,14 @@ def test_a_workload_is_tuned_into_a_table_and_its_total_is_printed(cltune, tmp_p
 def test_the_shell_is_offered_commands_options_and_bundled_names(words, typed, offered):
     completions = ShellComplete(main, {}, "cltune", "_CLTUNE_COMPLETE").get_completions(words, typed)
     assert [each.value for each in completions] == [offered]
+
+
+def test_bash_gets_its_completion_script_and_its_answers():
+    def ask(**env):
+        return CliRunner().invoke(main, prog_name="cltune", env=env).stdout
+
+    assert "complete -o nosort -F _cltune_completion cltune" in ask(_CLTUNE_COMPLETE="bash_source")
+    assert ask(_CLTUNE_COMPLETE="bash_complete", COMP_WORDS="cltune run ber", COMP_CWORD="2") == "plain,bert-base\n"
 
 
 def test_the_shell_completes_file_names_where_no_bundled_name_fits():

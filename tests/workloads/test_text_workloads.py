@@ -159,6 +159,12 @@ def test_a_miss_log_is_known_by_its_content_and_its_counts_add(read, name):
     assert read(log, name).counts == {MatMul(1, 2, 3): 10, Floor(7): 1}
 
 
+def test_a_users_kernel_in_a_miss_log_is_left_out(read):
+    workload = read(miss(Floor(7)) + '{"problem": {"op": "kernel", "name": "scale", "sizes": {"n": 4}}, "count": 1}')
+    assert workload.counts == {Floor(7): 1}
+    assert [kind for kind, _ in workload.left_out] == ["kernel scale n=4"]
+
+
 @pytest.mark.parametrize("appended", ["", miss(Floor(9))])
 def test_a_torn_record_is_passed_over_with_a_notice(read, appended):
     workload = read(miss(Floor(7)) + miss(Floor(8))[:30] + appended)

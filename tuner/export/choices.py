@@ -15,6 +15,8 @@ from tuner.table.finding import find_tables
 from tuner.table.lookup import Lookup
 from tuner.table.table import Table
 
+_NEIGHBOURS = 32
+
 
 def notice(text: str) -> None:
     warnings.warn(text, CltuneWarning, stacklevel=3)
@@ -46,7 +48,7 @@ def _candidates(problem: Problem, table: Table, lookup: Lookup) -> Iterator[Conf
         yield from ranked(table.entries[problem])
     else:
         yield lookup.choose(problem).config
-        for entry in lookup.neighbours(problem):
+        for entry in lookup.neighbours(problem, _NEIGHBOURS):
             yield from ranked(entry)
     yield from shortlist(problem, table.device)
 
@@ -59,7 +61,7 @@ def exportable_configs(table: Table, further: Iterable[Problem] = ()) -> list[tu
         notice(f"entries of unknown operators are passed over: {len(table.foreign)}")
     for problem in dict.fromkeys((*(entry.problem for entry in table), *further)):
         if not problem.families():
-            notice(f"{problem} is passed over: a user's kernel needs its spec")
+            notice(f"{problem} is passed over: give its kernel's spec with --spec")
             continue
         first_reason = None
         for config in _candidates(problem, table, lookup):

@@ -17,6 +17,7 @@ Chart = dict[str, Any]
 
 _TUNED, _DEFAULT, _INK = "#1f6fb2", "#a9b1ba", "#30363d"
 _FAMILY_COLOURS = (_TUNED, "#e08214", "#2a9d6f", "#9467bd", "#c94f6d", "#8c6d31", "#17a2b8")
+_LOG = {"type": "log", "dtick": "D2", "tickformat": ",~r"}
 
 
 def _text(*lines: object) -> str:
@@ -92,7 +93,7 @@ def roofline(entries: Sequence[Entry]) -> Chart | None:
     corners = (min(intensities) / 2, peak / bandwidth, max(intensities) * 2)
     roof = _line("best measured", corners, [min(peak, x * bandwidth) for x in corners], dash="dash")
     traces = [roof, *([_points("default", _DEFAULT, defaults)] if defaults else []), _points("tuned", _TUNED, tuned)]
-    return _chart(traces, _axis("FLOP / byte", type="log", dtick="D2"), _axis("GFLOP/s", type="log", dtick="D2"))
+    return _chart(traces, _axis("FLOP / byte", **_LOG), _axis("GFLOP/s", **_LOG))
 
 
 def progress(trials: Sequence[Trial]) -> Chart | None:
@@ -106,13 +107,13 @@ def progress(trials: Sequence[Trial]) -> Chart | None:
     ]
     best = list(itertools.accumulate((time_us for _, time_us, _ in timed), min))
     traces.append(_line("best so far", [*(at for at, _, _ in timed), len(trials)], [*best, best[-1]], shape="hv"))
-    return _chart(traces, _axis("trial", tickformat="d"), _axis("time, us", type="log", dtick="D2"))
+    return _chart(traces, _axis("trial", tickformat="d"), _axis("time, us", **_LOG))
 
 
 def parameters(shares: Mapping[str, float]) -> Chart | None:
     if not shares:
         return None
-    bars = {"type": "bar", "orientation": "h", "y": list(map(_text, shares)), "x": list(shares.values())}
+    bars: Chart = {"type": "bar", "orientation": "h", "y": list(map(_text, shares)), "x": list(shares.values())}
     bars |= {"marker": {"color": _TUNED}, "hoverinfo": "x"}
     across = _axis("share of the variance in log time", tickformat=".0%", range=[0, 1])
     return _chart([bars], across, _axis("", type="category", autorange="reversed", ticksuffix=" "))
@@ -142,4 +143,5 @@ def heat_map(times: Times, names: Sequence[str]) -> Chart | None:
         "xgap": 2,
         "ygap": 2,
     }
-    return _chart([trace], *(_axis(name, type="category", showgrid=False) for name in names[:2]))
+    across, down = (_axis(name, type="category", showgrid=False) for name in names[:2])
+    return _chart([trace], across, down)

@@ -20,7 +20,10 @@ def _add_line(workload: Workload, record: object, repeats: int) -> None:
     if not isinstance(record, dict) or "problem" not in record:
         raise InputError(_FORM)
     problem = problem_from_json(member(record, "problem", dict))
-    workload.add(problem, whole_number("count", record.get("count", 1)) * repeats)
+    if problem.families():
+        workload.add(problem, whole_number("count", record.get("count", 1)) * repeats)
+    else:
+        workload.leave_out(str(problem), "`cltune kernel` tunes a user's own kernel", "")
 
 
 def _parse(line: str) -> tuple[object, bool]:
@@ -50,7 +53,7 @@ def add_misses(workload: Workload, path: Path) -> None:
         except (ValueError, RecursionError) as error:
             if number < len(lines) or not line.startswith("{"):
                 column = getattr(error, "colno", 1)
-                raise InputError(f"{path}, line {number}, column {column}: this is not JSON; {_FORM}") from None
+                raise InputError(f"{path}, line {number}, column {column}: not a whole record; {_FORM}") from None
             workload.notices.append(f"{path}, line {number}: the last line is cut off, and is passed over")
             continue
         if follows_torn:
