@@ -1,0 +1,34 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: tune test lint drivers
+
+tune: .venv/.base
+	$(BIN)/cltune matmul --shape 1024x1024x1024 --time 75s --table tuned/table.json
+
+test: .venv/.dev
+	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist worksteal
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# Intel's CPU runtime, for the tests of the paths that mobile GPUs take. It is 870 MB and has its own licence.
+drivers: .drivers/intel/lib/libintelocl.so
+
+.drivers/intel/lib/libintelocl.so:
+	$(PYTHON) -m venv .drivers/intel
+	.drivers/intel/bin/pip install --quiet intel-opencl-rt intel-cmplr-lib-rt
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/.base: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+.venv/.dev: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@ .venv/.base
