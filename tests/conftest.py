@@ -56,3 +56,9 @@ def cltune(tmp_path):
         return done
 
     return run
+
+
+@pytest.fixture(scope="session")
+def cpu_only(rt):
+    if rt.device.kind != "cpu":
+        pytest.skip("kernels that hang, crash or stray are never run on a GPU")

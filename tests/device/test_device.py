@@ -1,0 +1,77 @@
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from tuner import MatMul, Runtime
+from tuner.device.capabilities import Capabilities
+from tuner.device.programs import Compiler, retarget
+from tuner.device.quirks import QUIRKS, apply_quirks
+from tuner.ops.family import default_config
+
+MALI = Capabilities("Mali-G78", compute_units=20, lanes=32, image_width=65536, image_height=65536, fp16=True)
+DESKTOP = Capabilities("desktop", compute_units=80, lanes=128, fast_local_memory=True, local_memory=48 << 10)
+CPU = Capabilities("cpu", kind="cpu", compute_units=8, vector_width=8, local_memory=512 << 10)
+
+
+def test_devices_lists_each_once_and_marks_the_choice(cltune, rt):
+    devices = json.loads(cltune("devices", "--json").stdout)["devices"]
+    assert len({(each["name"], each["driver"]) for each in devices}) == len(devices)
+    assert [each["name"] for each in devices if each["chosen"]] == [rt.device.name]
+    assert f"* 0: {rt.device.name}" in cltune("devices").stdout
+
+
+@pytest.mark.parametrize(
+    ("platform", "names"),
+    [
+        ("Portable Computing Language OpenCL 3.0 PoCL 3.0-rc2", {"wide-built-ins", "system-linker", "slow-binaries"}),
+        ("Portable Computing Language OpenCL 3.0 PoCL 3.1+debian", {"system-linker", "slow-binaries"}),
+        ("rusticl OpenCL 3.0", {"no-event-times"}),
+        ("Oclgrind OpenCL 1.2 (Oclgrind 21.10)", {"no-event-times", "simulator"}),
+        ("NVIDIA CUDA OpenCL 3.0 CUDA 13.0", set()),
+    ],
+)
+def test_quirks_apply_to_their_drivers_alone(platform, names):
+    device = apply_quirks(MALI, platform)
+    assert set(device.quirks) == names
+    assert all(getattr(device, key) == value for q in QUIRKS if q.name in names for key, value in q.changes.items())
+
+
+@pytest.mark.parametrize(
+    ("device", "problem", "family"),
+    [
+        (MALI, MatMul(1024, 1024, 1024), "direct"),
+        (DESKTOP, MatMul(2000, 2000, 2000), "tiled"),
+        (DESKTOP, MatMul(1, 8000, 8000, adj_rhs=True), "gemv"),
+        (replace(DESKTOP, mma=True), MatMul(2000, 2000, 2000, dtype="f16"), "mma"),
+        (CPU, MatMul(1000, 1000, 1000), "packed"),
+        (CPU, MatMul(1, 8000, 8000, adj_rhs=True), "dots"),
+    ],
+)
+def test_the_default_suits_the_device_and_the_shape(device, problem, family):
+    assert default_config(problem, device).family == family
+
+
+def test_the_program_cache_spares_a_build_and_survives_damage(tmp_path, monkeypatch):
+    monkeypatch.setenv("CLTUNE_CACHE", str(tmp_path))
+    x, builds, compile_source = np.array([1.5, -1.5], np.float32), [], Compiler._compile
+    monkeypatch.setattr(Compiler, "_compile", lambda *args: builds.append(1) or compile_source(*args))
+    for damage, total in ((False, 1), (False, 1), (True, 2), (False, 2)):
+        for path in (tmp_path / "programs").iterdir() if damage else ():
+            path.write_bytes(path.read_bytes()[:-9] + b"\0" * 9 + b"x")
+        assert Runtime().floor(x).tolist() == [1, -2]
+        assert len(builds) == total
+
+
+def test_debug_keeps_source_options_and_log(tmp_path):
+    Runtime(debug=tmp_path).floor(np.ones(3, np.float32))
+    assert sorted(path.suffix for path in tmp_path.iterdir()) == [".cl", ".log", ".options"]
+    assert "-DOPERATION=FLOOR" in next(tmp_path.glob("*.options")).read_text()
+
+
+def test_retargeting_uncovers_hidden_instructions():
+    ptx = b".target sm_90, texmode_independent\n// a comment\n\t//cltune:wgmma.fence.sync.aligned;\n"
+    assert (
+        retarget(ptx, "sm_90a") == b".target sm_90a, texmode_independent\n// a comment\n\twgmma.fence.sync.aligned;\n"
+    )
