@@ -58,7 +58,7 @@ class Compiler:
         except BuildError as error:
             replace_file(stem.with_suffix(".log"), str(error).encode())
             raise
-        log = built.get_build_info(self._queue.device, cl.program_build_info.LOG)
+        log = built.get_build_info(self._queue.device, cl.program_build_info.LOG)  # type: ignore[no-untyped-call]
         replace_file(stem.with_suffix(".log"), log.encode())
         return built
 

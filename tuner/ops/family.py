@@ -72,7 +72,7 @@ class Family(ABC, Generic[P]):
         )
 
     def objection(self, config: Config, problem: P, device: Capabilities) -> str | None:
-        """Why this config cannot run the problem, or None if it can. No value reaches a build option but through here."""
+        """Why this config cannot run the problem, or None. No value reaches a build option but through here."""
         return (
             self.value_objection(config)
             or self.device_objection(config, device)

@@ -188,7 +188,7 @@ class GemmProblem(Problem):
 
     @abstractmethod
     def open_gemm(self, call: Call[Self], draft: Draft, chunk: int = 1) -> Gemm:
-        """The call's operands. With `chunk`, the rows of lhs and rhs are aligned and zero-padded to that many elements."""
+        """The call's operands. With `chunk`, rows of lhs and rhs are aligned and zero-padded to that many elements."""
 
     @property
     def flops(self) -> int:

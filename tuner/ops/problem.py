@@ -130,7 +130,7 @@ P = TypeVar("P", bound=Problem)
 
 @dataclass(frozen=True)
 class Call(Generic[P]):
-    """A problem with the layout of its tensors and its epilogue: all that a plan depends on, beside config and device."""
+    """A problem with its tensors' layout and its epilogue: all that a plan depends on, beside config and device."""
 
     problem: P
     tensors: Mapping[str, TensorInfo]

@@ -13,6 +13,8 @@ from tuner.ops.dtypes import QUANTIZED
 from tuner.ops.tensor import TensorInfo
 
 _FLOAT32 = np.finfo(np.float32)
+_OVERLAP_WORK: Any = 100_000
+"""Steps of NumPy's search for a shared element, past which an overlap is assumed."""
 
 
 def check_quantization(scale: Any, zero_point: Any, dtype: str) -> tuple[float | tuple[float, ...], int]:
@@ -66,7 +68,7 @@ def _addresses(tensor: TensorInfo) -> tuple[object, ...]:
     return tensor.offset, tensor.itemsize, tensor.shape, tensor.broadcast_to(tensor.shape).strides
 
 
-def _overlap(*tensors: TensorInfo) -> bool:
+def _overlap(first: TensorInfo, second: TensorInfo) -> bool:
     """Exact, so interleaved slices pass. NumPy is shown arrays at a made-up address, which it never reads."""
 
     def phantom(tensor: TensorInfo) -> Any:
@@ -75,7 +77,7 @@ def _overlap(*tensors: TensorInfo) -> bool:
         return np.asarray(SimpleNamespace(__array_interface__=interface))
 
     try:
-        return bool(np.shares_memory(*map(phantom, tensors), max_work=100_000))  # type: ignore[call-arg]
+        return bool(np.shares_memory(phantom(first), phantom(second), max_work=_OVERLAP_WORK))
     except np.exceptions.TooHardError:
         return True
 

@@ -47,7 +47,7 @@ class Entry:
     trials: str = ""
     """A digest of the trials that this entry reflects."""
     slowdowns: tuple[float, ...] = ()
-    """Measured time over the family's estimate, for the winner and then each runner-up. Predictions learn from these."""
+    """Measured time over the family's estimate, for the winner and then each runner-up. Predictions use these."""
     extra: Mapping[str, Any] = field(default_factory=dict)
     """Keys that this version does not know. They stay in the file."""
 

@@ -11,7 +11,7 @@ from tuner.table.entry import Entry
 from tuner.table.table import open_table, update_table
 
 _WORK_PER_WRITE = 20
-"""A large table is written less often, so that writing stays this small a part of the job. The journal loses nothing."""
+"""A large table is written less often, so that writing stays a small part of the job. The journal loses nothing."""
 
 
 def require_writable(path: Path) -> None:
