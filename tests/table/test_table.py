@@ -15,6 +15,7 @@ from tuner.ops.family import complete, objection
 from tuner.table.entry import Entry
 from tuner.table.finding import find_tables
 from tuner.table.lookup import Lookup
+from tuner.table.prediction import trained
 from tuner.table.table import update_table
 
 GPU = Capabilities("Mali-G78", "ARM", "r32", image_width=8192, image_height=8192)
@@ -112,6 +113,7 @@ def test_a_shipped_table_is_found_legal_and_current(file):
     for each in table:
         assert objection(each.config, each.problem, table.device) is None
         assert each.staleness(table.device.driver) is None, "tune it again on that device"
+        assert each == trained(each, table.device), "an estimate has changed; see docs/development.md"
 
 
 def test_a_prediction_splits_a_deep_reduction_that_would_leave_the_device_idle():
@@ -121,6 +123,17 @@ def test_a_prediction_splits_a_deep_reduction_that_would_leave_the_device_idle()
     assert (deep.source, wide.source) == ("predicted", "predicted")
     assert deep.config.split_k > 4
     assert wide.config.tile_m * wide.config.tile_n >= 64 * 128
+
+
+def test_a_prediction_trusts_a_config_less_where_its_entry_was_compiled_otherwise():
+    desktop = Table.load(SHIPPED[0]).device
+    tile = {"family": "tiled", "tile_m": 64, "tile_n": 64, "tile_k": 16, "m0": 8, "n0": 8}
+
+    def measured(k, lanes_n):  # the estimate does not tell the two configs apart
+        return replace(entry(MatMul(2048, 2048, k), **tile, lanes_n=lanes_n), slowdowns=(1.0,))
+
+    lookup = Lookup([table_of(measured(1024, 4), measured(1032, 8), device=desktop)], desktop)
+    assert [lookup.choose(MatMul(2048, 2048, k)).config.lanes_n for k in (1040, 1016)] == [4, 8]
 
 
 JSON = st.recursive(

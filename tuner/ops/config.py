@@ -13,7 +13,7 @@ _METHODS = frozenset(("get", "items", "keys", "values"))
 class Config(Mapping[str, Setting]):
     """A family's name, under `family`, and a value for each of its parameters. Values are attributes too; set none."""
 
-    __slots__ = ("__dict__", "_hash", "_values")
+    __slots__ = ("__dict__", "__weakref__", "_hash", "_values")
 
     def __init__(self, values: Mapping[str, Setting] | None = None, /, **more: Setting) -> None:
         given = values._values if type(values) is Config else values or {}

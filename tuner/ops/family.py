@@ -4,7 +4,7 @@ import hashlib
 import importlib
 import pkgutil
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from functools import cache, cached_property
 from typing import Any, Generic
 
@@ -54,6 +54,14 @@ class Family(ABC, Generic[P]):
     def variants(self, config: Config, problem: P, device: Capabilities) -> list[Config]:
         """What a config that was tuned for another problem becomes for this one: the same kernel, launched to fit."""
         return [config]
+
+    def unfitted(self, config: Config) -> Config:
+        """Equal for all the `variants` of a config, so that a prediction pools what it knows of them."""
+        return config
+
+    def specialisation(self, config: Config, problem: P) -> Hashable:
+        """What of the sizes reaches the compiler. A config's speed says less about a problem for which this differs."""
+        return ()
 
     @abstractmethod
     def estimate(self, config: Config, problem: P, device: Capabilities) -> float:

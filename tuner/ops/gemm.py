@@ -2,12 +2,13 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any, Self
 
 from tuner.device.capabilities import Capabilities
 from tuner.device.plan import Argument, Launch, Memory, Scalar
 from tuner.device.sources import Defines, bundled_program
-from tuner.ops.config import Parameter
+from tuner.ops.config import Config, Parameter
 from tuner.ops.cost import pass_time
 from tuner.ops.draft import Draft
 from tuner.ops.dtypes import itemsize, type_defines
@@ -19,6 +20,11 @@ from tuner.ops.tensor import MAX_ELEMENTS, TensorInfo, ceil_div, round_up
 SPLIT_K = Parameter(range(1, 1025), 1)
 REDUCE_SOURCE = "reduce.cl"
 _REDUCE_RUN = 4
+
+
+@lru_cache(1024)
+def unsplit(config: Config) -> Config:
+    return config if config.split_k == 1 else Config(config, split_k=1)
 
 
 @dataclass(frozen=True)
@@ -43,6 +49,11 @@ class GemmShape:
     @property
     def rhs_row_length(self) -> int:
         return self.k if self.adj_rhs else self.n
+
+    @property
+    def ragged_rows(self) -> tuple[bool, bool]:
+        """For lhs and rhs: its rows cannot be loaded four elements at a time."""
+        return bool(self.lhs_row_length % 4), bool(self.rhs_row_length % 4)
 
     def tiles(self, tile_m: int, tile_n: int) -> int:
         return ceil_div(self.m, tile_m) * ceil_div(self.n, tile_n) * self.batch

@@ -1,6 +1,7 @@
 """The host's side of `group_tile.h`: families in which a work-group shares a tile through local memory."""
 
 from abc import abstractmethod
+from collections.abc import Hashable
 
 from tuner.device.capabilities import Capabilities
 from tuner.device.plan import Scalar
@@ -9,7 +10,7 @@ from tuner.ops.config import Config, Parameter
 from tuner.ops.cost import Loop, loop_time
 from tuner.ops.draft import Draft
 from tuner.ops.family import Family
-from tuner.ops.gemm import Gemm, GemmProblem, GemmShape
+from tuner.ops.gemm import Gemm, GemmProblem, GemmShape, unsplit
 from tuner.ops.strided import divisor_args
 from tuner.ops.tensor import ceil_div
 
@@ -37,12 +38,24 @@ class GroupTileFamily(Family[GemmProblem]):
             and shape.split_is_worthwhile(config.split_k, self.tile_k(config), shape.tiles(tile_m, tile_n), device)
         )
 
-    def variants(self, config: Config, problem: GemmProblem, device: Capabilities) -> list[Config]:
-        """With K whole, and split so that each compute unit gets one work-group, or a few, where K is long enough."""
+    def splits(
+        self, config: Config, problem: GemmProblem, device: Capabilities, fills: tuple[int, ...] = (1, 3)
+    ) -> list[Config]:
+        """With K whole, and split so that each compute unit gets each of `fills` work-groups, where K is long enough."""
         shape, units = problem.gemm_shape, device.compute_units
         tiles, most = shape.tiles(config.tile_m, config.tile_n), min(shape.k // 128, 128)
-        splits = {min(max(split, 1), max(most, 1)) for split in (1, units // tiles, 3 * units // tiles)}
+        splits = {1, *(min(fill * units // tiles, most) or 1 for fill in fills)}
         return [config if split == config.split_k else Config(config, split_k=split) for split in sorted(splits)]
+
+    def variants(self, config: Config, problem: GemmProblem, device: Capabilities) -> list[Config]:
+        return self.splits(config, problem, device, (1, 2, 3, 4, 6))
+
+    def unfitted(self, config: Config) -> Config:
+        return unsplit(config)
+
+    def specialisation(self, config: Config, problem: GemmProblem) -> Hashable:
+        shape = problem.gemm_shape
+        return shape.k % self.tile_k(config) == 0, shape.ragged_rows
 
     def launch_time(self, config: Config, shape: GemmShape, loop: Loop, device: Capabilities) -> float:
         slices = shape.slices(config.split_k, self.tile_k(config))

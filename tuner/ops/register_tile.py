@@ -49,8 +49,9 @@ def tile_is_worthwhile(config: Config, shape: GemmShape, device: Capabilities) -
 
 def tile_time(config: Config, shape: GemmShape, device: Capabilities) -> float:
     m0, n0, k0 = config.m0, config.n0, config.k0
-    loads = (k0 * ceil_div(m0, 4) if shape.adj_lhs else m0 * ceil_div(k0, 4)) + (
-        n0 * ceil_div(k0, 4) * 3 if shape.adj_rhs else k0 * ceil_div(n0, 4)
+    lhs_run, rhs_run = (1 if ragged and device.kind == "gpu" else 4 for ragged in shape.ragged_rows)
+    loads = (k0 * ceil_div(m0, lhs_run) if shape.adj_lhs else m0 * ceil_div(k0, lhs_run)) + (
+        n0 * ceil_div(k0, rhs_run) * 3 if shape.adj_rhs else k0 * ceil_div(n0, rhs_run)
     )
     slowdown = 1.2 + 8 * loads / (m0 * n0 * k0) + max(0, m0 * n0 + (m0 + n0) * k0 - 128) / 64
     if device.kind == "cpu":

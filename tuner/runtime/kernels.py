@@ -120,5 +120,5 @@ def tuned_kernel(
     if config is not None:
         return TunedKernel(rt, spec, problem, spec.family.config(config), "given")
     # Past the lookup's cache, to which two specs of one name are the same problem.
-    choice = rt.lookup.choose.__wrapped__(problem)
+    choice = rt.lookup.choose_afresh(problem)
     return TunedKernel(rt, spec, problem, spec.family.config(choice.config), choice.source)

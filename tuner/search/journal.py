@@ -3,7 +3,7 @@
 import json
 import sqlite3
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -119,6 +119,13 @@ class Journal:
         )
         with self._failing_as(TuningError, "write to"):
             self._database.execute(f"INSERT INTO trials VALUES (NULL{', ?' * len(row)})", row)
+
+    def add_all(self, device: Capabilities, trials: Iterable[Trial]) -> None:
+        """In one commit, whose wait for the disk is most of what a row costs."""
+        with self._failing_as(TuningError, "write to"), self._database:
+            self._database.execute("BEGIN IMMEDIATE")
+            for trial in trials:
+                self.add(device, trial)
 
     def trials(self, device: Capabilities, problem: Problem) -> list[Trial]:
         """The latest trial of each config and fingerprint under this driver, in the order in which they finished."""

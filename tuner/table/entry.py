@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
+from weakref import WeakValueDictionary
 
 from tuner.errors import InputError
 from tuner.ops.config import Config
@@ -22,6 +23,8 @@ _KEYS = {
     "slowdowns",
     "runners_up",
 }
+_SHARED: WeakValueDictionary[tuple[str, str], Config] = WeakValueDictionary()
+"""A large table repeats a few configs, and one object for each saves most of its memory and loading time."""
 
 
 @dataclass(frozen=True)
@@ -121,7 +124,10 @@ def _time(document: object, key: str) -> float:
 def _config(document: object, problem: Problem) -> Config:
     """Only its form is checked here. Whether its values are legal is asked before each use."""
     values = member(document, "config", dict)
-    member(values, "family", str)
-    for name in values:
-        member(values, name, bool | int | float | str)
-    return complete(values, problem)
+    key = (problem.op, repr(values))
+    if (config := _SHARED.get(key)) is None:
+        member(values, "family", str)
+        for name in values:
+            member(values, name, bool | int | float | str)
+        config = _SHARED[key] = complete(values, problem)
+    return config

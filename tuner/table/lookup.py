@@ -36,6 +36,10 @@ class _Category:
         self._entries = entries
         self._points = np.log2(np.array([entry.problem.sizes for entry in entries], np.float32)).T.copy()
 
+    def add(self, entry: Entry) -> None:
+        self._entries.append(entry)
+        self._points = np.column_stack((self._points, np.log2(np.array(entry.problem.sizes, np.float32))))
+
     def nearest(self, problem: Problem, count: int) -> list[tuple[float, Entry]]:
         """With their squared distances."""
         gaps = self._points - np.log2(np.array(problem.sizes, np.float32))[:, None]
@@ -46,7 +50,7 @@ class _Category:
 
 
 class Lookup:
-    """Over tables of which the first has the last word. Later changes to them are not seen."""
+    """Over tables of which the first has the last word. Later changes are seen only through `add`."""
 
     def __init__(self, tables: Sequence[Table], device: Capabilities) -> None:
         self._device = device
@@ -56,7 +60,16 @@ class Lookup:
             for entry in layer.values():
                 categories[entry.problem.category].append(entry)
         self._categories = {key: _Category(entries) for key, entries in categories.items()}
-        self.choose = lru_cache(4096)(self._choose)
+        self.choose = lru_cache(4096)(self.choose_afresh)
+
+    def add(self, entry: Entry) -> None:
+        """Puts it into the first table. An entry that it displaces goes on serving as a neighbour."""
+        self._layers[0][entry.problem] = entry
+        if category := self._categories.get(entry.problem.category):
+            category.add(entry)
+        else:
+            self._categories[entry.problem.category] = _Category([entry])
+        self.choose.cache_clear()
 
     def neighbours(self, problem: Problem, count: int) -> list[Entry]:
         """Entries of the same operator, dtype and layout, the nearest first."""
@@ -70,7 +83,8 @@ class Lookup:
         for wanted in dict.fromkeys((problem, problem.without_constant())):
             yield from (layer[wanted] for layer in self._layers if wanted in layer)
 
-    def _choose(self, problem: Problem) -> Choice:
+    def choose_afresh(self, problem: Problem) -> Choice:
+        """`choose` without its cache."""
         for entry in self._exact(problem):
             reason = objection(entry.config, problem, self._device)
             if reason is None:

@@ -20,14 +20,21 @@ from tuner.table.entry import Entry
 Neighbours = Sequence[tuple[float, Entry]]
 """Entries with their squared distances in doublings of the sizes, the nearest first."""
 
-NEIGHBOURS = 6
-_CANDIDATES = 10
+NEIGHBOURS = 10
+_CANDIDATES = 8
 _CLOSE = 1.15
 """A runner-up is a candidate within this much of its entry's winner."""
-_FAMILY_WEIGHT = 0.1
+_FAMILY_WEIGHT = 0.3
 """Of the family's mean slowdown in a config's own, where an entry of the very same sizes has 1."""
+_RISK = 0.1
+"""Added to a family's mean log slowdown. Only good configs are kept, so that mean flatters one that is little known."""
+_UNKNOWN_FAMILY = 0.3
+_OTHER_BINARY = 0.25
+"""The weight of an entry whose sizes were compiled otherwise: a few more registers can halve a kernel's speed."""
 _FAR = 4.0
 """With no entry nearer than this, the families' shortlists are candidates too."""
+_ILLEGAL = (ArithmeticError, AttributeError, KeyError, TypeError, ValueError)
+"""A table's values may be anything. Legality is asked of the best config alone, as it costs as much as an estimate."""
 
 
 @dataclass(frozen=True)
@@ -58,27 +65,40 @@ def trained(entry: Entry, device: Capabilities) -> Entry:
 class _Evidence:
     """What the entries near a problem say: configs that did well on them, and weighted means of log slowdowns."""
 
-    def __init__(self, near: Neighbours) -> None:
+    def __init__(self, problem: Problem, near: Neighbours) -> None:
+        self._problem, self._families = problem, problem.families()
         self._sums: dict[Config | str, list[float]] = defaultdict(lambda: [0.0, 0.0])
-        offers = []
+        self._votes: dict[Config, float] = defaultdict(float)
+        self._sources: dict[Config, Entry] = {}
         for distance, entry in near:
-            for place, ((config, time_us), slowdown) in enumerate(zip(_timed(entry), entry.slowdowns, strict=False)):
-                if time_us > _CLOSE * entry.time_us:
-                    break
-                weight, value = (entry.time_us / time_us) ** 2 / (1 + distance), math.log(slowdown)
-                for sums in (self._sums[config], self._sums[config.family]):
-                    sums[0] += weight * value
-                    sums[1] += weight
-                offers.append((weight / (1 + place), config, entry))
-        self.sources: dict[Config, Entry | None] = {}
-        for _, config, entry in sorted(offers, key=lambda offer: -offer[0]):
-            if len(self.sources) < _CANDIDATES:
-                self.sources.setdefault(config, entry)
+            with contextlib.suppress(*_ILLEGAL):
+                self._learn(entry, 1 / (1 + distance))
 
-    def slowdown(self, config: Config) -> float:
-        """The config's own, drawn towards its family's where little is known of it."""
-        (own, own_weight), (usual, usual_weight) = self._sums[config], self._sums[config.family]
-        prior = usual / usual_weight if usual_weight else 0.0
+    def _learn(self, entry: Entry, nearness: float) -> None:
+        for place, ((config, time_us), slowdown) in enumerate(zip(_timed(entry), entry.slowdowns, strict=False)):
+            family, value = self._families[config.family], math.log(slowdown)
+            self._add(family.name, nearness, value)
+            if time_us <= _CLOSE * entry.time_us:
+                alike = family.specialisation(config, entry.problem) == family.specialisation(config, self._problem)
+                kernel, weight = family.unfitted(config), nearness if alike else nearness * _OTHER_BINARY
+                self._add(kernel, weight, value)
+                self._votes[kernel] += weight / (1 + place)
+                self._sources.setdefault(kernel, entry)
+
+    def _add(self, key: Config | str, weight: float, value: float) -> None:
+        sums = self._sums[key]
+        sums[0] += weight * value
+        sums[1] += weight
+
+    def candidates(self) -> dict[Config, Entry | None]:
+        """Each with the nearest entry on which it did well."""
+        favourites = sorted(self._votes, key=self._votes.__getitem__, reverse=True)[:_CANDIDATES]
+        return {kernel: self._sources[kernel] for kernel in favourites}
+
+    def slowdown(self, kernel: Config) -> float:
+        """Its own, drawn towards its family's where little is known of it."""
+        (own, own_weight), (usual, usual_weight) = self._sums[kernel], self._sums[kernel.family]
+        prior = _RISK + (usual / usual_weight if usual_weight else _UNKNOWN_FAMILY)
         return math.exp((own + _FAMILY_WEIGHT * prior) / (own_weight + _FAMILY_WEIGHT))
 
 
@@ -86,18 +106,18 @@ def predict(problem: Problem, near: Neighbours, device: Capabilities) -> Predict
     """None where the nearest entry has no slowdowns, or no candidate is legal."""
     if not near or not near[0][1].slowdowns:
         return None
-    evidence, families = _Evidence(near), problem.families()
-    sources = evidence.sources
+    evidence, families = _Evidence(problem, near), problem.families()
+    candidates = evidence.candidates()
     if near[0][0] > _FAR:
-        sources = dict.fromkeys(shortlist(problem, device)[:4]) | sources
+        usual = (families[config.family].unfitted(config) for config in shortlist(problem, device)[:4])
+        candidates = dict.fromkeys(usual) | candidates
 
     ranked = []
-    for config, source in sources.items():
-        family, slowdown = families.get(config.family), evidence.slowdown(config)
-        # Legality is asked of the best alone, as it costs more than an estimate. A table's values may be anything.
-        with contextlib.suppress(ArithmeticError, AttributeError, TypeError, ValueError):
-            for variant in family.variants(config, problem, device) if family else ():
-                ranked.append((slowdown * families[config.family].estimate(variant, problem, device), variant, source))
+    for kernel, source in candidates.items():
+        family, slowdown = families[kernel.family], evidence.slowdown(kernel)
+        with contextlib.suppress(*_ILLEGAL):
+            for variant in family.variants(kernel, problem, device):
+                ranked.append((slowdown * family.estimate(variant, problem, device), variant, source))
     for time_us, config, source in sorted(ranked, key=lambda each: each[0]):
         if not objection(config, problem, device):
             return Prediction(config, time_us, source)

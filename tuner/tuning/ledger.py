@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Self
 
 from tuner.device.capabilities import Capabilities
-from tuner.errors import InputError, TuningError
+from tuner.errors import InputError
 from tuner.ops.config import Config
 from tuner.ops.family import shortlist
 from tuner.ops.problem import Problem
@@ -22,15 +22,6 @@ _NEIGHBOURS = 4
 _STARTS = 12
 
 
-class _Journal(Journal):
-    def add_all(self, device: Capabilities, trials: Iterable[Trial]) -> None:
-        """In one commit, whose wait for the disk is most of what a row costs."""
-        with self._failing_as(TuningError, "write to"), self._database:
-            self._database.execute("BEGIN IMMEDIATE")
-            for trial in trials:
-                self.add(device, trial)
-
-
 class Ledger:
     """Making one checks the table and creates nothing. Entering opens the journal; leaving writes what is pending."""
 
@@ -38,14 +29,14 @@ class Ledger:
         self._device, self._options = device, options
         self._writer = TableWriter(path, device)
         self.table = self._writer.table
-        self._shipped = shipped_table(device)
+        self._lookup = Lookup([self.table, *filter(None, [shipped_table(device)])], device)
         self._journal_path = Path(options.journal or journal_beside(path))
         if self._journal_path.resolve() == path.resolve():
             raise InputError("--journal and --table must be different files")
         self._open = ExitStack()
 
     def __enter__(self) -> Self:
-        self._journal = self._open.enter_context(_Journal(self._journal_path))
+        self._journal = self._open.enter_context(Journal(self._journal_path))
         self._open.enter_context(self._writer)
         return self
 
@@ -65,10 +56,11 @@ class Ledger:
 
     def store(self, entry: Entry) -> None:
         self._writer.put(entry)
+        self._lookup.add(entry)
 
     def _starts(self, problem: Problem) -> list[Config]:
         """The winners of similar problems, then the families' own shortlists."""
-        near = Lookup([self.table, *filter(None, [self._shipped])], self._device).neighbours(problem, _NEIGHBOURS)
+        near = self._lookup.neighbours(problem, _NEIGHBOURS)
         seconds = (each.config for entry in near[:1] for each in entry.runners_up[:2])
         known = (*(entry.config for entry in near), *seconds, *shortlist(problem, self._device)[:6])
         return list(dict.fromkeys(known))[:_STARTS]

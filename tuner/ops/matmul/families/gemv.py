@@ -9,7 +9,7 @@ from tuner.ops.cost import kernel_time
 from tuner.ops.draft import Draft
 from tuner.ops.dtypes import FLOATS, itemsize
 from tuner.ops.family import Family
-from tuner.ops.gemm import REDUCE_SOURCE, SPLIT_K, GemmShape
+from tuner.ops.gemm import REDUCE_SOURCE, SPLIT_K, GemmShape, unsplit
 from tuner.ops.matmul.problem import MatMul
 from tuner.ops.problem import Call
 from tuner.ops.register_tile import group_objection, local_memory_objection, tile_defines
@@ -89,6 +89,9 @@ class Gemv(Family[MatMul]):
         wanted = 4 * device.compute_units // (math.prod(_grid(config, shape)) * shape.batch)
         split = min(wanted, shape.k // (2 * config.group_k * config.k0), 64) if problem.dtype in FLOATS else 1
         return [Config(config, split_k=each) for each in {1, max(split, 1)}]
+
+    def unfitted(self, config: Config) -> Config:
+        return unsplit(config)
 
     def estimate(self, config: Config, problem: MatMul, device: Capabilities) -> float:
         shape, threads = problem.gemm_shape, config.group_k * config.group_wide

@@ -13,7 +13,7 @@ from tuner.ops.draft import Draft
 from tuner.ops.dtypes import FLOATS
 from tuner.ops.epilogue import PLAIN
 from tuner.ops.family import Family
-from tuner.ops.gemm import REDUCE_SOURCE, SPLIT_K, Gemm, GemmProblem, GemmShape
+from tuner.ops.gemm import REDUCE_SOURCE, SPLIT_K, Gemm, GemmProblem, GemmShape, unsplit
 from tuner.ops.problem import Call
 from tuner.ops.register_tile import local_memory_objection
 from tuner.ops.tensor import TensorInfo, ceil_div, round_up
@@ -89,6 +89,9 @@ class Packed(Family[GemmProblem]):
         )
         split = Config(config, split_k=max(1, min(device.compute_units // blocks, shape.k // 1024)))
         return list(dict.fromkeys((whole, shorter, split)))
+
+    def unfitted(self, config: Config) -> Config:
+        return unsplit(config)
 
     def estimate(self, config: Config, problem: GemmProblem, device: Capabilities) -> float:
         shape, m0, vectors = problem.gemm_shape, config.m0, config.n0 // config.vector_width

@@ -120,7 +120,7 @@ class Mma(TensorCore):
                 (16, 64, 1, 6),
             ):
                 config = self.config(tile_m=tile_m, tile_n=tile_n, warps_m=warps_m, warps_n=4 // warps_m, stages=stages)
-                yield from self.variants(config, problem, device)
+                yield from self.splits(config, problem, device)
 
 
 class Wgmma(TensorCore):
@@ -165,7 +165,7 @@ class Wgmma(TensorCore):
                 config = self.config(
                     tile_m=tile_m, tile_n=tile_n, warpgroups=tile_m // 64, stages=stages, in_flight=stages > 3
                 )
-                yield from self.variants(config, problem, device)
+                yield from self.splits(config, problem, device)
 
 
 FAMILIES = (Mma("mma"), Wgmma("wgmma"))

@@ -1,6 +1,7 @@
 """`tiled`: double-buffered tiles in local memory, for desktop GPUs."""
 
 from collections.abc import Iterator
+from functools import cached_property
 
 from tuner.device.capabilities import Capabilities
 from tuner.ops.config import SWITCH, Config, Parameter
@@ -89,17 +90,20 @@ class Tiled(GroupTileFamily):
 
     def worthwhile(self, config: Config, problem: GemmProblem, device: Capabilities) -> bool:
         shape = problem.gemm_shape
-        ragged = bool(shape.lhs_row_length % _CHUNK or shape.rhs_row_length % _CHUNK)
+        ragged = any(shape.ragged_rows)
         short_of_work = shape.tiles(config.tile_m, config.tile_n) * config.split_k <= 4 * device.compute_units
         needed = (ragged or not config.realign) and (short_of_work or config.group_k == 1)
         return needed and super().worthwhile(config, problem, device)
 
+    @cached_property
+    def _usual(self) -> list[Config]:
+        return [self.config(dict(zip(_SHORTLIST_KEYS, values, strict=True))) for values in _SHORTLIST]
+
     def shortlist(self, problem: GemmProblem, device: Capabilities) -> Iterator[Config]:
         if device.kind == "gpu" and device.fast_local_memory:
-            for values in _SHORTLIST:
-                config = self.config(dict(zip(_SHORTLIST_KEYS, values, strict=True)))
+            for config in self._usual:
                 if config.m0 * config.n0 <= max(32, device.lanes):  # the widest compute units have the most registers
-                    yield from self.variants(config, problem, device)
+                    yield from self.splits(config, problem, device)
 
     def estimate(self, config: Config, problem: GemmProblem, device: Capabilities) -> float:
         """The constants are a least-squares fit to the trials of a sweep on an H100."""
