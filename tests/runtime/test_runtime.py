@@ -143,13 +143,14 @@ def test_a_quantized_result_carries_its_scale(rt):
 
 def test_the_miss_log_counts_what_had_no_entry(tmp_path):
     rt = Runtime(record=tmp_path / "misses.jsonl")
-    for _ in range(3):
+    for _ in range(100):
         rt.matmul(integers(3, 5), integers(5, 3))
     del rt
     gc.collect()
     lines = [json.loads(line) for line in (tmp_path / "misses.jsonl").read_text().splitlines()]
     assert all(line["problem"] == MatMul(3, 3, 5).to_json() for line in lines)
-    assert sum(line["count"] for line in lines) == 3
+    assert sum(line["count"] for line in lines) == 100
+    assert len(lines) == 8  # at each power of two, and at the end
 
 
 def test_the_manuals_examples_run():

@@ -55,6 +55,17 @@ def test_writers_at_the_same_time_lose_no_entry(tmp_path):
     assert len(Table.load(tmp_path / "t.json")) == 12
 
 
+def test_a_slower_winner_does_not_displace_what_another_tuner_found_meanwhile(tmp_path):
+    path, problem = tmp_path / "t.json", MatMul(8, 8, 8)
+    fast = replace(entry(problem, m0=2), driver=GPU.driver, fingerprint=problem.families()["direct"].fingerprint)
+    slow = replace(fast, config=entry(problem, m0=3).config, time_us=11.0)
+    update_table(path, GPU, [fast], seen={})
+    update_table(path, GPU, [slow], seen={})
+    assert Table.load(path).entries[problem].config == fast.config
+    update_table(path, GPU, [slow], seen=Table.load(path).entries)  # it has raced the entry, whatever that recorded
+    assert Table.load(path).entries[problem].config == slow.config
+
+
 def test_lookup_takes_the_exact_entry_then_the_nearest_legal_one_then_the_default():
     image = {"n0": 4, "export_rhs_to_cl_image": True}
     lookup = Lookup([table_of(entry(MatMul(64, 64, 64), m0=2, **image), entry(MatMul(900, 900, 900), m0=3))], GPU)

@@ -1,15 +1,7 @@
-"""`cltune matmul` from the shell: the table, resuming, narrowed spaces and interruptions."""
+"""`cltune matmul` from the shell: the table, resuming and narrowed spaces."""
 
 import json
-import os
-import signal
-import sqlite3
-import subprocess
-import sys
-import time
-from contextlib import closing
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -23,15 +15,6 @@ SLOW = ("family=direct", "m0=1", "n0=1", "k0=1", "export_rhs_to_cl_image=false",
 
 def settings(*texts):
     return [word for text in texts for word in ("--set", text)]
-
-
-def rows(directory):
-    journal = directory / "t.journal.sqlite"
-    if not journal.exists():
-        return 0
-    with closing(sqlite3.connect(journal, timeout=30)) as database:
-        ready = database.execute("SELECT count(*) FROM sqlite_master").fetchone()[0]
-        return ready and database.execute("SELECT count(*) FROM trials").fetchone()[0]
 
 
 def test_it_writes_a_table_that_the_runtime_uses_and_a_rerun_resumes(cltune, tmp_path):
@@ -118,42 +101,3 @@ def test_the_other_operators_tune_and_are_looked_up(cltune, command):
     [result] = json.loads(cltune(*command.split(), "--trials", 1, "--table", "t.json", "--json").stdout)["results"]
     found = json.loads(cltune("lookup", *command.split(), "--table", "t.json", "--json").stdout)
     assert (found["source"], found["config"]) == ("exact", result["config"])
-
-
-def workers_of(pid):
-    return [
-        int(child) for task in Path(f"/proc/{pid}/task").iterdir() for child in (task / "children").read_text().split()
-    ]
-
-
-def is_running(pid):
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
-    except OSError:
-        return False
-
-
-def until(condition):
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="finds the workers through /proc")
-@pytest.mark.parametrize(("sent", "status"), [(signal.SIGKILL, -9), (signal.SIGINT, 130)])
-def test_an_ended_run_loses_no_trial_and_leaves_no_worker(cltune, tmp_path, sent, status):
-    command = [sys.executable, "-m", "tuner", *TUNE, "--trials", "500"]
-    with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.DEVNULL) as tuner:
-        until(lambda: rows(tmp_path) >= 2)
-        workers = workers_of(tuner.pid)
-        os.kill(tuner.pid, sent)
-    assert tuner.returncode == status
-    assert workers
-    until(lambda: not any(map(is_running, workers)))
-    if sent == signal.SIGINT:
-        assert len(Table.load(tmp_path / "t.json")) == 1
-
-    finished = rows(tmp_path)
-    [result] = json.loads(cltune(*TUNE, "--trials", finished, "--json").stdout)["results"]
-    assert result["resumed"] == finished

@@ -47,18 +47,21 @@ def all_devices() -> tuple[cl.Device, ...]:
     return tuple(sorted(devices, key=lambda d: (not _is_gpu(d), -d.max_compute_units * d.max_clock_frequency)))
 
 
-def choose_device(choice: DeviceChoice = None) -> int:
-    """The index in `all_devices()` for an index, a part of a name, `gpu` or `cpu`; by default for CLTUNE_DEVICE."""
-    devices = all_devices()
-    text = str(os.environ.get("CLTUNE_DEVICE", "") if choice is None else choice).strip().lower()
+def matching_devices(choice: str) -> list[int]:
+    """The indexes in `all_devices()` that an index, a part of a name, `gpu` or `cpu` describes, a whole name first."""
+    text, devices = choice.strip().lower(), all_devices()
     if text in ("gpu", "cpu"):
-        matches = [index for index, device in enumerate(devices) if _is_gpu(device) == (text == "gpu")]
-    elif text.isdecimal() and len(text) < 3:  # a longer number is part of a name, as in "4090"
-        matches = [int(text)] if int(text) < len(devices) else []
-    else:
-        names = [device.name.strip().lower() for device in devices]
-        matches = [index for index, name in enumerate(names) if name == text]
-        matches += [index for index, name in enumerate(names) if text in name]
+        return [index for index, device in enumerate(devices) if _is_gpu(device) == (text == "gpu")]
+    if text.isdecimal() and len(text) < 3:  # a longer number is part of a name, as in "4090"
+        return [int(text)] if int(text) < len(devices) else []
+    names = [device.name.strip().lower() for device in devices]
+    return sorted((index for index, name in enumerate(names) if text in name), key=lambda index: names[index] != text)
+
+
+def choose_device(choice: DeviceChoice = None) -> int:
+    """The first of the matching devices; by default for CLTUNE_DEVICE."""
+    text = str(os.environ.get("CLTUNE_DEVICE", "") if choice is None else choice).strip().lower()
+    devices, matches = all_devices(), matching_devices(text)
     if not matches:
         wanted = f"no {text.upper()} is attached" if text in ("gpu", "cpu") else f"no device matches {text!r}"
         present = "; ".join(f"{index}: {device.name.strip()}" for index, device in enumerate(devices))

@@ -4,57 +4,32 @@ Each worker builds, verifies and times a candidate from start to end. On a GPU, 
 worker at a time verifies and times. On a CPU, builds and verifications overlap, and nothing overlaps a timing.
 """
 
-import math
 import os
 import shutil
 import tempfile
 import threading
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
 from tuner.device.capabilities import Capabilities
 from tuner.device.plan import Plan
-from tuner.errors import CltuneError, TuningError
+from tuner.errors import CltuneError
 from tuner.measure.bench import Bench, StoredCase
 from tuner.measure.outcome import CandidateError, Measurement, Outcome, Timing
-from tuner.measure.process import CancelledError, WorkerProcess
+from tuner.measure.process import WorkerProcess
 from tuner.measure.rehearsal import rehearse
 from tuner.measure.turns import Turns
-from tuner.ops.epilogue import PLAIN, Epilogue
+from tuner.measure.visit import Limits, Task, Visit
+from tuner.ops.epilogue import Epilogue
 
-_SETUP_SECONDS = 120.0
-"""For a worker to start, or to upload and check a problem's cases. Past it the device is taken for dead."""
 _TIMED_RUNS = 12
 """Timing gets this many deadlines for each plan, as it runs the plan about that often."""
 _COPIES_IN_A_WORKER = 6
 """Of a problem's bytes: the cases, their references, and scratch."""
-
-
-@dataclass
-class Limits:
-    """What the tuner learns while trials are under way, and they read."""
-
-    timeout: float
-    """Seconds for one candidate to build and verify."""
-    best_us: float = math.inf
-    cut_off: float = math.inf
-    """On the monotonic clock: when trials are abandoned."""
-
-
-@dataclass(frozen=True)
-class _Task:
-    bench: Bench
-    plans: Sequence[Plan]
-    limits: Limits
-    epilogue: Epilogue = PLAIN
-    finish: str | None = "time"
-    essential: bool = True
-    rehearsing: bool = False
 
 
 def default_workers(device: Capabilities) -> int:
@@ -101,48 +76,50 @@ class Pool:
 
     def measure(self, bench: Bench, plan: Plan, limits: Limits, *, essential: bool = False) -> Future[Measurement]:
         """Builds, verifies and times. Unless it is `essential`, the cut-off ends it with a `CancelledError`."""
-        return self._threads.submit(self._trial, _Task(bench, [plan], limits, essential=essential))
+        return self._threads.submit(self._trial, Task(bench, [plan], limits, essential=essential))
 
     def verify(self, bench: Bench, plan: Plan, limits: Limits, epilogue: Epilogue) -> Future[Measurement]:
         """Verifies on the cases that have this epilogue, and does not time."""
-        return self._threads.submit(self._trial, _Task(bench, [plan], limits, epilogue, finish=None))
+        return self._threads.submit(self._trial, Task(bench, [plan], limits, epilogue, finish=None))
 
     def race(self, bench: Bench, plans: Sequence[Plan], limits: Limits) -> list[Timing] | None:
         """Verifies the plans again and times them in turns. None if any of them failed."""
         with suppress(CandidateError):
-            return list(self._threads.submit(self._attempt, _Task(bench, plans, limits, finish="race")).result()[0])
+            return list(self._threads.submit(self._attempt, Task(bench, plans, limits, finish="race")).result()[0])
         return None
 
-    def _trial(self, task: _Task) -> Measurement:
+    def _trial(self, task: Task) -> Measurement:
         try:
             timing, seconds = self._attempt(task)
         except CandidateError as failure:
+            # A failure is remembered for good, so it is the candidate's only if the device is sound afterwards.
+            self._attempt(replace(task, plans=(), finish="answer"))
             seconds = task.limits.timeout if failure.outcome is Outcome.TIMEOUT else 0.0
             return Measurement(failure.outcome, message=failure.message, seconds=seconds)
         return Measurement(Outcome.OK, timing, seconds=seconds)
 
-    def _rehearse(self, task: _Task) -> None:
+    def _rehearse(self, task: Task) -> None:
         """The first task of a bench does it, and the others wait and share its outcome."""
         bench = task.bench
-        _Visit(task, None, lambda: self._closed).await_cases()
+        Visit(task, None, lambda: self._closed).await_cases()
         with bench.rehearsing:
             if bench.rehearsal and not bench.rehearsed.done():
                 try:
                     rehearsal = bench.rehearsal(self.device)
-                    own = _Task(bench, [rehearsal.plan], task.limits, rehearsing=True)
+                    own = Task(bench, [rehearsal.plan], task.limits, rehearsing=True)
                     rehearse(rehearsal, bench, lambda step: self._attempt(replace(own, finish=step))[0])
                     bench.rehearsed.set_result(None)
                 except CltuneError as error:
                     bench.rehearsed.set_exception(error)
         bench.rehearsed.result(0)
 
-    def _attempt(self, task: _Task, *, fresh: bool = False) -> tuple[Any, float]:
+    def _attempt(self, task: Task, *, fresh: bool = False) -> tuple[Any, float]:
         task.bench.start()
         if not task.rehearsing and any(launch.foreign for plan in task.plans for launch in plan.launches):
             self._rehearse(task)
         with self._lock:
             worker = self._idle.pop() if self._idle and not fresh else None
-        visit, healthy = _Visit(task, worker, lambda: self._closed), False
+        visit, healthy = Visit(task, worker, lambda: self._closed), False
         try:
             result = self._work(visit)
             healthy = True
@@ -160,13 +137,16 @@ class Pool:
                 visit.worker.stop()
         return (result, visit.seconds) if healthy else self._attempt(task, fresh=True)
 
-    def _work(self, visit: "_Visit") -> Any:
+    def _work(self, visit: Visit) -> Any:
         task, gpu = visit.task, self.device.kind == "gpu"
         building: AbstractContextManager[None] = nullcontext() if gpu else self._turns.shared()
         with building:
             if visit.worker is None:
                 visit.worker = WorkerProcess(self.directory)
                 visit.set_up("start", *self._station)
+            if task.finish == "answer":
+                with self._turns.alone() if gpu else nullcontext():
+                    return visit.set_up("answer")
             if task.finish == "signature":
                 return visit.call("signature", task.plans[0])
             visit.call("build", list(task.plans))
@@ -181,50 +161,7 @@ class Pool:
             args = (task.limits.best_us, 1 if gpu else self.width) if task.finish == "time" else ()
             return visit.call(task.finish, *args, deadlines=_TIMED_RUNS) if task.finish else None
 
-    def _rehearsal_step(self, visit: "_Visit", cases: list[StoredCase]) -> Any:
+    def _rehearsal_step(self, visit: Visit, cases: list[StoredCase]) -> Any:
         with self._turns.alone() if self.device.kind == "gpu" else nullcontext():
             visit.set_up("load", visit.task.bench.directory, cases)
             return visit.call(str(visit.task.finish))
-
-
-class _Visit:
-    """One task's calls to one worker, under the task's limits."""
-
-    def __init__(self, task: _Task, worker: WorkerProcess | None, closed: Callable[[], bool]) -> None:
-        self.task, self.worker, self._closed = task, worker, closed
-        self._seasoned = worker is not None
-        self.seconds = 0.0
-
-    def _cancelled(self) -> bool:
-        return self._closed() or (not self.task.essential and time.monotonic() > self.task.limits.cut_off)
-
-    def _ask(self, method: str, args: tuple[Any, ...], allowed: Callable[[], float]) -> Any:
-        if self.worker is None or self._cancelled():
-            raise CancelledError
-        return self.worker.call(method, *args, allowed=allowed, cancelled=self._cancelled)
-
-    def call(self, method: str, *args: Any, deadlines: int = 1) -> Any:
-        """A step of the candidate's own. Building and verifying share one deadline."""
-        started, share = time.monotonic(), deadlines * len(self.task.plans)
-        reply = self._ask(method, args, lambda: share * self.task.limits.timeout - self.seconds)
-        self.seconds += time.monotonic() - started if deadlines == 1 else 0
-        return reply
-
-    def set_up(self, method: str, *args: Any) -> None:
-        """A step that does not depend on the candidate. If a new worker fails at it, the device is at fault."""
-        try:
-            self._ask(method, args, lambda: _SETUP_SECONDS)
-        except CandidateError as failure:
-            if self._seasoned:
-                raise CandidateError(Outcome.CRASH, failure.message) from None
-            raise TuningError(f"the device does not answer, so tuning stops: {failure.message}") from None
-
-    def await_cases(self) -> list[StoredCase]:
-        while not self._cancelled():
-            with suppress(TimeoutError):
-                return [case for case in self.task.bench.cases(0.05) if case.epilogue == self.task.epilogue]
-        raise CancelledError
-
-    def verify(self, cases: list[StoredCase]) -> None:
-        self.set_up("load", self.task.bench.directory, cases)
-        self.call("verify")

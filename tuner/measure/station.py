@@ -1,18 +1,21 @@
 """What a worker process does with its device. It knows plans and cases, and nothing of operators or families."""
 
+import secrets
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import pyopencl as cl
 from numpy.typing import NDArray
 
 from tuner.device.capabilities import Capabilities
 from tuner.device.discovery import all_devices, describe, open_queue
 from tuner.device.executor import Executable, Executor
-from tuner.device.plan import Plan
+from tuner.device.plan import Launch, Memory, Plan, Program
 from tuner.device.signatures import Signature, signature_of
 from tuner.errors import TuningError
 from tuner.measure.bench import StoredCase
-from tuner.measure.outcome import Timing
+from tuner.measure.outcome import CandidateError, Outcome, Timing
 from tuner.measure.timing import Clock
 from tuner.measure.verification import Checker, DeviceCases, Run
 
@@ -55,6 +58,17 @@ class Station:
                 self._first_us = self._clock.sample(run)
                 run.check()
             self._runs.append(run)
+
+    def answer(self) -> None:
+        """Raises unless the device builds and runs a kernel. It is a new one each time, which no cache holds."""
+        executor, number, found = self._executor, secrets.randbits(31), np.zeros(1, np.int32)
+        program = Program(f"kernel void answer(global int *out) {{ *out = {number}; }}")
+        out = executor.allocate(found.nbytes)
+        uncached = Executor(executor.queue, executor.device, store_binaries=False)
+        Executable(uncached, Plan((Launch(program, "answer", (1,), None, (Memory("out"),)),))).run({"out": out}, {})
+        cl.enqueue_copy(executor.queue, found, out)
+        if found[0] != number:
+            raise CandidateError(Outcome.WRONG_RESULT, "a kernel that stores one number stored another")
 
     def signature(self, plan: Plan) -> Signature:
         return signature_of(self._executor.queue, plan.launches[0])

@@ -44,4 +44,6 @@ def summary(results: Sequence[Result], table: Path) -> str:
             f"The table is {table}. To use it:",
             f"  from tuner import Runtime; rt = Runtime(table={str(table)!r})",
         ]
+    if any(result.config and result.problem.op == "kernel" for result in results):
+        lines.append("  from tuner import tuned_kernel; kernel = tuned_kernel(rt, SPEC)")
     return "\n".join(lines)

@@ -12,6 +12,8 @@ def duration(time_us: float | None) -> str:
 
 def rate(problem: Problem, time_us: float) -> str:
     amount, unit = (problem.flops, "GFLOP/s") if problem.flops else (problem.nbytes, "GB/s")
+    if not amount:  # a user's kernel, without its spec
+        return "-"
     value = amount / time_us / 1e3
     return f"{value:,.0f} {unit}" if value >= 100 else f"{value:.3g} {unit}"
 

@@ -2,7 +2,6 @@
 
 import json
 import threading
-import time
 import warnings
 import weakref
 from collections import Counter
@@ -11,7 +10,7 @@ from pathlib import Path
 from tuner.errors import CltuneWarning, InputError
 from tuner.ops.problem import Problem
 
-_FLUSH_SECONDS = 10
+_KEPT_PROBLEMS = 20_000
 
 
 def _append(path: Path, pending: Counter[Problem]) -> None:
@@ -26,7 +25,10 @@ def _append(path: Path, pending: Counter[Problem]) -> None:
 
 
 class MissLog:
-    """JSON lines whose counts add up. A new problem is written at once, and repeats now and then and at exit."""
+    """JSON lines whose counts add up. A problem is written when its count reaches a power of two, and at exit.
+
+    So the log stays short however long the program runs, and a kill loses no problem and under half of a count.
+    """
 
     def __init__(self, path: Path) -> None:
         self._path = path.absolute()
@@ -36,17 +38,16 @@ class MissLog:
         except OSError as error:
             raise InputError(f"cannot write the miss log {path}: {error.strerror}") from None
         self._pending = Counter[Problem]()
-        self._recent: set[Problem] = set()
+        self._totals = Counter[Problem]()
         self._lock = threading.Lock()
-        self._next_flush = time.monotonic() + _FLUSH_SECONDS
         weakref.finalize(self, _append, self._path, self._pending)
 
     def note(self, problem: Problem) -> None:
         with self._lock:
-            self._pending[problem] += 1
-            if time.monotonic() > self._next_flush:
-                self._recent.clear()
-                self._next_flush = time.monotonic() + _FLUSH_SECONDS
-            if problem not in self._recent:
-                self._recent.add(problem)
+            if len(self._totals) > _KEPT_PROBLEMS:
                 _append(self._path, self._pending)
+                self._totals.clear()
+            self._pending[problem] += 1
+            self._totals[problem] += 1
+            if self._totals[problem].bit_count() == 1:
+                _append(self._path, Counter({problem: self._pending.pop(problem)}))

@@ -95,6 +95,8 @@ class Journal:
             raise
         except (sqlite3.Error, OSError, ValueError, TypeError) as error:
             way_out = "It is left as it is; move it aside, or name another with --journal"
+            if getattr(error, "sqlite_errorname", "").startswith(("SQLITE_FULL", "SQLITE_IOERR")):
+                way_out = "Its trials are safe; free some space on its disk, and run again"
             raise kind(f"cannot {verb} the journal {self.path}: {error}. {way_out}") from None
 
     def __enter__(self) -> Self:

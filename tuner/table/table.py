@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any, Self
@@ -112,12 +112,20 @@ def open_table(path: Path, device: Capabilities) -> Table:
     return table
 
 
-def update_table(path: Path, device: Capabilities, entries: Iterable[Entry]) -> None:
-    """Puts the entries into the file as it is at this moment, so that two tuners lose none of each other's."""
+def update_table(
+    path: Path, device: Capabilities, entries: Iterable[Entry], seen: Mapping[Problem, Entry] | None = None
+) -> None:
+    """Puts the entries into the file as it is at this moment, so that two tuners lose none of each other's.
+
+    `seen` is what the file held when the entries were measured. A faster entry that has come since then stays.
+    """
     with table_lock(path):
         table = open_table(path, device)
         for entry in entries:
-            table.put(trained(entry, device))
+            rival = table.entries.get(entry.problem)
+            unseen = rival and seen is not None and rival != seen.get(entry.problem)
+            if not (rival and unseen and rival.time_us < entry.time_us and not rival.staleness(device.driver)):
+                table.put(trained(entry, device))
         table.save(path)
 
 

@@ -10,7 +10,8 @@ from tuner.device.discovery import DeviceChoice, all_devices, choose_device, des
 from tuner.errors import InputError
 from tuner.measure.bench import Bench
 from tuner.measure.outcome import CandidateError, Outcome, Timing
-from tuner.measure.pool import Limits, Pool
+from tuner.measure.pool import Pool
+from tuner.measure.visit import Limits
 from tuner.ops.config import Config
 from tuner.ops.custom.problem import Kernel
 from tuner.ops.custom.spec import KernelSpec

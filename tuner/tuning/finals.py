@@ -42,9 +42,7 @@ class Finals:
         self._is_current = current and bool(usable)
 
     def _digest(self) -> str:
-        rows = sorted(
-            (str(config), each.outcome.value, each.time_us) for config, each in self._trials.in_space().items()
-        )
+        rows = sorted((str(config), each.outcome.value, each.time_us) for config, each in self._trials.in_space.items())
         return hashlib.sha256(repr((self._narrowed, rows)).encode()).hexdigest()[:12]
 
     def decide(self) -> Verdict:
@@ -162,7 +160,7 @@ def _beats(newcomer: Timing, holder: Timing) -> bool:
 
 def failure_of(trials: Trials) -> str:
     """Why no candidate was correct: the commonest outcome, with its first message."""
-    failed = trials.in_space().values()
+    failed = trials.in_space.values()
     outcome, count = Counter(each.outcome for each in failed).most_common(1)[0]
     message = next(each.message for each in failed if each.outcome is outcome)
     tally = f"{count} of {len(failed)} ended as {outcome}"

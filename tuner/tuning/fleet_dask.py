@@ -20,10 +20,10 @@ import dask.config
 from distributed import Client, Future, Nanny, Scheduler, Security, SpecCluster
 from distributed.comm.core import connect as open_connection
 
-from tuner.device.discovery import choose_device
+from tuner.device.discovery import choose_device, matching_devices
 from tuner.errors import CltuneError, InputError, TuningError
 from tuner.tuning.fleet_seats import Charter, Failed, Joined, Lost, Message, Seat
-from tuner.tuning.fleet_worker import TOPIC, Errand, kernels_digest, matching_devices, survey, work
+from tuner.tuning.fleet_worker import TOPIC, Errand, kernels_digest, survey, work
 from tuner.tuning.progress import Listener
 from tuner.tuning.single import Order, Tuned
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from distributed import Status, Worker, get_worker
 from filelock import FileLock, Timeout
 
-from tuner.device.discovery import all_devices, choose_device, describe, require_toolchain
+from tuner.device.discovery import all_devices, choose_device, describe, matching_devices, require_toolchain
 from tuner.errors import CltuneError
 from tuner.measure.pool import Pool
 from tuner.measure.process import CancelledError
@@ -34,16 +34,6 @@ def kernels_digest() -> str:
     packages = (f"tuner.ops.{op}.families" for op in ("matmul", "conv2d", "elementwise"))
     fingerprints = [family.fingerprint for package in packages for family in families_in(package).values()]
     return hashlib.sha256(repr(fingerprints).encode()).hexdigest()
-
-
-def matching_devices(choice: str) -> list[int]:
-    """The indexes of all the devices that `--device` describes, of which a local job would take the first."""
-    text, devices = choice.strip().lower(), [describe(device) for device in all_devices()]
-    if text in ("gpu", "cpu"):
-        return [index for index, device in enumerate(devices) if device.kind == text]
-    if text.isdecimal() and len(text) < 3:
-        return [int(text)] if int(text) < len(devices) else []
-    return [index for index, device in enumerate(devices) if text in device.name.lower()]
 
 
 def survey(choice: str, dask_worker: Worker) -> tuple[Seat | None, str]:

@@ -85,8 +85,17 @@ class Job:
 
     def run(self) -> list[Result]:
         """An interrupt saves the best verified result so far, and then passes through."""
+        require_toolchain(self.device)
+        try:
+            self._run()
+        except OSError as error:  # of a temporary file: the table and the journal have their own messages
+            raise TuningError(
+                f"tuning stops: {error}. Finished trials are kept; free some space, or set TMPDIR"
+            ) from None
+        return self.results
+
+    def _run(self) -> None:
         options, device = self._options, self.device
-        require_toolchain(device)
         debug = self.table_path.with_suffix(".debug").resolve() if options.debug else None
         with (
             Ledger(self.table_path, device, options) as ledger,
@@ -100,7 +109,6 @@ class Job:
             if debug:
                 self._listener.notice(f"Each program's source, options and build log are kept in {debug}")
             self._tune_all(pool, ledger)
-        return self.results
 
     def _tune_all(self, pool: Pool, ledger: Ledger) -> None:
         problems, waiting, seed = list(self.counts), weights(self.counts, self.device), self._options.seed

@@ -27,7 +27,7 @@ class Ledger:
 
     def __init__(self, path: Path, device: Capabilities, options: Options) -> None:
         self._device, self._options = device, options
-        self._writer = TableWriter(path, device)
+        self._writer = TableWriter(path, device, replace=options.replace)
         self.table = self._writer.table
         self._lookup = Lookup([self.table, *filter(None, [shipped_table(device)])], device)
         self._journal_path = Path(options.journal or journal_beside(path))

@@ -71,7 +71,7 @@ def tune_problem(order: Order, space: Space, pool: Pool, bench: Bench, keeper: K
     finals_seconds = time.monotonic() - searched
     _store(verdict, keeper)
     bench.close()
-    result = Result(problem, None, None, None, trials.counts(), trials.resumed, order.count)
+    result = Result(problem, None, None, None, trials.counts, trials.resumed, order.count)
     if winner := verdict.winner:
         result = replace(result, config=winner.config, time_us=winner.time_us, default_time_us=winner.default_time_us)
     else:

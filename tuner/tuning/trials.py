@@ -10,8 +10,9 @@ from dataclasses import dataclass
 from tuner.device.plan import Plan
 from tuner.measure.bench import Bench
 from tuner.measure.outcome import Measurement, Outcome
-from tuner.measure.pool import Limits, Pool
+from tuner.measure.pool import Pool
 from tuner.measure.process import CancelledError
+from tuner.measure.visit import Limits
 from tuner.ops.config import Config
 from tuner.ops.epilogue import PLAIN, Epilogue
 from tuner.ops.family import default_config, estimate, make_plan
@@ -60,23 +61,22 @@ class Trials:
         self.limits = Limits(self._options.timeout_seconds or _FIRST_TIMEOUT)
         self.known: dict[Config, Measurement] = {}
         """In the order in which they finished, inside the space or not."""
+        self.in_space: dict[Config, Measurement] = {}
+        self.counts = Counter[Outcome]()
+        """Of the trials inside the space."""
+        self._last_gain = (0, math.inf)
+        """The number and the time of the latest trial that was clearly the best so far."""
         for trial in assignment.earlier:
             if reusable(trial, self._options):
                 self._learn(trial.config, trial.measurement)
-        self.resumed = len(self.in_space())
+        self.resumed = len(self.in_space)
 
     def is_candidate(self, config: Config) -> bool:
         return config in self._indexes
 
-    def in_space(self) -> dict[Config, Measurement]:
-        return {config: measurement for config, measurement in self.known.items() if config in self._indexes}
-
-    def counts(self) -> Counter[Outcome]:
-        return Counter(measurement.outcome for measurement in self.in_space().values())
-
     def ranking(self) -> dict[Config, float]:
         """The correct candidates with their times, the fastest first."""
-        times = {config: each.time_us for config, each in self.in_space().items() if each.time_us is not None}
+        times = {config: each.time_us for config, each in self.in_space.items() if each.time_us is not None}
         return dict(sorted(times.items(), key=lambda item: item[1]))
 
     def plan(self, config: Config, epilogue: Epilogue = PLAIN) -> Plan:
@@ -84,12 +84,18 @@ class Trials:
 
     def _learn(self, config: Config, measurement: Measurement) -> None:
         self.known[config] = measurement
-        if measurement.time_us is None:
-            return
-        if config in self._indexes:
-            self.limits.best_us = min(self.limits.best_us, measurement.time_us)
-        if config == self.default and not self._options.timeout:
+        if measurement.timing and config == self.default and not self._options.timeout:
             self.limits.timeout = 20 + 10 * measurement.seconds
+        if config not in self._indexes:
+            return
+        if earlier := self.in_space.get(config):
+            self.counts[earlier.outcome] -= 1
+        self.in_space[config] = measurement
+        self.counts[measurement.outcome] += 1
+        if measurement.time_us is not None:
+            self.limits.best_us = min(self.limits.best_us, measurement.time_us)
+            if measurement.time_us < self._last_gain[1] * (1 - _GAIN):
+                self._last_gain = (len(self.in_space), measurement.time_us)
 
     def accept(self, config: Config, measurement: Measurement) -> None:
         self._record(Trial(self.problem, config, measurement, self.problem.families()[config.family].fingerprint))
@@ -103,11 +109,8 @@ class Trials:
 
     def _has_stalled(self) -> bool:
         """It depends on the trials alone, so a rerun of a search that ended early does nothing."""
-        best, found_at, trials = math.inf, 0, self.in_space()
-        for number, measurement in enumerate(trials.values(), start=1):
-            if measurement.time_us is not None and measurement.time_us < best * (1 - _GAIN):
-                best, found_at = measurement.time_us, number
-        return best < math.inf and len(trials) - found_at >= max(_PATIENCE, found_at)
+        found_at = self._last_gain[0]
+        return found_at > 0 and len(self.in_space) - found_at >= max(_PATIENCE, found_at)
 
     def _new_search(self) -> Search:
         assignment, device = self.assignment, self.pool.device
@@ -139,7 +142,7 @@ class Trials:
             return not (done or pending) or (time.monotonic() < stop_at and not stalled)
 
         while True:
-            while wants_more(done := len(self.in_space())):
+            while wants_more(done := len(self.in_space)):
                 self.bench.start()
                 search = search or self._new_search()
                 if (index := search.ask()) is None:
@@ -156,7 +159,7 @@ class Trials:
                     listener.progressed(self._standing(planned, started, stop_at))
 
     def _standing(self, planned: int, started: float, stop_at: float) -> Standing:
-        counts, now = self.counts(), time.monotonic()
+        counts, now = self.counts.copy(), time.monotonic()
         at_this_pace = (planned - counts.total()) * (now - started) / max(1, counts.total() - self.resumed)
         best = None if self.limits.best_us == math.inf else self.limits.best_us
         return Standing(self.problem, counts, planned, best, max(0.0, min(at_this_pace, stop_at - now)))

@@ -28,10 +28,11 @@ def require_writable(path: Path) -> None:
 class TableWriter:
     """Making one checks that the file is this device's and can be written. Leaving it writes what is pending."""
 
-    def __init__(self, path: Path, device: Capabilities) -> None:
+    def __init__(self, path: Path, device: Capabilities, *, replace: bool = False) -> None:
         require_writable(path)
         self.table = open_table(path, device)
         self._path, self._device = path, device
+        self._seen = None if replace else dict(self.table.entries)
         self._pending: list[Entry] = []
         self._next_write = 0.0
 
@@ -52,7 +53,7 @@ class TableWriter:
             return
         started = time.monotonic()
         try:
-            update_table(self._path, self._device, self._pending)
+            update_table(self._path, self._device, self._pending, self._seen)
         except OSError as error:
             kept = "The file is as it was, and the journal has every trial, so a rerun goes on from here"
             raise TuningError(f"cannot write the table {self._path}: {error.strerror or error}. {kept}") from None
