@@ -41,7 +41,7 @@ class GroupTileFamily(Family[GemmProblem]):
     def splits(
         self, config: Config, problem: GemmProblem, device: Capabilities, fills: tuple[int, ...] = (1, 3)
     ) -> list[Config]:
-        """With K whole, and split so that each compute unit gets each of `fills` work-groups, where K is long enough."""
+        """With K whole and, where it is long enough, split so that a compute unit gets each of `fills` work-groups."""
         shape, units = problem.gemm_shape, device.compute_units
         tiles, most = shape.tiles(config.tile_m, config.tile_n), min(shape.k // 128, 128)
         splits = {1, *(min(fill * units // tiles, most) or 1 for fill in fills)}
