@@ -1,4 +1,7 @@
 import json
+import os
+import subprocess
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -20,6 +23,25 @@ def test_devices_lists_each_once_and_marks_the_choice(cltune, rt):
     assert len({(each["name"], each["driver"]) for each in devices}) == len(devices)
     assert [each["name"] for each in devices if each["chosen"]] == [rt.device.name]
     assert f"* 0: {rt.device.name}" in cltune("devices").stdout
+
+
+ON_AN_UNKNOWN_PROCESSOR = """
+import ctypes, numpy, pyopencl, tuner
+from tuner.device import pocl_target
+
+[device] = next(each for each in pyopencl.get_platforms() if each.version == pocl_target._WHEEL).get_devices()
+name = ctypes.c_char_p.from_address(device.int_ptr + pocl_target._LLVM_CPU_OFFSET)
+name.value = b"generic"
+assert device.version.endswith("-generic")
+rt = tuner.Runtime(queue=pyopencl.CommandQueue(pyopencl.Context([device])))
+assert rt.floor(numpy.full(99, 1.5, "float32")).tolist() == [1] * 99
+"""
+
+
+def test_the_pocl_from_pip_compiles_on_a_processor_that_it_does_not_know(tmp_path):
+    pytest.importorskip("pocl_binary_distribution")
+    caches = {"CLTUNE_CACHE": str(tmp_path), "POCL_CACHE_DIR": str(tmp_path)}
+    subprocess.run([sys.executable, "-c", ON_AN_UNKNOWN_PROCESSOR], env=os.environ | caches, check=True)
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ import pyopencl as cl
 
 from tuner.device.capabilities import Capabilities, DotProduct
 from tuner.device.images import pitch_alignment
+from tuner.device.pocl_target import name_unknown_processor
 from tuner.device.probes import probe_ptx
 from tuner.device.quirks import apply_quirks
 from tuner.errors import InputError
@@ -71,6 +72,7 @@ def choose_device(choice: DeviceChoice = None) -> int:
 
 @cache
 def describe(device: cl.Device) -> Capabilities:
+    name_unknown_processor(device)
     extensions = set(device.extensions.split())
     if device.version < "OpenCL 3":
         extensions.discard("cl_khr_integer_dot_product")
