@@ -12,6 +12,7 @@ from tuner.ops.family import objection
 from tuner.tuning.settings import bundled_space
 
 FILLER = 0xEE
+DTYPES = ("float32", "float32", "float16", "float16", "uint8", "int8")
 
 
 def seeds(count):
@@ -62,12 +63,16 @@ def legal_example(rng, name, device, draw_problem, **fixed):
     raise AssertionError(f"found nothing that {name} can run")
 
 
-def require_family(name, device):
+def unsuited(name, device):
     needed = name.removeprefix("implicit_")
     if needed in ("mma", "wgmma") and not getattr(device, needed):
-        pytest.skip(f"the device has no {needed}")
-    if name.endswith(("packed", "dots")) and device.kind != "cpu":
-        pytest.skip("a family for CPUs")
+        return f"the device has no {needed}"
+    return "a family for CPUs" if name.endswith(("packed", "dots")) and device.kind != "cpu" else None
+
+
+def require_family(name, device):
+    if reason := unsuited(name, device):
+        pytest.skip(reason)
 
 
 class View:
@@ -107,10 +112,15 @@ class View:
         return values
 
 
+def apart(rng):
+    """For draws whose number follows from a size, so that the choices after them do not."""
+    return np.random.default_rng(rng.integers(1 << 32))
+
+
 def random_values(rng, shape, dtype):
     if "float" in dtype:
-        return rng.standard_normal(shape).astype(dtype)
-    return rng.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, endpoint=True)
+        return apart(rng).standard_normal(shape).astype(dtype)
+    return apart(rng).integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, endpoint=True)
 
 
 def check_reduction(rt, rng, problem, call, reference):
@@ -122,9 +132,8 @@ def check_reduction(rt, rng, problem, call, reference):
     left, right = View(rt, rng, lhs, dense).array, View(rt, rng, rhs, dense).array
     right = rt.constant(rhs) if tensors["rhs"].constant else right
     out = View(rt, rng, random_values(rng, tensors["out"].shape, dtype), dense)
-    bias = pick(
-        rng, None, rng.integers(-9000, 9000, channels, np.int32) if quantized else random_values(rng, channels, dtype)
-    )
+    bias = apart(rng).integers(-9000, 9000, channels, np.int32) if quantized else random_values(rng, channels, dtype)
+    bias = pick(rng, None, bias)
     slope = pick(rng, None, 0.25)
     options = {"bias": None if bias is None else View(rt, rng, bias, dense).array, "out": out.array}
     options["activation"] = slope and Activation("leaky_relu", a=slope)
@@ -132,7 +141,7 @@ def check_reduction(rt, rng, problem, call, reference):
     zeros = [int(random_values(rng, (), each.dtype.name)) if quantized else 0 for each in (lhs, rhs)]
     wanted = reference(lhs.astype(float) - zeros[0], rhs.astype(float) - zeros[1]) + (0 if bias is None else bias)
     if quantized:
-        scales = pick(rng, 0.02, rng.uniform(0.01, 0.03, channels))
+        scales = pick(rng, 0.02, apart(rng).uniform(0.01, 0.03, channels))
         left, right = Quantized(left, 0.5, zeros[0]), Quantized(right, scales, zeros[1])
         wanted = wanted * 0.5 * scales
     wanted = np.where(wanted > 0, wanted, wanted * (slope or 1))

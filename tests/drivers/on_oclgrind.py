@@ -1,14 +1,12 @@
 """Run under Oclgrind by test_other_drivers.py, which then reads its log."""
 
-from functools import partial
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 from tests.drivers.altered import altered_runtime
 from tests.ops import test_conv2d, test_elementwise, test_matmul
-from tests.random_calls import check_reduction, generator, seeds
+from tests.random_calls import generator, seeds
 from tuner import Conv2d, MatMul
 
 SMALL_TILES = {"tile_m": 16, "tile_n": 32, "m0": 4, "n0": 4, "tile_k": 8}
@@ -55,12 +53,9 @@ def hopper():
     ids=str,
 )
 def test_wgmma_addressing(hopper, problem, config):
-    call = partial(hopper.matmul, adj_lhs=problem.adj_lhs, adj_rhs=problem.adj_rhs, config=config | {"family": "wgmma"})
-    subscripts = f"...{'km' if problem.adj_lhs else 'mk'},...{'nk' if problem.adj_rhs else 'kn'}->...mn"
-    check_reduction(hopper, generator(problem), problem, call, partial(np.einsum, subscripts))
+    test_matmul.check(hopper, generator(problem), problem, config | {"family": "wgmma"})
 
 
 def test_wgmma_addressing_in_a_convolution(hopper):
     problem = Conv2d(2, 6, 5, 3, 9, 3, 3, "f16", padding=1)
-    call = partial(hopper.conv2d, padding=1, config={"family": "implicit_wgmma"})
-    check_reduction(hopper, generator(problem), problem, call, partial(test_conv2d.reference, problem))
+    test_conv2d.check(hopper, generator(problem), problem, {"family": "implicit_wgmma"})

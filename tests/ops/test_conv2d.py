@@ -5,12 +5,11 @@ from functools import partial
 
 import numpy as np
 import pytest
+from pyopencl.array import to_device
 from scipy.signal import correlate
 
-from tests.random_calls import check_reduction, generator, legal_example, pick, require_family, seeds
+from tests.random_calls import DTYPES, check_reduction, generator, legal_example, pick, require_family, seeds
 from tuner import Conv2d, InputError
-
-DTYPES = ("float32", "float32", "float16", "float16", "uint8", "int8")
 
 
 def reference(problem, x, weights):
@@ -55,12 +54,16 @@ def random_problem(rng, dtypes=DTYPES, family="", largest=14):
         return random_problem(rng, dtypes, family, largest)
 
 
+def check(rt, rng, problem, config):
+    geometry = {key: getattr(problem, key) for key in ("stride", "padding", "dilation", "groups")}
+    check_reduction(rt, rng, problem, partial(rt.conv2d, config=config, **geometry), partial(reference, problem))
+
+
 def check_family(rt, name, seed, dtypes=DTYPES, largest=14, **fixed):
     rng = generator(name, seed, dtypes, fixed)
     problem, config = legal_example(rng, name, rt.device, partial(random_problem, rng, dtypes, name, largest), **fixed)
     print(problem, "with", config)
-    geometry = {key: getattr(problem, key) for key in ("stride", "padding", "dilation", "groups")}
-    check_reduction(rt, rng, problem, partial(rt.conv2d, config=config, **geometry), partial(reference, problem))
+    check(rt, rng, problem, config)
 
 
 @seeds(20)
@@ -92,6 +95,15 @@ def test_each_family_matches_the_reference(rt, family, seed):
 @pytest.mark.parametrize("tensor", ["input", "weights", "output"])
 def test_each_tensor_can_go_through_an_image(rt, family, tensor):
     check_family(rt, family, 0, **{f"export_{tensor}_to_cl_image": True})
+
+
+@pytest.mark.parametrize("family", ["direct", "indirect"])
+@pytest.mark.parametrize("shape", [(1, 5, 1, 8), (5, 1, 1, 8)])
+def test_an_input_one_pixel_wide_may_be_a_slice_of_channels(rt, family, shape):
+    rng = generator(shape)
+    whole, weights = (rng.integers(-4, 5, each).astype(np.float32) for each in (shape, (2, 1, 1, 4)))
+    result = rt.conv2d(to_device(rt.queue, whole)[..., :4], weights, config={"family": family})
+    np.testing.assert_array_equal(result.get(), whole[..., :4] @ weights[:, 0, 0].T)
 
 
 def test_same_padding_puts_the_odd_pixel_after():

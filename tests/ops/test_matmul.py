@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 import pytest
 
-from tests.random_calls import check_reduction, generator, legal_example, pick, require_family, seeds, size
+from tests.random_calls import DTYPES, check_reduction, generator, legal_example, pick, require_family, seeds, size
 from tuner import MatMul, MatMulKernelInfo
 
 
@@ -23,15 +23,17 @@ def random_problem(rng, dtypes, largest):
     )
 
 
-def check_family(
-    rt, name, seed, dtypes=("float32", "float32", "float16", "float16", "uint8", "int8"), largest=150, **fixed
-):
+def check(rt, rng, problem, config):
+    subscripts = f"...{'km' if problem.adj_lhs else 'mk'},...{'nk' if problem.adj_rhs else 'kn'}->...mn"
+    call = partial(rt.matmul, adj_lhs=problem.adj_lhs, adj_rhs=problem.adj_rhs, config=config)
+    check_reduction(rt, rng, problem, call, partial(np.einsum, subscripts, optimize=True))
+
+
+def check_family(rt, name, seed, dtypes=DTYPES, largest=150, **fixed):
     rng = generator(name, seed, dtypes, fixed)
     problem, config = legal_example(rng, name, rt.device, partial(random_problem, rng, dtypes, largest), **fixed)
     print(problem, "with", config)
-    subscripts = f"...{'km' if problem.adj_lhs else 'mk'},...{'nk' if problem.adj_rhs else 'kn'}->...mn"
-    call = partial(rt.matmul, adj_lhs=problem.adj_lhs, adj_rhs=problem.adj_rhs, config=config)
-    check_reduction(rt, rng, problem, call, partial(np.einsum, subscripts))
+    check(rt, rng, problem, config)
 
 
 @pytest.mark.parametrize("family", MatMul(1, 1, 1).families())

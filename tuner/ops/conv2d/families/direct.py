@@ -93,6 +93,8 @@ class Direct(Family[Conv2d]):
         call = replace(call, tensors=tensors)
         gemm = problem.open_windows(call, draft)
         shape = gemm.shape
+        if self._indirect:  # the stride across a row is not the pixels' where a row has only one
+            gemm = replace(gemm, lhs=gemm.lhs.view(gemm.lhs.shape, (gemm.lhs.strides[0], step, size)))
 
         defines = {**tile_defines(config, shape.dtype, draft.device), "INDIRECT": self._indirect}
         images: list[Argument] = []
