@@ -42,7 +42,7 @@ value = "n"
 """
 
 
-def _write_scale(directory, *edits, **files):
+def write_scale_files(directory, *edits, **files):
     text = SCALE_TOML
     for old, new in edits:
         assert old in text
@@ -57,9 +57,9 @@ def _write_scale(directory, *edits, **files):
 @pytest.fixture(scope="session")
 def write_scale():
     """Writes a kernel that doubles x into a directory, with (old, new) edits to its spec and files by their suffix."""
-    return _write_scale
+    return write_scale_files
 
 
 @pytest.fixture
 def scale(tmp_path):
-    return lambda *edits, **files: _write_scale(tmp_path, *edits, **files)
+    return lambda *edits, **files: write_scale_files(tmp_path, *edits, **files)
