@@ -105,10 +105,10 @@ def read_text(path: Path, *, max_bytes: int = MAX_BYTES) -> str:
     """The text of a UTF-8 file, unpacked if its name ends in .gz. The limit holds for the unpacked size."""
     try:
         with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
-            data = file.read(max_bytes + 1)
+            data = None if path.stat().st_size > max_bytes else file.read(max_bytes + 1)
     except (OSError, EOFError, zlib.error) as error:
         raise InputError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from error
-    if len(data) > max_bytes:
+    if data is None or len(data) > max_bytes:
         raise InputError(f"{path} is larger than the limit of {max_bytes / 2**20:g} MiB")
     try:
         return data.decode("utf-8-sig")

@@ -172,6 +172,7 @@ def spec_with(expression):
 
 
 WIDE = list(range(1, 201))
+HUGE_SPACE = f"[direct]\nm0 = {WIDE}\nk0 = {WIDE}\nn0 = [1, 2, 4, 8]\ngroup_m = [1, 2, 4, 8]\ngroup_n = [1, 2, 4, 8]"
 # The file's name, how it is written, what reads it, and words of the message.
 LIMITS = {
     "a table's size": ("t.json", sized(b"{", 512 * MB + 1), use_table, "512 MB"),
@@ -184,16 +185,7 @@ LIMITS = {
     "a model's size": ("m.onnx", sized(b"\x08", 2048 * MB + 1), use_workload, "limit"),
     "a model's nodes": ("m.onnx", many_nodes, use_workload, "200,000"),
     "a space's size": ("s.toml", sized(b"#", MB + 1), use_space, "limit"),
-    "a space's combinations": (
-        "s.toml",
-        text(
-            lambda: (
-                f"[direct]\nm0 = {WIDE}\nk0 = {WIDE}\ngroup_m = [1, 2, 4, 8, 16]\ngroup_n = [1, 2, 4]\nn0 = [1, 2, 4, 8]"
-            )
-        ),
-        use_space,
-        "2,000,000",
-    ),
+    "a space's combinations": ("s.toml", text(lambda: HUGE_SPACE), use_space, "2,000,000"),
     "a spec's size": ("scale.toml", sized(b"#", MB // 4 + 1), use_spec, "limit"),
     "an expression's length": ("scale.toml", spec_with("1 + " * 250 + "1"), use_spec, "1,000"),
     "an expression's numbers": ("scale.toml", spec_with("9 ** 9 ** 9 ** GROUP"), use_spec, "constraints"),
