@@ -17,6 +17,7 @@ FILES = {
     "newer.json": json.dumps({"format": 2, "device": {"name": "x"}, "entries": []}),
     "other.json": json.dumps({"format": 1, "device": {"name": "Mali-G78", "vendor": "ARM"}, "entries": []}),
     "bad.sqlite": "not a database, but somebody's notes" * 20,
+    "empty.toml": "# nothing yet\n",
     "space.toml": "[direct]\nmo = [1]\n",
 }
 
@@ -39,6 +40,7 @@ FILES = {
         (f"{SHAPE} --set family=direct --set m0=4;-DX", "m0 of direct must be"),
         ("matmul --shape 64x63x64 --set export_rhs_to_cl_image=true --set n0=4", "multiple of 4"),
         (f"{SHAPE} --space space.toml", "'mo'"),
+        (f"{SHAPE} --space empty.toml", "no parameter"),
         (f"{SHAPE} --space absent.toml", "absent.toml"),
         (f"{SHAPE} --trials 0", "--trials"),
         (f"{SHAPE} --time soon", "duration"),

@@ -75,7 +75,9 @@ def _space(document: Mapping[str, Any], kind: str) -> SpaceFile:
 def read_space(path: Path, kind: str) -> SpaceFile:
     text = read_text(path, max_bytes=_MAX_BYTES)
     try:
-        return _space(tomllib.loads(text), kind)
+        if not (document := tomllib.loads(text)):
+            raise InputError("it gives no parameter any values")
+        return _space(document, kind)
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path}: {error}") from None
 
