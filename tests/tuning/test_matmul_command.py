@@ -101,3 +101,14 @@ def test_the_other_operators_tune_and_are_looked_up(cltune, command):
     [result] = json.loads(cltune(*command.split(), "--trials", 1, "--table", "t.json", "--json").stdout)["results"]
     found = json.loads(cltune("lookup", *command.split(), "--table", "t.json", "--json").stdout)
     assert (found["source"], found["config"]) == ("exact", result["config"])
+
+
+def test_an_interrupt_before_the_default_was_tried_saves_the_best_so_far(tmp_path):
+    class Interrupting(Listener):
+        def progressed(self, standing):
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        tune(MatMul(96, 80, 72), listener=Interrupting(), set=SLOW, table=tmp_path / "t.json")
+    [entry] = Table.load(tmp_path / "t.json")
+    assert (entry.config.m0, entry.default_time_us) == (1, None)

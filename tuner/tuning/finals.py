@@ -73,7 +73,8 @@ class Finals:
         contenders = [config for config, time_us in ranking.items() if time_us <= _WITHIN * best][:_FINALISTS]
         # In a narrowed space the winner comes from inside it, where a rival may happen to lie.
         for rival in (self._trials.default, self._holder if self._defends else None):
-            correct = rival and self._trials.known[rival].outcome is Outcome.OK
+            tried = self._trials.known.get(rival) if rival else None  # an interrupt may come before its trial
+            correct = tried and tried.outcome is Outcome.OK
             if rival and correct and (not self._narrowed or self._trials.is_candidate(rival)):
                 contenders.append(rival)
         return list(dict.fromkeys(contenders))
