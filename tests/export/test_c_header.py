@@ -3,16 +3,15 @@
 import os
 import shutil
 import subprocess
+import sys
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import pyopencl
 import pytest
 
 from tuner import Activate, CltuneWarning, Config, Conv2d, Floor, InputError, MatMul, Select, Table
 from tuner.device.capabilities import Capabilities
-from tuner.device.discovery import all_devices, choose_device, describe
 from tuner.export.c_header import c_header
 from tuner.export.c_text import Definitions
 from tuner.export.choices import direct_configs, exportable_configs
@@ -23,6 +22,7 @@ from tuner.ops.registry import problem_from_json
 from tuner.table.entry import Entry, RunnerUp
 
 EXAMPLE = Path(__file__).parents[2] / "examples/c"
+SYSTEM_POCL = Path("/etc/OpenCL/vendors/pocl.icd")
 STRICT = ("-Wall", "-Wextra", "-Werror", "-pedantic")
 C99, CPP = ("cc", "-std=c99"), ("c++", "-std=c++11", "-x", "c++")
 NAME = '*/ "\\ ??/\n#error \u00e9 %s'
@@ -88,8 +88,9 @@ DESCRIBED = {
 def toolchain():
     probe = ("cc", "-x", "c", "-", "-lOpenCL", "-o", os.devnull)
     source = b"#include <CL/cl.h>\nint main(void) { return 0; }"
-    if not (shutil.which("cc") and shutil.which("c++")) or subprocess.run(probe, input=source).returncode:
-        (pytest.fail if "CI" in os.environ else pytest.skip)("needs C and C++ compilers, OpenCL's headers and loader")
+    driver = "CLTUNE_DEVICE" in os.environ or SYSTEM_POCL.exists()
+    if not (driver and shutil.which("cc") and shutil.which("c++")) or subprocess.run(probe, input=source).returncode:
+        (pytest.fail if "CI" in os.environ else pytest.skip)("needs C, C++, OpenCL's headers and the system's PoCL")
 
 
 def build(compiler, source, directory):
@@ -98,14 +99,18 @@ def build(compiler, source, directory):
     assert done.returncode == 0, done.stderr
 
 
-def run(directory, *args):
-    """The system's loader is pointed at the PoCL that pip installed, which the other tests run on."""
+def on_the_systems_driver(directory, *command):
+    """On the newest processors, the PoCL from pip compiles only with the help that cltune gives it from Python."""
     env = dict(os.environ)
     if "CLTUNE_DEVICE" not in env:
-        env["OCL_ICD_VENDORS"] = str(next(Path(pyopencl.__file__).parent.glob(".libs/libpocl*")))
-    done = subprocess.run([directory / "program", *map(str, args)], cwd=directory, env=env, capture_output=True)
+        env |= {"OCL_ICD_VENDORS": str(SYSTEM_POCL), "CLTUNE_DEVICE": "0"}
+    done = subprocess.run(list(map(str, command)), cwd=directory, env=env, capture_output=True)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout.decode()
+
+
+def run(directory, *args):
+    return on_the_systems_driver(directory, directory / "program", *args)
 
 
 def build_runner(directory, header, lookups):
@@ -123,8 +128,10 @@ def result_of(directory, index, inputs, dtype, values=()):
 
 
 @pytest.fixture(scope="module")
-def table():
-    device = describe(all_devices()[choose_device(None)])
+def table(tmp_path_factory):
+    directory = tmp_path_factory.mktemp("device")
+    on_the_systems_driver(directory, sys.executable, "-m", "tuner", "floor", "--shape=8", "--trials=1", "--table=t")
+    device = Table.load(directory / "t").device
     table = Table(device)
     for problem in RUN.keys() - UNLISTED:
         table.put(Entry(problem, default_config(problem, device), 1))
