@@ -90,6 +90,10 @@ class Lookup:
             if reason is None:
                 return Choice(entry.config, "exact", f"the table has an entry for {entry.problem}")
             warnings.warn(f"the entry for {entry.problem} is passed over: {reason}", CltuneWarning, stacklevel=2)
+        return self.infer(problem)
+
+    def infer(self, problem: Problem) -> Choice:
+        """From the nearest entries, as for a problem that has none of its own."""
         if predicted := predict(problem, self._nearest(problem, NEIGHBOURS), self._device):
             return Choice(predicted.config, "predicted", predicted.reason)
         for entry in self.neighbours(problem, _FURTHER):

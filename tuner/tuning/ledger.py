@@ -59,8 +59,8 @@ class Ledger:
         self._lookup.add(entry)
 
     def _starts(self, problem: Problem) -> list[Config]:
-        """The winners of similar problems, then the families' own shortlists."""
+        """What the runtime would predict, the winners of similar problems, then the families' own shortlists."""
         near = self._lookup.neighbours(problem, _NEIGHBOURS)
         seconds = (each.config for entry in near[:1] for each in entry.runners_up[:2])
         known = (*(entry.config for entry in near), *seconds, *shortlist(problem, self._device)[:6])
-        return list(dict.fromkeys(known))[:_STARTS]
+        return list(dict.fromkeys((self._lookup.infer(problem).config, *known)))[:_STARTS]
