@@ -1,13 +1,19 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: tune test lint drivers
+.PHONY: tune test lint drivers stress
 
 tune: .venv/.base
 	$(BIN)/cltune matmul --shape 1024x1024x1024 --time 75s --table tuned/table.json
 
 test: .venv/.dev
 	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist worksteal
+
+stress: .venv/.dev
+	$(BIN)/python -m tests.stress.faults
+	$(BIN)/python -m tests.stress.readers
+	$(BIN)/python -m tests.stress.kernels
+	$(BIN)/python benchmarks/growth.py
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
