@@ -1,0 +1,56 @@
+"""The manual's Python examples run, and its links lead somewhere."""
+
+import re
+import shutil
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+import tuner
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+EXAMPLE = re.compile(r"```python\n(.*?)```", re.DOTALL)
+MODEL = '<ir_version: 8, opset_import: ["" : 17]> g (float[batch, 4] x) => (float[batch, 4] y) { y = Floor(x) }'
+VECTOR_ADD = """
+kernel void vector_add(global float *c, global const float *a, global const float *b, int n) {
+    if (get_global_id(0) < n) c[get_global_id(0)] = a[get_global_id(0)] + b[get_global_id(0)];
+}
+"""
+
+
+def what_the_examples_take_as_given():
+    """Writes their files, and returns their names."""
+    shutil.copytree(ROOT / "results", "results")
+    onnx.save(onnx.parser.parse_model(MODEL), "model.onnx")
+    Path("vector_add.cl").write_text(VECTOR_ADD)
+    tuner.tune(tuner.Floor(9), trials=1, table="t.json")
+    a, b, c = np.ones((3, 200), np.float32)
+    search = {"candidates": [{"family": "direct", "m0": m0, "n0": 8} for m0 in (1, 2, 4)], "default_index": 0}
+    return {"tuner": tuner, "np": np, "a": a, "b": b, "c": c, "n": 200, "time_of": lambda each: each["m0"], **search}
+
+
+@pytest.mark.filterwarnings("ignore::tuner.CltuneWarning")
+@pytest.mark.parametrize("page", [page for page in PAGES if EXAMPLE.search(page.read_text())], ids=lambda p: p.name)
+def test_the_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("tuner.tuning.options.Options.trial_limit", 2)
+    names = what_the_examples_take_as_given()
+    for example in EXAMPLE.findall(page.read_text()):
+        if not example.startswith("kernel_tuner."):
+            exec(example, names)
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda p: p.name)
+def test_links_lead_somewhere(page):
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / file if file else page
+        assert target.exists()
+        assert not anchor or anchor in anchors(target), f"{file}#{anchor}"
