@@ -32,7 +32,8 @@ def markdown(title: str, rows: Rows) -> str:
 
 def draw(axes: Any, title: str, rows: Rows) -> None:
     speeds = [row["peers"][vendor(row)] / row["time_us"] for row in rows]
-    axes.bar_label(axes.barh([row["name"] for row in rows], speeds, color="#3b7dd8"), fmt="%.2f", padding=3)
+    bars = axes.barh([row["name"] for row in rows], speeds, color="#3b7dd8")
+    axes.bar_label(bars, fmt="%.2f", padding=3, bbox={"facecolor": "white", "linewidth": 0, "pad": 1})
     axes.axvline(1, color="#444444", linewidth=1, linestyle="--")
     axes.set(title=f"{title}: {statistics.geometric_mean(speeds):.2f}\u00d7 {vendor(rows[0])}", xmargin=0.15)
     axes.set_xlabel(f"{vendor(rows[0])}'s time over cltune's")

@@ -55,9 +55,8 @@ def main(device: str | None) -> None:
     )
     turns = [[host_us(rt.queue, call) for call in calls] for _ in range(TURNS)]
     runtime_us, bare_us = map(statistics.median, zip(*turns, strict=True))
-    click.echo(
-        f"{rt.device.name}: rt.matmul {runtime_us:.1f} us, bare launch {bare_us:.1f} us, {runtime_us / bare_us:.2f}x"
-    )
+    ratio = statistics.median(ours / bare for ours, bare in turns)  # a shared core's speed changes between turns
+    click.echo(f"{rt.device.name}: rt.matmul {runtime_us:.1f} us, bare launch {bare_us:.1f} us, {ratio:.2f}x")
 
 
 if __name__ == "__main__":
