@@ -24,7 +24,7 @@ from tests.stress.victim import Victim, complete, until
 
 TRIALS = 6
 SIZES = (1000, 30_000, 77_777, 200_000)
-LIMITS = {"workers gone": 3.0, "exit": 2.0}
+LIMITS = {"workers gone": 3.0, "exit": 2.0, "stop": 400.0}
 
 STUCK_KERNEL = """
 kernel void stuck(global int *out) {
@@ -38,6 +38,14 @@ kernel = "stuck"
 global = [1]
 params = {HANG = [0, 1]}
 args = [{name = "out", type = "int32", shape = [1], role = "out"}]
+"""
+ENDLESS_REFERENCE = """
+import pathlib, numpy
+def reference():
+    square = numpy.ones((1000, 1000))
+    while True:
+        square @ square
+        pathlib.Path("begun").touch()
 """
 USE_TABLE = """
 import numpy, tuner
@@ -116,6 +124,16 @@ def end_while_stuck(sent, status, directory, rng):
     return seconds
 
 
+def interrupt_reference(directory, rng):
+    (directory / "endless.py").write_text(ENDLESS_REFERENCE)
+    (directory / "stuck.cl").write_text(STUCK_KERNEL)
+    (directory / "stuck.toml").write_text(f'reference = "endless.py:reference"{STUCK_SPEC}')
+    with Victim(directory, "kernel", "stuck.toml") as run:
+        until((directory / "begun").exists)
+        time.sleep(rng.uniform(0, 0.5))
+        return end_by(run, signal.SIGINT, [130])
+
+
 def forbid_writing(pid):
     resource.prlimit(pid, resource.RLIMIT_FSIZE, (0, 0))
 
@@ -141,10 +159,11 @@ def dead_device(harm, directory, rng):
                     harm(pid)
             return run.process.poll() is not None
 
-        until(harm_all)
+        seconds = until(harm_all)
         run.end([1])
     assert "the device no longer" in run.log, run.log
     check_rerun(run)
+    return {"stop": seconds}
 
 
 def damage(path, rng):
@@ -197,6 +216,7 @@ FAULTS = {
     "kill -9 with a worker stuck in a kernel": (partial(end_while_stuck, signal.SIGKILL, -signal.SIGKILL), 5),
     "Ctrl-C": (interrupt, 20),
     "Ctrl-C with a worker stuck in a kernel": (partial(end_while_stuck, signal.SIGINT, 130), 5),
+    "Ctrl-C while the reference is computed": (interrupt_reference, 10),
     "a full disk": (full_disk, 10),
     "a full disk under the driver's cache": (partial(dead_device, forbid_writing), 2),
     "a device that ends every process": (partial(dead_device, lambda pid: os.kill(pid, signal.SIGKILL)), 2),

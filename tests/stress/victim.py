@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import signal
 import sqlite3
 import subprocess
 import sys
@@ -13,7 +14,7 @@ from pathlib import Path
 
 from tuner import Table
 
-PATIENCE = 300
+PATIENCE = 450
 """Seconds after which a wait fails. It guards against a hang, and measures nothing."""
 
 # The command line, with a progress line for every trial. A shell's background jobs would inherit an ignored Ctrl-C.
@@ -61,6 +62,9 @@ class Victim:
 
     def __exit__(self, *exception):
         self.process.kill()
+        for pid in self.workers():
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
         self._reader.join()
         self.process.__exit__(*exception)
 

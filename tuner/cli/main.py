@@ -1,8 +1,10 @@
 """The `cltune` command. Command modules import what is heavy only when they run, so that `--help` is quick."""
 
 import importlib
+import os
 import pkgutil
 import sys
+import threading
 import warnings
 from typing import Any
 
@@ -17,6 +19,17 @@ _COMMANDS = [module.name for module in pkgutil.iter_modules(tuner.cli.__path__) 
 
 
 class _Commands(click.Group):
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """As the whole program, which does not wait for a reference that is no longer needed."""
+        try:
+            return super().__call__(*args, **kwargs)
+        except SystemExit as ending:
+            if isinstance(ending.code, int) and any(each.name == "cltune-reference" for each in threading.enumerate()):
+                sys.stdout.flush()
+                sys.stderr.flush()
+                os._exit(ending.code)
+            raise
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_COMMANDS)
 

@@ -72,7 +72,8 @@ class Bench:
 
     def start(self) -> None:
         if self._started.acquire(blocking=False):
-            threading.Thread(target=self._make, daemon=True).start()  # a daemon, so that Ctrl-C need not wait for it
+            # No daemon: a process that exits while NumPy's OpenBLAS is at work can hang for good in its clean-up.
+            threading.Thread(target=self._make, name="cltune-reference", daemon=False).start()
 
     def _make(self) -> None:
         try:
