@@ -25,7 +25,9 @@ AFTERWARDS = {
     "overrun": "out[count] = 1;",
     "scribble": "lhs[0] += 1;",
 }
-FAULTS = ("none", *AFTERWARDS, "short_sum", "idle", "ignores_bias")
+# Verification poisons the output before each run, and timing does not.
+LATE_HANG = "kernel void fault(volatile global float *out) { while (!isnan(*out)) {} }"
+FAULTS = ("none", *AFTERWARDS, "late_hang", "short_sum", "idle", "ignores_bias")
 
 
 class Faulty(Family):
@@ -47,6 +49,8 @@ class Faulty(Family):
         if fault == "ignores_bias":
             gemm = replace(gemm, epilogue=replace(gemm.epilogue, bias=False))
         items = (1, 1, 1) if fault == "idle" else (gemm.shape.n, gemm.shape.m, 1)
+        if fault == "late_hang":
+            draft.add(Launch(Program(LATE_HANG), "fault", (1,), (1,), (Memory("out"),)))
         for _ in range(20 if fault == "none" else 1):
             gemm.launch(draft, self.sources[0], {"M0": 1, "N0": 1, "K0": 1}, items, (1, 1, 1))
         if fault in AFTERWARDS:
@@ -80,9 +84,11 @@ def test_each_fault_is_recorded_as_what_it_is_and_the_sound_config_wins(rt, tmp_
         "none": "ok",
         "no_build": "build_error",
         "hang": "timeout",
+        "late_hang": "timeout",
         "crash": "crash",
         **dict.fromkeys(("overrun", "scribble", "short_sum", "idle", "ignores_bias"), "wrong_result"),
     }
+    assert "'time'" in trials["late_hang"].message
     assert "outside the output" in trials["overrun"].message
     assert "changed the input" in trials["scribble"].message
     assert "is nan" in trials["idle"].message

@@ -26,8 +26,6 @@ from tuner.measure.turns import Turns
 from tuner.measure.visit import Limits, Task, Visit
 from tuner.ops.epilogue import Epilogue
 
-_TIMED_RUNS = 12
-"""Timing gets this many deadlines for each plan, as it runs the plan about that often."""
 _COPIES_IN_A_WORKER = 6
 """Of a problem's bytes: the cases, their references, and scratch."""
 
@@ -159,7 +157,7 @@ class Pool:
             if gpu:
                 visit.verify(cases)
             args = (task.limits.best_us, 1 if gpu else self.width) if task.finish == "time" else ()
-            return visit.call(task.finish, *args, deadlines=_TIMED_RUNS) if task.finish else None
+            return visit.time(task.finish, *args) if task.finish else None
 
     def _rehearsal_step(self, visit: Visit, cases: list[StoredCase]) -> Any:
         with self._turns.alone() if self.device.kind == "gpu" else nullcontext():

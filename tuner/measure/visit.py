@@ -16,6 +16,10 @@ from tuner.ops.epilogue import PLAIN, Epilogue
 
 _SETUP_SECONDS = 120.0
 """For a worker to start, or to upload and check a problem's cases. Past it the device is taken for dead."""
+_TIMED_RUNS = 12
+"""Timing runs a slow plan at most this often."""
+_TIMING_SECONDS = 20.0
+"""Timing repeats quick plans for a few seconds, however short the user's timeout."""
 
 
 @dataclass
@@ -57,12 +61,17 @@ class Visit:
             raise CancelledError
         return self.worker.call(method, *args, allowed=allowed, cancelled=self._cancelled)
 
-    def call(self, method: str, *args: Any, deadlines: int = 1) -> Any:
+    def call(self, method: str, *args: Any) -> Any:
         """A step of the candidate's own. Building and verifying share one deadline."""
-        started, share = time.monotonic(), deadlines * len(self.task.plans)
+        started, share = time.monotonic(), len(self.task.plans)
         reply = self._ask(method, args, lambda: share * self.task.limits.timeout - self.seconds)
-        self.seconds += time.monotonic() - started if deadlines == 1 else 0
+        self.seconds += time.monotonic() - started
         return reply
+
+    def time(self, method: str, *args: Any) -> Any:
+        """Verifying has run each plan, so what that took bounds one round of the timing."""
+        runs = _TIMED_RUNS * self.seconds
+        return self._ask(method, args, lambda: runs + max(self.task.limits.timeout, _TIMING_SECONDS))
 
     def set_up(self, method: str, *args: Any) -> None:
         """A step that does not depend on the candidate. If a new worker fails at it, the device is at fault."""
