@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import pyopencl.array as cl_array
 import pytest
 
 import tuner
@@ -13,6 +14,8 @@ import tuner
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 EXAMPLE = re.compile(r"```python\n(.*?)```", re.DOTALL)
+RUNTIME = ROOT / "docs/runtime.md"
+OTHERS_WITH_EXAMPLES = [page for page in PAGES if page != RUNTIME and EXAMPLE.search(page.read_text())]
 MODEL = '<ir_version: 8, opset_import: ["" : 17]> g (float[batch, 4] x) => (float[batch, 4] y) { y = Floor(x) }'
 VECTOR_ADD = """
 kernel void vector_add(global float *c, global const float *a, global const float *b, int n) {
@@ -32,15 +35,32 @@ def what_the_examples_take_as_given():
     return {"tuner": tuner, "np": np, "a": a, "b": b, "c": c, "n": 200, "time_of": lambda each: each["m0"], **search}
 
 
-@pytest.mark.filterwarnings("ignore::tuner.CltuneWarning")
-@pytest.mark.parametrize("page", [page for page in PAGES if EXAMPLE.search(page.read_text())], ids=lambda p: p.name)
-def test_the_examples_run(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("tuner.tuning.options.Options.trial_limit", 2)
-    names = what_the_examples_take_as_given()
+def run_examples(page, names):
     for example in EXAMPLE.findall(page.read_text()):
         if not example.startswith("kernel_tuner."):
             exec(example, names)
+    return names
+
+
+@pytest.mark.filterwarnings("ignore::tuner.CltuneWarning")
+@pytest.mark.parametrize("page", OTHERS_WITH_EXAMPLES, ids=lambda p: p.name)
+def test_the_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("tuner.tuning.options.Options.trial_limit", 2)
+    run_examples(page, what_the_examples_take_as_given())
+
+
+def test_the_runtimes_examples_run_and_their_residual_block_is_right():
+    names = run_examples(RUNTIME, {})
+
+    def convolve(x, w):
+        windows = np.lib.stride_tricks.sliding_window_view(np.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0))), (3, 3), (1, 2))
+        return np.einsum("nyxcij,oijc->nyxo", windows, w)
+
+    x, w1, w2, head = (names[name].astype(float) for name in ("image", "w1", "w2", "head"))
+    block = np.maximum(convolve(np.maximum(convolve(x, w1), 0), w2) + x, 0)
+    assert isinstance(names["logits"], cl_array.Array)
+    np.testing.assert_allclose(names["logits"].get(), block.reshape(len(x), -1) @ head, rtol=1e-3, atol=1e-3)
 
 
 def anchors(page):

@@ -2,9 +2,7 @@
 
 import gc
 import json
-import re
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pyopencl as cl
@@ -151,18 +149,3 @@ def test_the_miss_log_counts_what_had_no_entry(tmp_path):
     assert all(line["problem"] == MatMul(3, 3, 5).to_json() for line in lines)
     assert sum(line["count"] for line in lines) == 100
     assert len(lines) == 8  # at each power of two, and at the end
-
-
-def test_the_manuals_examples_run():
-    page = (Path(__file__).parents[2] / "docs" / "runtime.md").read_text()
-    names = {}
-    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names)
-
-    def convolve(x, w):
-        windows = np.lib.stride_tricks.sliding_window_view(np.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0))), (3, 3), (1, 2))
-        return np.einsum("nyxcij,oijc->nyxo", windows, w)
-
-    x, w1, w2, head = (names[name].astype(float) for name in ("image", "w1", "w2", "head"))
-    block = np.maximum(convolve(np.maximum(convolve(x, w1), 0), w2) + x, 0)
-    assert isinstance(names["logits"], cl_array.Array)
-    np.testing.assert_allclose(names["logits"].get(), block.reshape(len(x), -1) @ head, rtol=1e-3, atol=1e-3)

@@ -14,13 +14,12 @@ import sys
 import tempfile
 import time
 from collections import defaultdict
-from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 
 import click
 
-from tests.stress.victim import Victim, complete, until
+from tests.stress.victim import Victim, complete, kill_process, until
 
 TRIALS = 6
 SIZES = (1000, 30_000, 77_777, 200_000)
@@ -154,9 +153,7 @@ def dead_device(harm, directory, rng):
         run.await_trials()
 
         def harm_all():
-            for pid in run.workers():
-                with suppress(ProcessLookupError):
-                    harm(pid)
+            run.harm_workers(harm)
             return run.process.poll() is not None
 
         seconds = until(harm_all)
@@ -219,7 +216,7 @@ FAULTS = {
     "Ctrl-C while the reference is computed": (interrupt_reference, 10),
     "a full disk": (full_disk, 10),
     "a full disk under the driver's cache": (partial(dead_device, forbid_writing), 2),
-    "a device that ends every process": (partial(dead_device, lambda pid: os.kill(pid, signal.SIGKILL)), 2),
+    "a device that ends every process": (partial(dead_device, kill_process), 2),
     "a damaged program cache": (damaged_cache, 3),
     "a damaged journal": (damaged_journal, 10),
     "two tuners on one table": (two_tuners, 5),

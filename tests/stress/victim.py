@@ -35,6 +35,10 @@ def until(condition):
     return time.monotonic() - started
 
 
+def kill_process(pid):
+    os.kill(pid, signal.SIGKILL)
+
+
 class Victim:
     """Its table is `t.json` in the directory. Leaving the block kills whatever is left of it."""
 
@@ -62,9 +66,7 @@ class Victim:
 
     def __exit__(self, *exception):
         self.process.kill()
-        for pid in self.workers():
-            with suppress(ProcessLookupError):
-                os.kill(pid, signal.SIGKILL)
+        self.harm_workers(kill_process)
         self._reader.join()
         self.process.__exit__(*exception)
 
@@ -84,6 +86,11 @@ class Victim:
             with suppress(OSError):
                 found += [int(path.parent.name)] * (bytes(self._temporary) in path.read_bytes())
         return found
+
+    def harm_workers(self, harm):
+        for pid in self.workers():
+            with suppress(ProcessLookupError):
+                harm(pid)
 
     def end(self, status):
         """Waits for it, checks how it ended, and returns what it printed."""
