@@ -76,7 +76,7 @@ def use_journal(directory: Path, count: int) -> None:
 
 
 def tune_problems(directory: Path, count: int) -> None:
-    """Over one range of sizes whatever the count, as a larger problem takes longer to verify."""
+    """Over one range of sizes whatever the count, as the trial of a larger problem takes longer."""
     problems = [Floor(int(size)) for size in np.random.default_rng(0).choice(range(100, 10_100), count, replace=False)]
     tune(problems, listener=Listener(), set=ONE_CONFIG, table=directory / "t.json", device="cpu")
 
