@@ -41,6 +41,7 @@ def empty_caches() -> Iterator[Path]:
 def ours(problem: MatMul, index: int, device: Capabilities, **options: Any) -> tuple[list[Config], float]:
     with empty_caches() as directory:
         files = {"table": directory / "t.json", "journal": directory / "j.sqlite"}
+        describe.cache_clear()  # so that the probes are run, and counted
         started = time.perf_counter()
         tune(problem, listener=Listener(), device=index, **files, **options)
         seconds = time.perf_counter() - started

@@ -71,12 +71,13 @@ def choose_device(choice: DeviceChoice = None) -> int:
 
 
 @cache
-def describe(device: cl.Device) -> Capabilities:
+def _queried(device: cl.Device) -> Capabilities:
+    """What is known without running a kernel."""
     name_unknown_processor(device)
     extensions = set(device.extensions.split())
     if device.version < "OpenCL 3":
         extensions.discard("cl_khr_integer_dot_product")
-    gpu, nvidia = _is_gpu(device), "cl_nv_device_attribute_query" in extensions
+    gpu = _is_gpu(device)
     gpu_lanes = next((lanes for extension, lanes in _GPU_LANES.items() if extension in extensions), 16)
     images = bool(device.image_support)
     described = Capabilities(
@@ -100,8 +101,13 @@ def describe(device: cl.Device) -> Capabilities:
         dot_product=next((kind for extension, kind in _DOT_PRODUCTS.items() if extension in extensions), "none"),
         arm_printf="cl_arm_printf" in extensions,
     )
-    described = apply_quirks(described, _platform_text(device.platform))
-    return probe_ptx(device, described) if nvidia else described
+    return apply_quirks(described, _platform_text(device.platform))
+
+
+@cache
+def describe(device: cl.Device) -> Capabilities:
+    nvidia = "cl_nv_device_attribute_query" in device.extensions.split()
+    return probe_ptx(device, _queried(device)) if nvidia else _queried(device)
 
 
 def require_toolchain(device: Capabilities) -> None:
@@ -120,7 +126,7 @@ def _context(device: cl.Device) -> cl.Context:
 
 
 def open_queue(device: cl.Device, *, profiling: bool = False) -> cl.CommandQueue:
-    require_toolchain(describe(device))
+    require_toolchain(_queried(device))
     if profiling:
         return cl.CommandQueue(_context(device), device, cl.command_queue_properties.PROFILING_ENABLE)
     return cl.CommandQueue(_context(device), device)

@@ -28,6 +28,8 @@ from tuner.ops.epilogue import Epilogue
 
 _COPIES_IN_A_WORKER = 6
 """Of a problem's bytes: the cases, their references, and scratch."""
+_STARTING = 2
+"""Workers that open a GPU at once. Its driver takes them in turns, so if all did, none could work until all could."""
 
 
 def default_workers(device: Capabilities) -> int:
@@ -46,6 +48,7 @@ class Pool:
         self._station = (index, device, debug)
         self._threads = ThreadPoolExecutor(self._size)
         self._turns = Turns()
+        self._starting = threading.Semaphore(_STARTING if device.kind == "gpu" else self._size)
         self._lock = threading.Lock()
         self._idle: list[WorkerProcess] = []
         self._closed = False
@@ -141,7 +144,8 @@ class Pool:
         with building:
             if visit.worker is None:
                 visit.worker = WorkerProcess(self.directory)
-                visit.set_up("start", *self._station)
+                with self._starting:
+                    visit.set_up("start", *self._station)
             if task.finish == "answer":
                 with self._turns.alone() if gpu else nullcontext():
                     return visit.set_up("answer")

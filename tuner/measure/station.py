@@ -9,7 +9,7 @@ import pyopencl as cl
 from numpy.typing import NDArray
 
 from tuner.device.capabilities import Capabilities
-from tuner.device.discovery import all_devices, describe, open_queue
+from tuner.device.discovery import all_devices, open_queue
 from tuner.device.executor import Executable, Executor
 from tuner.device.plan import Launch, Memory, Plan, Program
 from tuner.device.signatures import Signature, signature_of
@@ -25,7 +25,7 @@ class Station:
 
     def __init__(self, index: int, expected: Capabilities, debug: Path | None) -> None:
         devices = all_devices()
-        if index >= len(devices) or describe(devices[index]).name != expected.name:
+        if index >= len(devices) or devices[index].name.strip() != expected.name:
             raise TuningError(f"{expected.name} is no longer listed")
         queue = open_queue(devices[index], profiling=True)
         self._executor = Executor(queue, expected, store_binaries=not expected.slow_binaries, debug=debug)
