@@ -2,17 +2,18 @@
 
     python benchmarks/throughput.py
 
-Both start from empty caches. Our time is the whole of `tune`: starting workers, the reference, the search and the
-finals. Kernel Tuner is handed its inputs and answer ready-made, and checks each result as we do.
+Each run has a new process and empty caches. Our time is the whole of `tune`: probing the device, starting workers, the
+reference, the search and the finals. Kernel Tuner is handed its inputs and answer ready-made, and checks each result.
 """
 
 import os
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import click
 import numpy as np
@@ -26,22 +27,23 @@ from tuner.ops.family import make_plan
 from tuner.search.journal import Journal
 from tuner.tuning.progress import Listener
 
+Figures = TypeVar("Figures")
+
 # One launch with the same arguments for every config is all that Kernel Tuner can be given.
 ONE_LAUNCH = {"family": "direct", "export_rhs_to_cl_image": False, "m0": [2, 3, 4, 5, 6, 7, 8], "n0": [2, 4, 8, 16]}
 SPACE = ONE_LAUNCH | {"k0": [1, 2, 4, 8], "group_n": [8, 16, 32], "group_m": [8]}
 
 
-@contextmanager
-def empty_caches() -> Iterator[Path]:
-    with tempfile.TemporaryDirectory() as directory:
+def from_cold(contestant: Callable[..., Figures], *args: Any) -> Figures:
+    """A driver reads the place of its cache once, as it loads, hence the process."""
+    with tempfile.TemporaryDirectory() as directory, ProcessPoolExecutor(1, get_context("spawn")) as process:
         os.environ |= {name: f"{directory}/{name}" for name in ("CLTUNE_CACHE", "CUDA_CACHE_PATH", "POCL_CACHE_DIR")}
-        yield Path(directory)
+        return process.submit(contestant, *args).result()
 
 
-def ours(problem: MatMul, index: int, device: Capabilities, **options: Any) -> tuple[list[Config], float]:
-    with empty_caches() as directory:
-        files = {"table": directory / "t.json", "journal": directory / "j.sqlite"}
-        describe.cache_clear()  # so that the probes are run, and counted
+def ours(problem: MatMul, index: int, device: Capabilities, options: dict[str, Any]) -> tuple[list[Config], float]:
+    with tempfile.TemporaryDirectory() as directory:
+        files = {"table": Path(directory, "t.json"), "journal": Path(directory, "j.sqlite")}
         started = time.perf_counter()
         tune(problem, listener=Listener(), device=index, **files, **options)
         seconds = time.perf_counter() - started
@@ -103,15 +105,14 @@ def main(device: str | None, size: int, trials: int) -> None:
     def report(name: str, count: int, seconds: float) -> None:
         click.echo(f"{name:44} {count:4} candidates in {seconds:5.1f} s: {count / seconds:5.1f} a second")
 
-    with empty_caches():  # this process's driver reads the variables once, as it loads
-        index = choose_device(device)
-        capabilities = describe(all_devices()[index])
-        configs, seconds = ours(problem, index, capabilities, trials=trials)
-        report("cltune, all families", len(configs), seconds)
-        configs, seconds = ours(problem, index, capabilities, trials=trials, set=SPACE)
-        configs = [config for config in configs if config.family == "direct"]
-        report("cltune, direct", len(configs), seconds)
-        report("Kernel Tuner, the same kernel and configs", *kernel_tuner(problem, index, capabilities, configs))
+    index = choose_device(device)
+    setting = (problem, index, describe(all_devices()[index]))
+    configs, seconds = from_cold(ours, *setting, {"trials": trials})
+    report("cltune, all families", len(configs), seconds)
+    configs, seconds = from_cold(ours, *setting, {"trials": trials, "set": SPACE})
+    configs = [config for config in configs if config.family == "direct"]
+    report("cltune, direct", len(configs), seconds)
+    report("Kernel Tuner, the same kernel and configs", *from_cold(kernel_tuner, *setting, configs))
 
 
 if __name__ == "__main__":

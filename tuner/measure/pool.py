@@ -28,7 +28,7 @@ from tuner.ops.epilogue import Epilogue
 
 _COPIES_IN_A_WORKER = 6
 """Of a problem's bytes: the cases, their references, and scratch."""
-_STARTING = 2
+_STARTING = 4
 """Workers that open a GPU at once. Its driver takes them in turns, so if all did, none could work until all could."""
 
 
@@ -102,7 +102,7 @@ class Pool:
     def _rehearse(self, task: Task) -> None:
         """The first task of a bench does it, and the others wait and share its outcome."""
         bench = task.bench
-        Visit(task, None, lambda: self._closed).await_cases()
+        Visit(task, lambda: self._closed).await_cases()
         with bench.rehearsing:
             if bench.rehearsal and not bench.rehearsed.done():
                 try:
@@ -118,17 +118,15 @@ class Pool:
         task.bench.start()
         if not task.rehearsing and any(launch.foreign for plan in task.plans for launch in plan.launches):
             self._rehearse(task)
-        with self._lock:
-            worker = self._idle.pop() if self._idle and not fresh else None
-        visit, healthy = Visit(task, worker, lambda: self._closed), False
+        visit, healthy = Visit(task, lambda: self._closed), False
         try:
-            result = self._work(visit)
+            result = self._work(visit, fresh=fresh)
             healthy = True
         except CandidateError as failure:
             # After anything but a build error the worker's memory may be damaged.
             healthy = failure.outcome is Outcome.BUILD_ERROR
             # A stray write can kill a process much later, so only a crash in a new worker is surely this candidate's.
-            if failure.outcome is not Outcome.CRASH or worker is None:
+            if failure.outcome is not Outcome.CRASH or not visit.seasoned:
                 raise
         finally:
             if visit.worker and healthy:
@@ -138,14 +136,24 @@ class Pool:
                 visit.worker.stop()
         return (result, visit.seconds) if healthy else self._attempt(task, fresh=True)
 
-    def _work(self, visit: Visit) -> Any:
+    def _reuse(self, visit: Visit) -> bool:
+        with self._lock:
+            if self._idle:
+                visit.worker, visit.seasoned = self._idle.pop(), True
+        return visit.seasoned
+
+    def _staff(self, visit: Visit, *, fresh: bool) -> None:
+        if fresh or not self._reuse(visit):
+            with self._starting:
+                if fresh or not self._reuse(visit):  # one may have fallen idle during the wait
+                    visit.worker = WorkerProcess(self.directory)
+                    visit.set_up("start", *self._station)
+
+    def _work(self, visit: Visit, *, fresh: bool) -> Any:
         task, gpu = visit.task, self.device.kind == "gpu"
         building: AbstractContextManager[None] = nullcontext() if gpu else self._turns.shared()
         with building:
-            if visit.worker is None:
-                visit.worker = WorkerProcess(self.directory)
-                with self._starting:
-                    visit.set_up("start", *self._station)
+            self._staff(visit, fresh=fresh)
             if task.finish == "answer":
                 with self._turns.alone() if gpu else nullcontext():
                     return visit.set_up("answer")

@@ -19,6 +19,8 @@ from tuner.measure.outcome import CandidateError, Outcome
 _POLL_SECONDS = 0.05
 _LOG_TAIL = 2000
 _DIED = object()
+_SETTINGS = {"OPENBLAS_NUM_THREADS": "1"}
+"""A worker multiplies nothing on the host, but NumPy would start a spinning thread for each core as it loads."""
 
 
 class CancelledError(Exception):
@@ -35,7 +37,7 @@ class WorkerProcess:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
-            env=os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
+            env=os.environ | _SETTINGS | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
             start_new_session=True,  # Ctrl-C reaches the tuner alone
         )
         self._replies: queue.SimpleQueue[Any] = queue.SimpleQueue()

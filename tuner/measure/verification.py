@@ -20,6 +20,8 @@ from tuner.ops.dtypes import C_TYPES, itemsize
 from tuner.ops.tensor import round_up
 
 _GUARD = 1 << 16
+_GROUP = 64
+_ELEMENTS_FOR_AN_ITEM = 256
 # Reading around an input gives NaN. The other guard differs, so that copying from one to the other shows.
 _AROUND_INPUT, _AROUND_OUTPUT = 0xFF, 0xA5
 
@@ -51,39 +53,43 @@ class Checker:
         self.executor = executor
         device = executor.device
         self._span, per_unit = (1, 512) if device.kind == "gpu" else (4096, 64)
-        self._report = np.empty((per_unit * device.compute_units, 2), np.int64)
-        self._device_report = executor.allocate(self._report.nbytes)
+        self._most_items = per_unit * device.compute_units
+        self._report = executor.allocate(16 * self._most_items)
 
-    def _run(self, kernel: str, dtypes: tuple[str, str], buffers: Buffers, *rest: Argument) -> None:
+    def _items(self, count: int) -> int:
+        """Few for a small tensor: each work-item reports two numbers, and reading those is most of a check's time."""
+        return min(self._most_items, round_up(count // _ELEMENTS_FOR_AN_ITEM + 1, _GROUP))
+
+    def _run(self, kernel: str, dtypes: tuple[str, str], buffers: Buffers, count: int, *rest: Argument) -> None:
         stored, expected = dtypes
         defines: dict[str, int | str] = {"STORED": C_TYPES[stored], "EXPECTED": C_TYPES[expected], "SPAN": self._span}
         program = bundled_program("verify.cl", defines | {"HALF": stored == "float16", "INTEGER": "int" in stored})
-        group = min(64, self.executor.device.max_group_size) if self._span == 1 else 1
-        launch = Launch(program, kernel, (len(self._report),), (group,), (*map(Memory, buffers), *rest))
-        Executable(self.executor, Plan((launch,))).run(buffers | {"report": self._device_report}, {})
+        group = min(_GROUP, self.executor.device.max_group_size) if self._span == 1 else 1
+        args = (*map(Memory, buffers), Scalar("int64", count), *rest)
+        launch = Launch(program, kernel, (self._items(count),), (group,), args)
+        Executable(self.executor, Plan((launch,))).run(buffers | {"report": self._report}, {})
 
-    def _read_report(self) -> Any:
-        cl.enqueue_copy(self.executor.queue, self._report, self._device_report)
-        return self._report
+    def _read_report(self, count: int) -> Any:
+        report = np.empty((self._items(count), 2), np.int64)
+        cl.enqueue_copy(self.executor.queue, report, self._report)
+        return report
 
     def poison(self, out: cl.Buffer, expected: cl.Buffer, dtypes: tuple[str, str], count: int) -> None:
-        self._run("poison", dtypes, {"out": out, "expected": expected}, Scalar("int64", count))
+        self._run("poison", dtypes, {"out": out, "expected": expected}, count)
 
     def compare(
         self, out: cl.Buffer, expected: cl.Buffer, dtypes: tuple[str, str], count: int, limits: StoredOutput
     ) -> tuple[int, int]:
         """The number of wrong elements, and the index of one."""
         tolerances = (Scalar("float32", limits.absolute), Scalar("float32", limits.relative))
-        self._run(
-            "compare", dtypes, {"out": out, "expected": expected}, Scalar("int64", count), *tolerances, Memory("report")
-        )
-        wrong, examples = self._read_report().T
+        self._run("compare", dtypes, {"out": out, "expected": expected}, count, *tolerances, Memory("report"))
+        wrong, examples = self._read_report(count).T
         return int(wrong.sum()), int(examples[wrong.argmax()])
 
     def digest(self, memory: Guarded) -> bytes:
-        count = Scalar("int64", memory.nbytes // 4)
+        count = memory.nbytes // 4
         self._run("digest", ("float32", "float32"), {"words": memory.whole}, count, Memory("report"))
-        return bytes(self._read_report().tobytes())
+        return bytes(self._read_report(count).tobytes())
 
 
 class _Input:

@@ -48,9 +48,11 @@ class Task:
 class Visit:
     """One task's calls to one worker, under the task's limits."""
 
-    def __init__(self, task: Task, worker: WorkerProcess | None, closed: Callable[[], bool]) -> None:
-        self.task, self.worker, self._closed = task, worker, closed
-        self._seasoned = worker is not None
+    def __init__(self, task: Task, closed: Callable[[], bool]) -> None:
+        self.task, self._closed = task, closed
+        self.worker: WorkerProcess | None = None
+        self.seasoned = False
+        """The worker has served an earlier task."""
         self.seconds = 0.0
 
     def _cancelled(self) -> bool:
@@ -78,7 +80,7 @@ class Visit:
         try:
             self._ask(method, args, lambda: _SETUP_SECONDS)
         except CandidateError as failure:
-            if self._seasoned:
+            if self.seasoned:
                 raise CandidateError(Outcome.CRASH, failure.message) from None
             raise TuningError(
                 "the device no longer builds and runs the simplest kernel, so tuning stops. Finished trials are kept; "
