@@ -8,11 +8,13 @@ import pytest
 from tuner import MatMul, Table, TuningError, tune
 from tuner.device.plan import Launch, Memory, Program, Scalar
 from tuner.measure.outcome import Outcome
+from tuner.measure.pool import Pool
 from tuner.ops.config import Parameter
 from tuner.ops.family import Family
 from tuner.ops.matmul.families.direct import DIRECT
 from tuner.ops.reduction_cases import tolerance
 from tuner.search.journal import Journal
+from tuner.tuning.finals import Finals
 from tuner.tuning.progress import Listener
 
 pytestmark = pytest.mark.usefixtures("cpu_only")
@@ -109,3 +111,20 @@ def test_a_dropped_step_is_caught_where_rounding_would_hide_it(tmp_path, dtype):
 def test_the_tolerance_never_exceeds_its_limits():
     assert tolerance(MatMul(1, 1, 2**30).gemm_shape) == 1e-4
     assert tolerance(MatMul(1, 1, 2**30, dtype="float16").gemm_shape) == 2e-3
+
+
+def test_spare_workers_begin_the_finals_early_and_their_findings_count(rt, tmp_path, monkeypatch):
+    steps, decide = [], Finals.decide
+    for name in ("measure", "verify"):
+        spied = getattr(Pool, name)
+        monkeypatch.setattr(Pool, name, lambda *a, name=name, spied=spied, **k: steps.append(name) or spied(*a, **k))
+    monkeypatch.setattr(Finals, "decide", lambda finals: steps.append("finals") or decide(finals))
+    problem, table = FaultyMatMul(16, 16, 512), tmp_path / "t.json"
+    # The last trial ends only at its deadline, long after the other.
+    with pytest.raises(TuningError, match="no candidate was correct"):
+        tune(problem, listener=Listener(), set={"fault": ["ignores_bias", "hang"]}, workers=8, timeout=20, table=table)
+
+    assert steps == ["measure"] * 3 + ["verify", "finals"]
+    trials = trials_of(problem, rt, table)
+    assert "with bias" in trials["ignores_bias"].message
+    assert trials["none"].outcome is Outcome.OK  # the default, which lies outside the space

@@ -1,5 +1,6 @@
 """The timer's rules, on runs whose event times are made up."""
 
+import itertools
 from types import SimpleNamespace
 
 import pytest
@@ -30,6 +31,18 @@ def test_a_candidate_three_times_slower_than_the_best_gets_no_repeats(clock):
     assert clock.time(close, first_us=20, best_us=10).time_us == 20
     assert slow.calls == 1
     assert close.calls > 3
+
+
+@pytest.mark.parametrize(
+    ("first_us", "warm_us", "best_us", "repeated"),
+    [(900, 900, 600, False), (700, 700, 600, True), (650, 900, 600, True), (90, 90, 60, True)],
+)
+def test_on_a_gpu_two_long_runs_far_behind_the_best_are_enough(monkeypatch, first_us, warm_us, best_us, repeated):
+    monkeypatch.setattr("tuner.measure.timing.Starter", lambda executor: None)
+    monkeypatch.setattr("tuner.measure.timing.time", SimpleNamespace(perf_counter=itertools.count().__next__))
+    run, clock = Run(warm_us), Clock(SimpleNamespace(device=Capabilities("gpu", kind="gpu")))
+    assert clock.time(run, first_us, best_us).time_us == warm_us
+    assert (run.calls > 1) == repeated
 
 
 @pytest.mark.parametrize("time_us", [0, 1e12])

@@ -16,6 +16,9 @@ from tuner.measure.outcome import Timing
 
 HOPELESS = 3
 """A candidate this many times slower than the best so far gets no repeats."""
+_BEHIND = 1.3
+"""Nor does one on a GPU that was this much slower in two runs, if each was long enough to be timed alone."""
+_BATCH_US = 500
 _MAX_BATCH = 16
 _SUBMIT_US = 50
 """For a driver to submit a plan of three launches. NVIDIA's takes 14 for each on a profiling queue."""
@@ -96,9 +99,11 @@ class Clock:
         warm_us = self.sample(run, 1)
         if warm_us > HOPELESS * best_us:
             return Timing(warm_us, host_clock=self.host_clock)
+        if self._gpu and (least_us := min(first_us, warm_us)) > max(_BEHIND * best_us, _BATCH_US):
+            return Timing(least_us, host_clock=self.host_clock)
         # A CPU shares its cores with everything else, so its times scatter more.
         repeats = max(3, min(5, int(5e3 / warm_us)) if self._gpu else min(9, int(2e5 / warm_us)))
-        batch = self._batch(run, warm_us, 500)
+        batch = self._batch(run, warm_us, _BATCH_US)
         return summarise([batch() for _ in range(repeats)], host_clock=self.host_clock)
 
     def race(self, runs: Sequence[Runnable]) -> list[Timing]:

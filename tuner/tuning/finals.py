@@ -6,13 +6,11 @@ from dataclasses import dataclass, replace
 
 from tuner.measure.outcome import Outcome, Timing
 from tuner.ops.config import Config
-from tuner.ops.epilogue import PLAIN
 from tuner.ops.family import complete, objection
 from tuner.table.entry import Entry, RunnerUp
 from tuner.tuning.progress import Listener
-from tuner.tuning.trials import Trials
+from tuner.tuning.trials import FINALISTS, Trials
 
-_FINALISTS = 4
 _WITHIN = 1.25
 """Of the best trial's time, for a finalist."""
 _LEAST_NOISE = 0.01
@@ -70,7 +68,7 @@ class Finals:
     def _contenders(self) -> list[Config]:
         ranking = self._trials.ranking()
         best = min(ranking.values(), default=0.0)
-        contenders = [config for config, time_us in ranking.items() if time_us <= _WITHIN * best][:_FINALISTS]
+        contenders = [config for config, time_us in ranking.items() if time_us <= _WITHIN * best][:FINALISTS]
         # In a narrowed space the winner comes from inside it, where a rival may happen to lie.
         for rival in (self._trials.default, self._holder if self._defends else None):
             tried = self._trials.known.get(rival) if rival else None  # an interrupt may come before its trial
@@ -96,15 +94,9 @@ class Finals:
         return fastest
 
     def _survives_epilogue(self, config: Config) -> bool:
-        trials = self._trials
-        for epilogue in {case.epilogue for case in trials.bench.cases()} - {PLAIN}:
-            measurement = trials.pool.verify(
-                trials.bench, trials.plan(config, epilogue), trials.limits, epilogue
-            ).result()
-            if measurement.outcome is not Outcome.OK:
-                trials.accept(config, replace(measurement, message=f"with bias and activation: {measurement.message}"))
-                return False
-        return True
+        if failure := self._trials.fused_failure(config):
+            self._trials.accept(config, replace(failure, message=f"with bias and activation: {failure.message}"))
+        return failure is None
 
     def _verdict(self, winner: Config, timings: dict[Config, Timing]) -> Verdict:
         notice, timing, holder = self._listener.notice, timings[winner], self._holder

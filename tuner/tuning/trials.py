@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass
+from itertools import islice
 
 from tuner.device.plan import Plan
 from tuner.measure.bench import Bench
@@ -28,6 +29,7 @@ _FIRST_TIMEOUT = 120.0
 _PATIENCE = 40
 """The least number of trials without a gain after which a search ends early."""
 _GAIN = 0.01
+FINALISTS = 4
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,8 @@ class Trials:
         """Of the trials inside the space."""
         self._last_gain = (0, math.inf)
         """The number and the time of the latest trial that was clearly the best so far."""
+        self._errands: dict[tuple[Config, Epilogue], Future[Measurement]] = {}
+        """What the finals will ask for, begun during the search so that they need not wait for its build."""
         for trial in assignment.earlier:
             if reusable(trial, self._options):
                 self._learn(trial.config, trial.measurement)
@@ -101,11 +105,45 @@ class Trials:
         self._record(Trial(self.problem, config, measurement, self.problem.families()[config.family].fingerprint))
         self._learn(config, measurement)
 
+    def _errand(self, config: Config, epilogue: Epilogue = PLAIN) -> Future[Measurement]:
+        """The one under way, or else a new one. With an epilogue the config is verified, and not timed."""
+        if begun := self._errands.pop((config, epilogue), None):
+            return begun
+        if epilogue == PLAIN:
+            return self.pool.measure(self.bench, self.plan(config), self.limits, essential=True)
+        return self.pool.verify(self.bench, self.plan(config, epilogue), self.limits, epilogue)
+
+    def _epilogues(self) -> set[Epilogue]:
+        return {case.epilogue for case in self.bench.cases()} - {PLAIN}
+
     def measure(self, configs: Iterable[Config]) -> None:
         """Outside the search and its budget."""
-        futures = {c: self.pool.measure(self.bench, self.plan(c), self.limits, essential=True) for c in configs}
-        for config, future in futures.items():
+        for config, future in {config: self._errand(config) for config in configs}.items():
             self.accept(config, future.result())
+
+    def fused_failure(self, config: Config) -> Measurement | None:
+        """What goes wrong with a bias and an activation."""
+        measurements = (self._errand(config, epilogue).result() for epilogue in self._epilogues())
+        return next((each for each in measurements if each.outcome is not Outcome.OK), None)
+
+    def settle(self) -> None:
+        """Waits for the errands that the finals had no use for, which still read the bench."""
+        wait(self._errands.values())
+
+    def _spare_workers(self, pending: int) -> int:
+        return self.pool.width - pending - sum(not each.done() for each in self._errands.values())
+
+    def _begin_default(self) -> None:
+        """In a narrowed space it may be no candidate, but the finals time it."""
+        if self.pool.width > FINALISTS and not self.is_candidate(self.default) and self.default not in self.known:
+            self._errands[self.default, PLAIN] = self._errand(self.default)
+
+    def _begin_fused(self, pending: int) -> None:
+        """Once, when workers fall idle behind the last trials: one of the leaders is likely to win."""
+        if self._spare_workers(pending) >= FINALISTS and all(epilogue == PLAIN for _, epilogue in self._errands):
+            for config in islice(self.ranking(), FINALISTS):
+                for epilogue in self._epilogues():
+                    self._errands[config, epilogue] = self._errand(config, epilogue)
 
     def _has_stalled(self) -> bool:
         """It depends on the trials alone, so a rerun of a search that ended early does nothing."""
@@ -136,7 +174,7 @@ class Trials:
         self.limits.cut_off = stop_at + 0.1 * max(stop_at - started, 0)
 
         def wants_more(done: int) -> bool:
-            if done + len(pending) >= planned or len(pending) >= self.pool.width:
+            if done + len(pending) >= planned or self._spare_workers(len(pending)) < 1:
                 return False
             stalled = self._options.may_end_early and self._has_stalled()
             return not (done or pending) or (time.monotonic() < stop_at and not stalled)
@@ -149,8 +187,10 @@ class Trials:
                     break
                 plan = self.plan(self.assignment.candidates[index])
                 pending[self.pool.measure(self.bench, plan, self.limits, essential=not (done or pending))] = index
+                self._begin_default()
             if not pending or search is None:
                 return
+            self._begin_fused(len(pending))
             for future in wait(pending, return_when=FIRST_COMPLETED).done:
                 index = pending.pop(future)
                 if not isinstance(future.exception(), CancelledError):
