@@ -16,16 +16,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import click
+from caches import empty_caches
 
 from tuner.report.units import duration, gain
 
 
 def tune_from_nothing(label: str, arguments: Sequence[str], table: Path) -> float:
     """Prints the run's figures, and returns the total time after it."""
-    with tempfile.TemporaryDirectory() as scratch:
-        caches = {name: str(Path(scratch, name)) for name in ("CLTUNE_CACHE", "CUDA_CACHE_PATH", "POCL_CACHE_DIR")}
-        for cache in caches.values():
-            Path(cache).mkdir()
+    with empty_caches() as caches:
         command = [sys.executable, "-m", "tuner", "run", *arguments, "--table", str(table), "--json"]
         started = time.monotonic()
         done = subprocess.run(command, env=os.environ | caches | {"CLTUNE_SHIPPED": "0"}, stdout=subprocess.PIPE)

@@ -18,6 +18,7 @@ from typing import Any, TypeVar
 import click
 import numpy as np
 import pyopencl as cl
+from caches import empty_caches
 
 from tuner import Config, MatMul, tune
 from tuner.device.capabilities import Capabilities
@@ -35,9 +36,8 @@ SPACE = ONE_LAUNCH | {"k0": [1, 2, 4, 8], "group_n": [8, 16, 32], "group_m": [8]
 
 
 def from_cold(contestant: Callable[..., Figures], *args: Any) -> Figures:
-    """A driver reads the place of its cache once, as it loads, hence the process."""
-    with tempfile.TemporaryDirectory() as directory, ProcessPoolExecutor(1, get_context("spawn")) as process:
-        os.environ |= {name: f"{directory}/{name}" for name in ("CLTUNE_CACHE", "CUDA_CACHE_PATH", "POCL_CACHE_DIR")}
+    with empty_caches() as caches, ProcessPoolExecutor(1, get_context("spawn")) as process:
+        os.environ |= caches
         return process.submit(contestant, *args).result()
 
 
