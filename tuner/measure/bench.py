@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from tuner.device.capabilities import Capabilities
 from tuner.errors import TuningError
-from tuner.ops.epilogue import Epilogue
+from tuner.ops.epilogue import PLAIN, Epilogue
 from tuner.ops.hooks import Rehearsal, RehearsedCase
 from tuner.ops.problem import Case, Expected
 
@@ -90,6 +90,10 @@ class Bench:
     def cases(self, timeout: float | None = None) -> list[StoredCase]:
         self.start()
         return self._cases.result(timeout)
+
+    def fused_epilogues(self) -> list[Epilogue]:
+        """Those of the cases, beside the plain one that the first case has."""
+        return list(dict.fromkeys(case.epilogue for case in self.cases() if case.epilogue != PLAIN))
 
     def expect(self, outputs: Mapping[str, Expected]) -> None:
         """Takes these as the outputs of the first case."""

@@ -15,6 +15,7 @@ from tuner.measure.visit import Limits
 from tuner.ops.config import Config
 from tuner.ops.custom.problem import Kernel
 from tuner.ops.custom.spec import KernelSpec
+from tuner.ops.epilogue import PLAIN
 from tuner.ops.family import complete, make_plan
 from tuner.ops.problem import Problem
 from tuner.table.entry import Entry
@@ -53,7 +54,7 @@ class _OnDevice:
     limits: Limits
 
     def verify(self, config: Config) -> None:
-        for epilogue in dict.fromkeys(case.epilogue for case in self.bench.cases()):
+        for epilogue in (PLAIN, *self.bench.fused_epilogues()):
             plan = make_plan(config, self.problem.dense_call(epilogue), self.pool.device)
             measurement = self.pool.verify(self.bench, plan, self.limits, epilogue).result()
             if measurement.outcome is not Outcome.OK:

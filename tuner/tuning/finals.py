@@ -94,9 +94,13 @@ class Finals:
         return fastest
 
     def _survives_epilogue(self, config: Config) -> bool:
-        if failure := self._trials.fused_failure(config):
-            self._trials.accept(config, replace(failure, message=f"with bias and activation: {failure.message}"))
-        return failure is None
+        trials = self._trials
+        for epilogue in trials.bench.fused_epilogues():
+            measurement = trials.errands.take(config, epilogue).result()
+            if measurement.outcome is not Outcome.OK:
+                trials.accept(config, replace(measurement, message=f"with bias and activation: {measurement.message}"))
+                return False
+        return True
 
     def _verdict(self, winner: Config, timings: dict[Config, Timing]) -> Verdict:
         notice, timing, holder = self._listener.notice, timings[winner], self._holder

@@ -70,7 +70,7 @@ def tune_problem(order: Order, space: Space, pool: Pool, bench: Bench, keeper: K
         raise
     finals_seconds = time.monotonic() - searched
     _store(verdict, keeper)
-    trials.settle()
+    trials.errands.settle()
     bench.close()
     result = Result(problem, None, None, None, trials.counts, trials.resumed, order.count)
     if winner := verdict.winner:

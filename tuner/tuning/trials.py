@@ -21,6 +21,7 @@ from tuner.ops.hooks import Caveats
 from tuner.ops.problem import Problem
 from tuner.search.journal import Trial
 from tuner.search.study import Search
+from tuner.tuning.errands import Errands
 from tuner.tuning.options import Options
 from tuner.tuning.progress import Listener, Standing
 
@@ -68,8 +69,7 @@ class Trials:
         """Of the trials inside the space."""
         self._last_gain = (0, math.inf)
         """The number and the time of the latest trial that was clearly the best so far."""
-        self._errands: dict[tuple[Config, Epilogue], Future[Measurement]] = {}
-        """What the finals will ask for, begun during the search so that they need not wait for its build."""
+        self.errands = Errands(self._submit)
         for trial in assignment.earlier:
             if reusable(trial, self._options):
                 self._learn(trial.config, trial.measurement)
@@ -105,45 +105,32 @@ class Trials:
         self._record(Trial(self.problem, config, measurement, self.problem.families()[config.family].fingerprint))
         self._learn(config, measurement)
 
-    def _errand(self, config: Config, epilogue: Epilogue = PLAIN) -> Future[Measurement]:
-        """The one under way, or else a new one. With an epilogue the config is verified, and not timed."""
-        if begun := self._errands.pop((config, epilogue), None):
-            return begun
+    def _submit(self, config: Config, epilogue: Epilogue) -> Future[Measurement]:
+        """With an epilogue the config is verified, and not timed."""
         if epilogue == PLAIN:
             return self.pool.measure(self.bench, self.plan(config), self.limits, essential=True)
         return self.pool.verify(self.bench, self.plan(config, epilogue), self.limits, epilogue)
 
-    def _epilogues(self) -> set[Epilogue]:
-        return {case.epilogue for case in self.bench.cases()} - {PLAIN}
-
     def measure(self, configs: Iterable[Config]) -> None:
         """Outside the search and its budget."""
-        for config, future in {config: self._errand(config) for config in configs}.items():
+        futures = {config: self.errands.take(config) for config in configs}
+        for config, future in futures.items():
             self.accept(config, future.result())
 
-    def fused_failure(self, config: Config) -> Measurement | None:
-        """What goes wrong with a bias and an activation."""
-        measurements = (self._errand(config, epilogue).result() for epilogue in self._epilogues())
-        return next((each for each in measurements if each.outcome is not Outcome.OK), None)
-
-    def settle(self) -> None:
-        """Waits for the errands that the finals had no use for, which still read the bench."""
-        wait(self._errands.values())
-
     def _spare_workers(self, pending: int) -> int:
-        return self.pool.width - pending - sum(not each.done() for each in self._errands.values())
+        return self.pool.width - pending - self.errands.running
 
     def _begin_default(self) -> None:
         """In a narrowed space it may be no candidate, but the finals time it."""
         if self.pool.width > FINALISTS and not self.is_candidate(self.default) and self.default not in self.known:
-            self._errands[self.default, PLAIN] = self._errand(self.default)
+            self.errands.begin(self.default)
 
     def _begin_fused(self, pending: int) -> None:
         """Once, when workers fall idle behind the last trials: one of the leaders is likely to win."""
-        if self._spare_workers(pending) >= FINALISTS and all(epilogue == PLAIN for _, epilogue in self._errands):
+        if self._spare_workers(pending) >= FINALISTS and not self.errands.any_fused:
             for config in islice(self.ranking(), FINALISTS):
-                for epilogue in self._epilogues():
-                    self._errands[config, epilogue] = self._errand(config, epilogue)
+                for epilogue in self.bench.fused_epilogues():
+                    self.errands.begin(config, epilogue)
 
     def _has_stalled(self) -> bool:
         """It depends on the trials alone, so a rerun of a search that ended early does nothing."""
@@ -182,12 +169,13 @@ class Trials:
         while True:
             while wants_more(done := len(self.in_space)):
                 self.bench.start()
-                search = search or self._new_search()
+                if search is None:
+                    search = self._new_search()
+                    self._begin_default()
                 if (index := search.ask()) is None:
                     break
                 plan = self.plan(self.assignment.candidates[index])
                 pending[self.pool.measure(self.bench, plan, self.limits, essential=not (done or pending))] = index
-                self._begin_default()
             if not pending or search is None:
                 return
             self._begin_fused(len(pending))
