@@ -119,9 +119,9 @@ def test_more_workers_give_each_problem_more_of_the_time(run):
     one, four = Crew(), Crew()
     run(one, seat("a"), ends_at=800)
     run(four, *map(seat, "abcd"), ends_at=800)
-    assert one.sent[0][2].seconds == pytest.approx(75, rel=0.05)
-    assert four.sent[0][2].seconds == pytest.approx(300, rel=0.05)
-    assert all(at + order.seconds <= 800 for at, _, order in four.sent)
+    assert one.sent[0][2].allowance.seconds == pytest.approx(75, rel=0.05)
+    assert four.sent[0][2].allowance.seconds == pytest.approx(300, rel=0.05)
+    assert all(at + order.allowance.seconds + order.allowance.grace <= 800 for at, _, order in four.sent)
 
 
 def test_one_unreadable_table_stops_the_job_before_any_file_is_made(run, tmp_path):

@@ -4,6 +4,7 @@ from importlib import resources
 
 from tuner import MatMul, Table
 from tuner.table.lookup import Lookup
+from tuner.tuning.budget import Allowance
 from tuner.tuning.ledger import Ledger
 from tuner.tuning.options import Options
 from tuner.tuning.space import Space
@@ -19,5 +20,5 @@ def test_the_prediction_comes_before_the_nearest_winners(tmp_path):
     assert predicted not in winners
     assert predicted in Space(Options(), shipped.device, [problem]).candidates(problem)
     with Ledger(tmp_path / "t.json", shipped.device, Options()) as ledger:
-        starts = ledger.order(problem, 1, 1.0, fresh=False).starts
+        starts = ledger.order(problem, 1, Allowance(), fresh=False).starts
     assert starts[:5] == [predicted, *winners]

@@ -2,10 +2,24 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 from tuner.device.capabilities import Capabilities
 from tuner.ops.family import default_config, estimate
 from tuner.ops.problem import Problem
+
+_TRIAL_SECONDS = 3.0
+"""Most trials on a GPU take less, their build included."""
+
+
+@dataclass(frozen=True)
+class Allowance:
+    """One problem's part of the time. Its finals come on top."""
+
+    seconds: float = math.inf
+    """In which trials are begun."""
+    grace: float = 0.0
+    """For those under way to finish in. To abandon a trial costs its worker, and a GPU is slow to take on another."""
 
 
 def weights(counts: Mapping[Problem, int], device: Capabilities) -> dict[Problem, float]:
@@ -16,7 +30,7 @@ def weights(counts: Mapping[Problem, int], device: Capabilities) -> dict[Problem
     }
 
 
-def search_seconds(
+def allowance(
     problem: Problem,
     waiting: Mapping[Problem, float],
     seconds_left: float,
@@ -24,17 +38,25 @@ def search_seconds(
     *,
     devices: float = 1.0,
     promised: float = 0.0,
-) -> float:
-    """How long a problem's search may take, leaving time for its finals and for the other problems.
+) -> Allowance:
+    """A problem's share, which leaves time for its finals and for the other problems.
 
     Args:
         waiting: The weights of the problems that have not begun, this one included.
-        finals_seconds: How long the latest finals took; 0 before the first.
+        finals_seconds: How long a problem goes on after its last trial has begun; 0 before the first.
         devices: How many work on these problems at once.
         promised: The seconds that the problems under way have yet to use.
     """
     if seconds_left == math.inf:
-        return math.inf
+        return Allowance()
     spare = devices * seconds_left - promised - len(waiting) * finals_seconds
     seconds = min(spare * waiting[problem] / sum(waiting.values()), seconds_left - finals_seconds)
-    return max(0.0, seconds) * (0.9 if finals_seconds else 0.75)
+    if seconds <= 0:
+        return Allowance(0.0)
+    seconds *= 0.9 if finals_seconds else 0.75
+    return Allowance(seconds, max(0.1 * seconds, min(_TRIAL_SECONDS, (seconds_left - seconds) / 4)))
+
+
+def smoothed(finals_seconds: float, latest: float) -> float:
+    """It is reserved for each waiting problem, so one slow ending alone would leave the next problem no time."""
+    return (2 * finals_seconds + latest) / 3 if finals_seconds else latest

@@ -14,7 +14,7 @@ from tuner.errors import TuningError
 from tuner.ops.problem import Problem
 from tuner.search.journal import Trial
 from tuner.table.entry import Entry
-from tuner.tuning.budget import search_seconds, weights
+from tuner.tuning.budget import allowance, smoothed, weights
 from tuner.tuning.fleet_seats import Charter, Crew, Failed, Joined, Lost, Message, Notice, Seat, next_up, turns
 from tuner.tuning.job import checked_space
 from tuner.tuning.ledger import Ledger
@@ -116,7 +116,7 @@ class Dispatcher:
         problem = next(iter(group.waiting))
         active = [*self._flights, *self._wanted()]
         host_turns = turns(active)
-        seconds = search_seconds(
+        share = allowance(
             problem,
             group.waiting,
             ends_at - now,
@@ -126,8 +126,8 @@ class Dispatcher:
         )
         del group.waiting[problem]
         self._idle.remove(seat)
-        self._flights[seat] = _Flight(group, problem, now + seconds + group.finals_seconds)
-        order = group.ledger.order(problem, group.counts[problem], seconds, fresh=self._options.fresh)
+        self._flights[seat] = _Flight(group, problem, now + share.seconds + group.finals_seconds)
+        order = group.ledger.order(problem, group.counts[problem], share, fresh=self._options.fresh)
         self._crew.send(seat, order, group.charter)
         self._listener.assigned(problem, str(seat))
 
@@ -139,7 +139,7 @@ class Dispatcher:
                 self._listener.notice(f"{seat}: {text}")
             case Tuned(result, finals_seconds):
                 group = self._flights.pop(seat).group
-                group.finals_seconds, self._strikes[seat] = finals_seconds, 0
+                group.finals_seconds, self._strikes[seat] = smoothed(group.finals_seconds, finals_seconds), 0
                 self._idle.append(seat)
                 self._finish(seat, group, result)
             case Failed(cause):

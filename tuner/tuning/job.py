@@ -16,7 +16,7 @@ from tuner.errors import CltuneWarning, InputError, TuningError
 from tuner.measure.pool import Pool
 from tuner.ops.problem import Problem
 from tuner.ops.registry import problem_from_json
-from tuner.tuning.budget import search_seconds, weights
+from tuner.tuning.budget import allowance, smoothed, weights
 from tuner.tuning.ledger import Ledger
 from tuner.tuning.options import Options
 from tuner.tuning.progress import Listener, Result
@@ -119,13 +119,13 @@ class Job:
             following = bench_for(problems[number], pool, seed) if number < len(problems) else None
             if following and self.device.kind == "gpu" and problems[number] not in ledger.table.entries:
                 following.start()  # the host has time for the next reference while the GPU is busy
-            seconds = search_seconds(problem, waiting, self._ends_at - time.monotonic(), finals_seconds)
+            share = allowance(problem, waiting, self._ends_at - time.monotonic(), finals_seconds)
             fresh = self._options.fresh or problem in self._afresh
-            order = ledger.order(problem, self.counts[problem], seconds, fresh=fresh)
+            order = ledger.order(problem, self.counts[problem], share, fresh=fresh)
             tuned = tune_problem(order, self.space, pool, bench, ledger, self._listener)
             self.results.append(tuned.result)
             self._listener.finished(tuned.result)
-            bench, finals_seconds = following, tuned.finals_seconds
+            bench, finals_seconds = following, smoothed(finals_seconds, tuned.finals_seconds)
             del waiting[problem]
 
 

@@ -14,6 +14,7 @@ from tuner.search.journal import Journal, Trial, journal_beside
 from tuner.table.entry import Entry
 from tuner.table.finding import shipped_table
 from tuner.table.lookup import Lookup
+from tuner.tuning.budget import Allowance
 from tuner.tuning.options import Options
 from tuner.tuning.single import Order
 from tuner.tuning.writer import TableWriter
@@ -43,10 +44,10 @@ class Ledger:
     def __exit__(self, *exception: object) -> None:
         self._open.close()
 
-    def order(self, problem: Problem, count: int, seconds: float, *, fresh: bool) -> Order:
+    def order(self, problem: Problem, count: int, allowance: Allowance, *, fresh: bool) -> Order:
         earlier = [] if fresh else self._journal.trials(self._device, problem)
         present = self.table.entries.get(problem)
-        return Order(problem, count, present, earlier, self._starts(problem), self._options, seconds)
+        return Order(problem, count, present, earlier, self._starts(problem), self._options, allowance)
 
     def record(self, trial: Trial) -> None:
         self._journal.add(self._device, trial)

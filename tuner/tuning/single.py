@@ -13,6 +13,7 @@ from tuner.ops.config import Config
 from tuner.ops.problem import Problem
 from tuner.search.journal import Trial
 from tuner.table.entry import Entry
+from tuner.tuning.budget import Allowance
 from tuner.tuning.finals import Finals, Verdict, failure_of
 from tuner.tuning.options import Options
 from tuner.tuning.progress import Listener, Result
@@ -30,14 +31,14 @@ class Order:
     earlier: Sequence[Trial]
     starts: Sequence[Config]
     options: Options
-    seconds: float
-    """For the search. The finals come on top."""
+    allowance: Allowance
 
 
 @dataclass(frozen=True)
 class Tuned:
     result: Result
     finals_seconds: float
+    """All that it took beyond its search, or beyond the search's allowance if that ran out."""
 
 
 class Keeper(Protocol):
@@ -54,7 +55,7 @@ def bench_for(problem: Problem, pool: Pool, seed: int) -> Bench:
 
 def tune_problem(order: Order, space: Space, pool: Pool, bench: Bench, keeper: Keeper, listener: Listener) -> Tuned:
     """Closes the bench. An interrupt stores the best verified result so far, and then passes through."""
-    problem, stop_at = order.problem, time.monotonic() + order.seconds
+    problem, stop_at = order.problem, time.monotonic() + order.allowance.seconds
     assignment = Assignment(
         problem, space.candidates(problem), space.is_narrowed(problem), order.earlier, order.starts, order.options
     )
@@ -62,13 +63,12 @@ def tune_problem(order: Order, space: Space, pool: Pool, bench: Bench, keeper: K
     trials = Trials(assignment, pool, bench, keeper.record)
     finals = Finals(trials, order.present, listener)
     try:
-        trials.search(stop_at, listener)
-        searched = time.monotonic()
+        trials.search(stop_at, stop_at + order.allowance.grace, listener)
+        searched = min(time.monotonic(), stop_at)
         verdict = finals.decide()
     except KeyboardInterrupt:
         _store(finals.so_far(), keeper)
         raise
-    finals_seconds = time.monotonic() - searched
     _store(verdict, keeper)
     trials.errands.settle()
     bench.close()
@@ -77,7 +77,7 @@ def tune_problem(order: Order, space: Space, pool: Pool, bench: Bench, keeper: K
         result = replace(result, config=winner.config, time_us=winner.time_us, default_time_us=winner.default_time_us)
     else:
         result = replace(result, failure=failure_of(trials))
-    return Tuned(result, finals_seconds)
+    return Tuned(result, time.monotonic() - searched)
 
 
 def _store(verdict: Verdict, keeper: Keeper) -> None:

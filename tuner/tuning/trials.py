@@ -150,21 +150,23 @@ class Trials:
             search.recall(config, measurement.time_us)
         return search
 
-    def search(self, stop_at: float, listener: Listener) -> None:
-        """Until the trials are spent or the monotonic clock reaches `stop_at`, but never without a first trial."""
+    def search(self, stop_at: float, cut_off: float, listener: Listener) -> None:
+        """Begins trials until the monotonic clock reaches `stop_at`, and abandons at `cut_off` all but a first one."""
         for family in self.problem.families().values():
             for caveat in family.caveats(self.problem) if isinstance(family, Caveats) else ():
                 listener.notice(caveat)
         planned = int(min(self._options.trial_limit, len(self._indexes)))
         pending: dict[Future[Measurement], int] = {}
         started, search = time.monotonic(), None
-        self.limits.cut_off = stop_at + 0.1 * max(stop_at - started, 0)
+        self.limits.cut_off = cut_off
 
         def wants_more(done: int) -> bool:
             if done + len(pending) >= planned or self._spare_workers(len(pending)) < 1:
                 return False
             stalled = self._options.may_end_early and self._has_stalled()
-            return not (done or pending) or (time.monotonic() < stop_at and not stalled)
+            # Setting up can use all of a short share, and the first trials are the likeliest winners.
+            until = stop_at if done > self.resumed else cut_off
+            return not (done or pending) or (time.monotonic() < until and not stalled)
 
         while True:
             while wants_more(done := len(self.in_space)):
