@@ -25,12 +25,14 @@ def test_devices_lists_each_once_and_marks_the_choice(cltune, rt):
     assert f"* 0: {rt.device.name}" in cltune("devices").stdout
 
 
-ON_AN_UNKNOWN_PROCESSOR = """
-import ctypes, numpy, pyopencl, tuner
+THE_DRIVERS_TARGET = """
+import ctypes, numpy, os, pyopencl, tuner
 from tuner.device import pocl_target
 
 [device] = next(each for each in pyopencl.get_platforms() if each.version == pocl_target._WHEEL).get_devices()
 name = ctypes.c_char_p.from_address(device.int_ptr + pocl_target._LLVM_CPU_OFFSET)
+"""
+ON_AN_UNKNOWN_PROCESSOR = f"""{THE_DRIVERS_TARGET}
 name.value = b"generic"
 pyopencl.Device.version = device.version.partition("-gnu-")[0] + "-gnu-generic"  # the driver wrote its own at the start
 rt = tuner.Runtime(queue=pyopencl.CommandQueue(pyopencl.Context([device])))
@@ -42,6 +44,20 @@ def test_the_pocl_from_pip_compiles_on_a_processor_that_it_does_not_know(tmp_pat
     pytest.importorskip("pocl_binary_distribution")
     caches = {"CLTUNE_CACHE": str(tmp_path), "POCL_CACHE_DIR": str(tmp_path)}
     subprocess.run([sys.executable, "-c", ON_AN_UNKNOWN_PROCESSOR], env=os.environ | caches, check=True)
+
+
+@pytest.mark.parametrize(("width", "target"), [(16, "skylake-avx512"), (8, "znver3")])
+def test_the_pocl_from_pip_compiles_for_avx_512_on_a_zen_that_has_it(width, target):
+    pytest.importorskip("pocl_binary_distribution")
+    script = f"""{THE_DRIVERS_TARGET}
+name.value = b"znver3"
+pyopencl.Device.version = device.version.partition("-gnu-")[0] + "-gnu-znver3"
+pyopencl.Device.native_vector_width_float = {width}
+pocl_target.name_unknown_processor(device)
+os.write(1, name.value)
+os._exit(0)  # the driver must not free Python's string
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == target
 
 
 @pytest.mark.parametrize(

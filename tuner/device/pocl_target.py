@@ -1,7 +1,8 @@
-"""Letting the PoCL from pip compile on a processor that is newer than it, such as AMD's Zen 5.
+"""Letting the PoCL from pip compile on a processor that is newer than it, such as AMD's Zen 4 and Zen 5.
 
-Its LLVM calls such a processor "generic", and then refuses that name as a target, so every build fails. This release
-has no setting for the target, which is why the name is replaced in the driver's own record of the device.
+Its LLVM calls Zen 5 "generic", and then refuses that name as a target, so every build fails. It takes Zen 4 for Zen 3,
+which lacks AVX-512, so tiles of the width that the driver reports do not fit the registers. This release has no setting
+for the target, which is why the name is replaced in the driver's own record of the device.
 """
 
 import ctypes
@@ -17,8 +18,9 @@ _TARGETS = {16: b"skylake-avx512", 8: b"haswell"}
 
 def name_unknown_processor(device: cl.Device) -> None:
     """Does nothing to any other driver, or where the processor is known."""
-    if device.platform.version == _WHEEL and device.version.endswith("x86_64-unknown-linux-gnu-generic"):
+    name, width = device.version.partition("x86_64-unknown-linux-gnu-")[2], device.native_vector_width_float
+    if device.platform.version == _WHEEL and (name == "generic" or (name, width) == ("znver3", 16)):
         copy = ctypes.CDLL(None).strdup  # the driver owns the name, and may free it
         copy.restype = ctypes.c_void_p
-        target = copy(_TARGETS.get(device.native_vector_width_float, b"x86-64"))
+        target = copy(_TARGETS.get(width, b"x86-64"))
         ctypes.c_void_p.from_address(device.int_ptr + _LLVM_CPU_OFFSET).value = target
