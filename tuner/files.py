@@ -1,4 +1,4 @@
-"""Writing a file so that a reader, or a kill at any moment, finds the old content or the new."""
+"""Reading the package's own files, and writing others atomically."""
 
 import os
 import shutil
@@ -6,13 +6,19 @@ import time
 import uuid
 from collections.abc import Iterable
 from contextlib import suppress
+from importlib import resources
 from pathlib import Path
 
 _PAUSES = (0.01, 0.03, 0.1, 0.2, 0.4, 0.8)
 """Seconds. Windows replaces no file that is open, as it briefly is to a reader, a virus scanner or an indexer."""
 
 
+def package_text(package: str, name: str) -> str:
+    return resources.files(package).joinpath(name).read_text(encoding="utf-8")
+
+
 def replace_file(path: Path, content: bytes | Iterable[bytes], *, durable: bool = True) -> None:
+    """A reader, or a kill at any moment, finds the old content or the new. With `durable`, so does a power cut."""
     path = path.resolve()  # a symbolic link stays one
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.tmp")

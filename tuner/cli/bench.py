@@ -7,7 +7,7 @@ import click
 
 from tuner.cli.models import OpenedModel, open_model
 from tuner.cli.options import PATH, device_option, json_option, print_json, remote_options
-from tuner.cli.run import workload_options
+from tuner.cli.workloads import workload_options
 from tuner.errors import InputError, TuningError, printable
 
 _TOLERANCES = {"float32": 1e-3, "float16": 5e-2, "bfloat16": 1e-1}

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from tuner.cli.options import PATH, json_option, print_json, remote_options
+from tuner.cli.options import PATH, json_option, markdown_option, print_json, remote_options
 from tuner.errors import InputError
 
 _FOR_FIX = ("trials", "time", "set", "space", "journal")
@@ -37,7 +37,7 @@ _FOR_FIX = ("trials", "time", "set", "space", "journal")
 @click.option("--space", type=PATH, metavar="FILE", help="With --fix: a TOML space in place of the bundled one.")
 @click.option("--journal", type=PATH, metavar="FILE", help="With --fix. Default: beside the table.")
 @click.option("--workers", type=int, metavar="N", help="Processes that build kernels.")
-@click.option("--markdown", is_flag=True, help="Print Markdown, for a pull request or a job summary.")
+@markdown_option
 @json_option
 def command(
     path: Path,
@@ -72,8 +72,8 @@ def command(
         raise InputError("choose one of --markdown and --json")
     if math.isnan(tolerance + (max_slowdown or 0)):
         raise InputError("--tolerance and --max-slowdown take numbers, not nan")
-    if not fix and (idle := [name for name in _FOR_FIX if options[name] not in (None, ())]):
-        raise InputError(f"--{idle[0]} is for retuning, so it needs --fix")
+    if not fix and (unused := [name for name in _FOR_FIX if options[name] not in (None, ())]):
+        raise InputError(f"--{unused[0]} is for retuning, so it needs --fix")
     criteria = Criteria(tolerance=tolerance / 100, max_slowdown=max_slowdown, strict=strict)
     runnable = with_specs(Table.load(path), (any_spec(each, source, no_verify=True) for each in specs)) if specs else {}
     with LiveListener() as listener:

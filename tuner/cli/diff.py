@@ -3,14 +3,14 @@ from pathlib import Path
 
 import click
 
-from tuner.cli.options import PATH, json_option, print_json
+from tuner.cli.options import PATH, json_option, markdown_option, print_json
 from tuner.errors import InputError
 
 
 @click.command("diff")
 @click.argument("first", metavar="A", type=PATH)
 @click.argument("second", metavar="B", type=PATH)
-@click.option("--markdown", is_flag=True, help="Print Markdown, for a pull request or a job summary.")
+@markdown_option
 @click.option("--allow-missing", is_flag=True, help="If there is no file A, take it for an empty table.")
 @json_option
 def command(first: Path, second: Path, markdown: bool, allow_missing: bool, as_json: bool) -> None:

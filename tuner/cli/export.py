@@ -1,66 +1,24 @@
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from importlib import resources
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from tuner.cli.models import OpenedModel, open_model
-from tuner.cli.options import PATH, objective_option, together
-from tuner.cli.run import complete_workload, load_workload, workload_options
+from tuner.cli.options import PATH, objective_option
+from tuner.cli.output import write_output
+from tuner.cli.workloads import (
+    optional_workload,
+    table_and_workload_options,
+)
 from tuner.errors import InputError
-from tuner.files import replace_file
+from tuner.files import package_text
 
 if TYPE_CHECKING:
     from tuner.export.c_header import RhsType
     from tuner.table.table import Table
     from tuner.workloads import Workload
-
-source_options = together(
-    click.argument("path", metavar="TABLE", type=PATH),
-    click.option("--journal", type=PATH, metavar="FILE", help="Where the trials are. Default: beside the table."),
-    click.option(
-        "--for",
-        "sources",
-        multiple=True,
-        metavar="WORKLOAD",
-        shell_complete=complete_workload,
-        help="As for `cltune run`; repeats.",
-    ),
-    workload_options,
-)
-
-
-def optional_workload(
-    sources: tuple[str, ...],
-    dtype: str | None,
-    dims: tuple[str, ...],
-    precision: str | None = None,
-    samples: tuple[str, ...] = (),
-) -> "Workload | None":
-    if not sources and (dtype or dims or precision or samples):
-        raise InputError("--dtype, --dim, --sample and --precision describe a workload, so they need --for WORKLOAD")
-    return load_workload(sources, dtype, dims, precision, samples) if sources else None
-
-
-def deliver(output: Path, text: str | Iterable[bytes], inputs: Iterable[str | Path]) -> None:
-    """`inputs` are the files that the text was made from, which a slip of the hand must not replace."""
-    content = [text.encode(errors="replace")] if isinstance(text, str) else text
-    if str(output) == "-":
-        click.echo(b"".join(content), nl=False)
-        return
-    try:
-        if output.exists() and not output.is_file():
-            raise InputError(
-                f"cannot write {output}: it is not a regular file; give a file name, or - for the terminal"
-            )
-        if any(output.resolve() == Path(each).resolve() for each in inputs):
-            raise InputError(f"{output} is an input of this command; give -o another file")
-        replace_file(output, content)
-    except OSError as error:
-        raise InputError(f"cannot write {output}: {error.strerror}") from None
-    click.echo(f"Wrote {output}", err=True)
 
 
 def _describe_device(table: "Table", path: Path, choice: str | None) -> None:
@@ -81,7 +39,7 @@ def _attach_specs(table: "Table", files: Iterable[str]) -> None:
     from tuner.ops.family import complete
     from tuner.specs.loading import load_spec
 
-    for name in (name for name in files if name in FORMATS):
+    if name := next((name for name in files if name in FORMATS), None):
         raise InputError(f"{name} runs inside its library, so it is exported with --format {FORMATS[name]}")
     for spec in (load_spec(file, no_verify=True) for file in files):
         for stored, problem in with_specs(table, [spec]).items():
@@ -131,11 +89,11 @@ def _write_bundle(table: "Table", opened: OpenedModel, directory: Path, inputs: 
     from tuner.table.lookup import Lookup
 
     plan = joined(opened.schedule, table_planner(Lookup(find_tables(table, table.device), table.device), table.device))
-    deliver(directory / FILE_NAME, bundle_pieces(plan, opened.inputs, table.device), inputs)
+    write_output(directory / FILE_NAME, bundle_pieces(plan, opened.inputs, table.device), inputs)
     for name in ("cltune.c", "cltune.h", "main.c", "CMakeLists.txt"):
-        text, path = resources.files("tuner.native").joinpath(name).read_text(encoding="utf-8"), directory / name
+        text, path = package_text("tuner.native", name), directory / name
         if name.startswith("cltune") or not path.is_file() or path.read_bytes() == text.encode():
-            deliver(path, text, inputs)
+            write_output(path, text, inputs)
         else:
             click.echo(f"Kept {path}, which differs from the one that cltune writes", err=True)
     if untuned := sum(step.choice.source != "exact" for step in plan.steps):
@@ -152,7 +110,7 @@ def _write_bundle(table: "Table", opened: OpenedModel, directory: Path, inputs: 
 @click.option(
     "-o", "--output", type=PATH, default="-", metavar="FILE", help="Default: standard output. For bundle: a directory."
 )
-@source_options
+@table_and_workload_options
 @objective_option
 @click.option("--bias", is_flag=True, help="For c: every matmul and convolution adds a bias.")
 @click.option("--activation", metavar="NAME", help="For c: every matmul and convolution ends in this function.")
@@ -228,7 +186,7 @@ def command(
         _attach_specs(table, specs)
     if form == "clblast":
         for file, text in clblast_files(table, journal, output).items():
-            deliver(file, text, (path, journal))
+            write_output(file, text, (path, journal))
         return
     writers: dict[str, Callable[[], str]] = {
         "c": lambda: _header(table, workload, **for_c),
@@ -237,4 +195,4 @@ def command(
         "trials": lambda: trials_csv(read_trials(table, journal, workload.counts if workload else ())),
         "t4": lambda: export_t4(table, journal, objective),
     }
-    deliver(output, writers[form](), (path, journal, *sources, *specs))
+    write_output(output, writers[form](), (path, journal, *sources, *specs))

@@ -8,6 +8,7 @@ import click
 
 from tuner.cli.options import PATH, tuning_options
 from tuner.cli.tuning import tune_problems
+from tuner.cli.workloads import load_workload
 from tuner.errors import InputError
 
 if TYPE_CHECKING:
@@ -32,8 +33,8 @@ def _sizes(texts: Iterable[str]) -> list[dict[str, int]]:
             values.append(int(match[2]))
         groups.setdefault(frozenset(named), []).extend(_product([{n: v} for v in each] for n, each in named.items()))
     names = [name for group in groups for name in group]
-    for name in (name for name in names if names.count(name) > 1):
-        raise InputError(f"--size gives {name} together with different sizes; name the same ones each time")
+    if repeated := [name for name in names if names.count(name) > 1]:
+        raise InputError(f"--size gives {repeated[0]} together with different sizes; name the same ones each time")
     return _product(groups.values())
 
 
@@ -47,7 +48,6 @@ def _product(alternatives: Iterable[list[dict[str, int]]]) -> list[dict[str, int
 def _library_sizes(
     spec: "KernelSpec", given: list[dict[str, int]], dtype: str | None, workloads: tuple[str, ...]
 ) -> list[dict[str, int]]:
-    from tuner.cli.run import load_workload
     from tuner.device.dtypes import DTYPES
     from tuner.libraries.product import DTYPES_BY_BITS, LibrarySpec
     from tuner.ops.dtypes import dtype_name

@@ -17,14 +17,14 @@ from tuner.errors import CltuneError, CltuneWarning
 from tuner.measure import REFERENCE_THREAD
 from tuner.ops.declaration import operators
 
-_HELPERS = ("main", "models", "options", "problems", "terminal", "tuning")
+_HELPERS = ("main", "models", "options", "output", "problems", "terminal", "tuning", "workloads")
 _COMMANDS = [module.name for module in pkgutil.iter_modules(tuner.cli.__path__) if module.name not in _HELPERS]
 """Each is the `command` of the module of that name. An operator without a module gets the usual command."""
 
 
 class _Commands(click.Group):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        """As the whole program, which does not wait for a reference that is no longer needed."""
+        """Runs as the program. At its exit it does not wait for a thread that still computes a reference."""
         try:
             with guarded_outputs(), signals_as_interrupts():
                 return super().__call__(*args, **kwargs)

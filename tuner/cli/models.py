@@ -6,7 +6,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tuner.cli.run import read_dims, read_samples
+from tuner.cli.workloads import read_dims, read_samples
 from tuner.errors import InputError
 
 if TYPE_CHECKING:

@@ -1,10 +1,10 @@
-from importlib import resources
 from pathlib import Path
 
 import click
 
-from tuner.cli.export import deliver
 from tuner.cli.options import PATH
+from tuner.cli.output import write_output
+from tuner.files import package_text
 
 
 @click.command("native")
@@ -17,4 +17,4 @@ def command(output: Path) -> None:
       cltune native -o app/
     """
     for name in ("cltune.c", "cltune.h"):
-        deliver(output / name, resources.files("tuner.native").joinpath(name).read_text(encoding="utf-8"), ())
+        write_output(output / name, package_text("tuner.native", name))

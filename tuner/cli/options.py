@@ -18,6 +18,7 @@ device_option = click.option(
     "--device", help="An index, a part of the name, gpu or cpu; also CLTUNE_DEVICE. Default: the best GPU, else a CPU."
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document on standard output.")
+markdown_option = click.option("--markdown", is_flag=True, help="Print Markdown, for a pull request or a job summary.")
 objective_option = click.option(
     "--objective", type=click.Choice(OBJECTIVES, False), default="time", help="What the winner has the least of."
 )

@@ -103,7 +103,7 @@ def _alternatives(op: str, given: dict[str, Any]) -> Iterator[list[dict[str, Any
 
 
 def take_problems(op: str, given: dict[str, Any]) -> list["Problem"]:
-    """Makes the problems, and removes their options from the command's arguments. A later option has the last word."""
+    """Makes the problems, and removes their options from `given`. Of two that set one field, the later wins."""
     from tuner.ops.registry import PROBLEMS
 
     choices = itertools.product(*_alternatives(op, given))

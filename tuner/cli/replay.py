@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from tuner.cli.options import PATH
 from tuner.search import SAMPLERS
+from tuner.table import OBJECTIVES
 
 if TYPE_CHECKING:
     from tuner.search.recorded import RecordedSpace
@@ -17,7 +19,7 @@ _MILESTONES = (10, 25, 50, 100, 200, 500, 1000)
 
 
 @click.command("replay", context_settings={"show_default": True})
-@click.argument("path", metavar="SPACE", type=click.Path(path_type=Path))
+@click.argument("path", metavar="SPACE", type=PATH)
 @click.option("--trials", type=click.IntRange(min=1), default=100, metavar="N", help="Distinct configs in each run.")
 @click.option("--seeds", type=click.IntRange(min=1), default=1, metavar="S", help="Runs, each with the next seed.")
 @click.option("--seed", type=click.IntRange(min=0), default=0, metavar="N", help="The seed of the first run.")
@@ -25,9 +27,7 @@ _MILESTONES = (10, 25, 50, 100, 200, 500, 1000)
 @click.option(
     "--parallel", type=click.IntRange(min=1), default=1, metavar="N", help="Trials under way at once, as when tuning."
 )
-@click.option(
-    "--objective", type=click.Choice(("time", "energy"), False), help="Default: what the file declares, else time."
-)
+@click.option("--objective", type=click.Choice(OBJECTIVES, False), help="Default: what the file declares, else time.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON document, with the rows of each run.")
 def command(
     path: Path, trials: int, seeds: int, seed: int, sampler: str, parallel: int, objective: str | None, as_json: bool

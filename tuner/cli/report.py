@@ -4,14 +4,15 @@ from typing import Any
 
 import click
 
-from tuner.cli.export import deliver, optional_workload, source_options
 from tuner.cli.options import PATH
+from tuner.cli.output import write_output
+from tuner.cli.workloads import optional_workload, table_and_workload_options
 from tuner.errors import InputError
 
 
 @click.command("report")
 @click.option("-o", "--output", type=PATH, metavar="FILE", help="Default: beside the table, t.html for t.json.")
-@source_options
+@table_and_workload_options
 def command(path: Path, output: Path | None, journal: Path | None, sources: tuple[str, ...], **reading: Any) -> None:
     """Write a table and its trials as one HTML file that works offline.
 
@@ -36,4 +37,4 @@ def command(path: Path, output: Path | None, journal: Path | None, sources: tupl
         click.echo(f"There is no journal at {journal}, so the report shows only what the table holds.", err=True)
     trials = {} if missing else read_trials(table, journal, workload.counts if workload else ())
     page = report_page(table, trials, workload, missing)
-    deliver(output or path.with_suffix(".html"), page, (path, journal, *sources))
+    write_output(output or path.with_suffix(".html"), page, (path, journal, *sources))

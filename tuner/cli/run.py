@@ -1,94 +1,16 @@
 import math
-import re
 import time
-from collections.abc import Sequence
-from pathlib import Path
-from tokenize import TokenError
 from typing import TYPE_CHECKING, Any
 
 import click
-from click.shell_completion import CompletionItem
 
-from tuner.cli.options import print_json, together, tuning_options
+from tuner.cli.options import print_json, tuning_options
 from tuner.cli.tuning import fleet_options, tune_problems
+from tuner.cli.workloads import complete_workload, load_workload, workload_options
 from tuner.errors import InputError, TooLargeError
 
 if TYPE_CHECKING:
     from tuner.workloads import Workload
-
-model_options = together(
-    click.option("--dim", "dims", multiple=True, metavar="NAME=N", help="Fixes a symbolic size, such as batch=8."),
-    click.option(
-        "--sample",
-        "samples",
-        multiple=True,
-        metavar="NAME=FILE.npy",
-        help="A real input of a model, from which shapes are taken. Repeats.",
-    ),
-    click.option(
-        "--precision", type=click.Choice(("default", "strict")), help="strict applies to every matmul and convolution."
-    ),
-)
-workload_options = together(
-    click.option(
-        "--dtype", metavar="TYPE", help="For rows that name none, and in place of a model's floats. Default: float32."
-    ),
-    model_options,
-)
-
-
-def complete_workload(ctx: click.Context, param: click.Parameter, incomplete: str) -> list[CompletionItem]:
-    """Shells take either words or file names from one completion, so files are offered where no name fits."""
-    from tuner.workloads import bundled_names
-
-    names = [CompletionItem(name) for name in bundled_names() if name.startswith(incomplete)]
-    return names or [CompletionItem(incomplete, type="file")]
-
-
-def read_dims(dims: Sequence[str]) -> dict[str, int]:
-    sizes = {}
-    for text in dims:
-        if not (match := re.fullmatch(r"(.+)=\s*0*([1-9][0-9]{0,9})", text.strip())):
-            raise InputError(f"--dim takes a name and a positive whole number, such as batch=8, not {text!r:.80}")
-        sizes[match[1].strip()] = int(match[2])
-    return sizes
-
-
-def read_samples(samples: Sequence[str]) -> dict[str, Any]:
-    import numpy as np
-
-    arrays = {}
-    for name, _, file in (text.partition("=") for text in samples):
-        if not file:
-            raise InputError(f"--sample takes an input's name and a file, such as image=cat.npy, not {name!r:.80}")
-        try:
-            with Path(file).expanduser().open("rb") as opened:
-                arrays[name] = np.lib.format.read_array(opened, allow_pickle=False)
-        except OSError as error:
-            raise InputError(f"cannot read {file}: {error.strerror}") from None
-        except (ValueError, SyntaxError, TokenError):
-            raise InputError(f"{file} is not an array of numbers that numpy.save wrote, or it is cut off") from None
-    return arrays
-
-
-def load_workload(
-    sources: Sequence[str],
-    dtype: str | None,
-    dims: Sequence[str],
-    precision: str | None = None,
-    samples: Sequence[str] = (),
-    **reading: Any,
-) -> "Workload":
-    """Reads all the sources, and says on standard error what was passed over."""
-    from tuner.report.workload import workload_notices
-    from tuner.workloads import read_workloads
-
-    workload = read_workloads(sources, dtype=dtype, dims=read_dims(dims), samples=read_samples(samples), **reading)
-    if precision:
-        workload.demand(precision)
-    for notice in workload_notices(workload):
-        click.echo(notice, err=True)
-    return workload
 
 
 def _tune(workload: "Workload", options: dict[str, Any]) -> None:

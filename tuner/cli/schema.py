@@ -2,8 +2,8 @@ from pathlib import Path
 
 import click
 
-from tuner.cli.export import deliver
 from tuner.cli.options import PATH
+from tuner.cli.output import write_output
 
 
 @click.command("schema")
@@ -17,4 +17,4 @@ def command(output: Path) -> None:
     """
     from tuner.table.schema import schema_text
 
-    deliver(output, schema_text(), ())
+    write_output(output, schema_text())

@@ -1,4 +1,4 @@
-"""What surrounds a command: outputs that may fail or lack characters, and signals that ask it to end."""
+"""Keeping a command safe from failed writes to its standard streams, and handling the signals that end it."""
 
 import errno
 import io
@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
 from typing import Any, TextIO
 
-_READER_LEFT = (errno.EPIPE, errno.EINVAL)
+_BROKEN_PIPE = (errno.EPIPE, errno.EINVAL)
 """As after `| head`. Windows reports the second."""
 
 
@@ -45,7 +45,7 @@ def _as_text(output: _Output, like: TextIO) -> TextIO:
 
 @contextmanager
 def guarded_outputs() -> Iterator[None]:
-    """No write raises inside. If standard output failed, and not because its reader left, the status is 1."""
+    """No write raises inside. If standard output failed, other than by a broken pipe, the status is 1."""
     with ExitStack() as stack:
         # One that the shell closed is None.
         out, err = (each or stack.enter_context(open(os.devnull, "w")) for each in (sys.stdout, sys.stderr))  # noqa: PTH123
@@ -60,7 +60,7 @@ def guarded_outputs() -> Iterator[None]:
         finally:
             sys.stdout.flush()
             sys.stderr.flush()
-            if results.failure and results.failure.errno not in _READER_LEFT:
+            if results.failure and results.failure.errno not in _BROKEN_PIPE:
                 print(f"Error: cannot write the output: {results.failure.strerror}", file=sys.stderr)
                 sys.exit(1)
 

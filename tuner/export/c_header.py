@@ -4,7 +4,6 @@ import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cache
-from importlib import resources
 from types import MappingProxyType
 from typing import Any, Literal
 
@@ -18,6 +17,7 @@ from tuner.export.c_names import check_name
 from tuner.export.c_text import Definitions, braces, literal, string
 from tuner.export.open_plans import open_plan
 from tuner.export.sized_kernels import Exported, sized_functions
+from tuner.files import package_text
 from tuner.ops.config import Config
 from tuner.ops.custom.spec import RunnableKernel
 from tuner.ops.dtypes import EIGHT_BIT, FLOATS, itemsize
@@ -47,8 +47,8 @@ def _types_and_functions() -> str:
     functions = (
         find_function(kind, f"cltune_find_{op}" + "_" * (op in _TAKE_A_STRUCT)) for op, kind in DECLARED.items()
     )
-    text = resources.files("tuner.export").joinpath("plans.h").read_text(encoding="utf-8")
-    runtime = resources.files("tuner.native").joinpath("cltune.h").read_text(encoding="utf-8")
+    text = package_text("tuner.export", "plans.h")
+    runtime = package_text("tuner.native", "cltune.h")
     plan_types = runtime[runtime.index("/* ---- Plans.") : runtime.index("/* ---- The runtime")]
     return plan_types + text.replace("/* FIND_FUNCTIONS */", "\n".join(functions))
 

@@ -2,13 +2,13 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
-from importlib import resources
 from typing import NamedTuple
 
 from tuner.device.capabilities import Capabilities
 from tuner.device.dtypes import DTYPES
 from tuner.export.c_expressions import UntranslatableError, c_expression
 from tuner.export.c_text import braces
+from tuner.files import package_text
 from tuner.ops.config import Config
 from tuner.ops.custom import build_options
 from tuner.ops.custom.arguments import Argument
@@ -134,6 +134,6 @@ def sized_functions(table: str, entries: Sequence[Exported], device: Capabilitie
     by_name: dict[str, list[Exported]] = {}
     for entry in (entry for entry in entries if entry.problem.named_sizes):
         by_name.setdefault(entry.problem.name, []).append(entry)
-    helpers = resources.files("tuner.export").joinpath("sized_kernels.h").read_text(encoding="utf-8")
+    helpers = package_text("tuner.export", "sized_kernels.h")
     functions = [_function(f"{table}_kernel_{name}", listed, device) for name, listed in by_name.items()]
     return [helpers, *functions] if functions else []

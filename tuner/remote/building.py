@@ -10,11 +10,11 @@ import sys
 import tempfile
 from collections.abc import Sequence
 from functools import cache
-from importlib import resources
 from pathlib import Path
 
 from tuner.device.cache import CacheSlot
 from tuner.errors import InputError
+from tuner.files import package_text
 
 TARGETS = {
     "android-arm64": "aarch64-linux-android",
@@ -41,7 +41,7 @@ def agent_source() -> str:
     """As one text, which a compiler can read from standard input."""
 
     def expand(name: str) -> str:
-        text = resources.files("tuner.native").joinpath(name).read_text(encoding="utf-8")
+        text = package_text("tuner.native", name)
         return re.sub(r'^#include "(.+)"$', lambda match: expand(match[1]), text, flags=re.MULTILINE)
 
     return expand("agent.c")

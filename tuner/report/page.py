@@ -1,13 +1,13 @@
 """A table and its trials as one HTML file that needs no network."""
 
 from collections.abc import Mapping, Sequence
-from importlib import resources
 from statistics import fmean
 from typing import Any
 
 import jinja2
 from plotly.offline import get_plotlyjs  # type: ignore[import-untyped]
 
+from tuner.files import package_text
 from tuner.graph.layout import Schedule, Step
 from tuner.ops.problem import Problem
 from tuner.report import charts, units
@@ -59,7 +59,7 @@ def report_page(
     overview = {"gains": charts.gains(entries[: LIMITS["bars"]], labels), "roofline": charts.roofline(entries)}
 
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
-    template = resources.files("tuner.report").joinpath("page.html.jinja").read_text(encoding="utf-8")
+    template = package_text("tuner.report", "page.html.jinja")
     return environment.from_string(template).render(
         device=table.device,
         entries=entries,
