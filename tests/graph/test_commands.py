@@ -1,6 +1,7 @@
 """`run`, `bench` and `report` on a model."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -8,8 +9,9 @@ import pytest
 
 from tests.graph.models import invoke, model_of
 from tests.native.tools import SYSTEM_POCL, require
-from tuner import Session
+from tuner import Session, Table
 from tuner.check.bench import largest_error
+from tuner.ops.family import shortlist
 
 MODEL = """g (float[batch, 12] x, float[12, 8] w, float[8] b) => (float[] y) {
     ["<b>dense"] product = MatMul(x, w)
@@ -33,6 +35,22 @@ def test_after_tuning_a_session_misses_no_entry_and_compiles_nothing(tuned, monk
     monkeypatch.setattr("tuner.device.programs.Compiler._compile", lambda *_: pytest.fail("a program was compiled"))
     (step,) = Session(tuned[0], tuned[-1]).plan({"x": np.ones((3, 12))}).steps
     assert step.choice.source == "exact"
+
+
+@pytest.mark.parametrize(("objective", "winner"), [("time", 0), ("energy", 1)])
+def test_after_tuning_the_programs_of_that_objectives_winner_are_built(tuned, tmp_path, monkeypatch, objective, winner):
+    table, built = Table.load(tuned[-1]), []
+    [entry] = table
+    configs = shortlist(entry.problem, table.device)
+    table.put(replace(entry, config=configs[0], frugal=replace(entry, config=configs[1])))
+    table.save(tmp_path / "t.json")
+    monkeypatch.setattr("tuner.cli.run.tune_problems", lambda *_, **__: None)
+    monkeypatch.setattr("tuner.runtime.loaded_model.build_all", lambda _, programs, **__: built.extend(programs))
+    invoke("run", *tuned[:3], "--table", tmp_path / "t.json", "--objective", objective)
+    session = Session(tuned[0], tmp_path / "t.json", objective=objective)
+    programs, (step,) = set(built), session.plan({"x": np.ones((3, 12))}).steps
+    assert step.choice.config == configs[winner]
+    assert programs == {launch.program for launch in step.plan.launches}
 
 
 def test_bench_gives_both_times_and_the_steps(tuned):

@@ -37,7 +37,7 @@ def _tune_models(workload: "Workload", options: dict[str, Any]) -> None:
     ends_at = time.monotonic() + (budget or math.inf)
     _tune(workload, options | {"time": budget and round(max(budget * 0.9, budget - 30, 0.001), 3)})
     if time.monotonic() < ends_at:
-        runtime = Runtime(options["table"] or "results", device=options["device"])
+        runtime = Runtime(options["table"] or "results", device=options["device"], objective=options["objective"])
         for schedule in workload.models.values():
             build_programs(schedule, runtime, seconds=ends_at - time.monotonic())
 
