@@ -1,5 +1,6 @@
 """The errors that cltune raises on purpose. The command line prints them as one message."""
 
+from importlib.util import find_spec
 from typing import Any
 
 
@@ -49,6 +50,12 @@ class ForkError(CltuneError, RuntimeError):
 
 class CltuneWarning(UserWarning):
     """Something was passed over or may be out of date, and the work goes on."""
+
+
+def require_extra(package: str, path: object) -> None:
+    """For the reader of a file. Each such package is an extra of the same name."""
+    if find_spec(package) is None:
+        raise InputError(f"reading {path} needs the {package} package: pip install 'cltune[{package}]'")
 
 
 def printable(text: object, limit: int = 100) -> str:

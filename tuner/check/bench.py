@@ -1,4 +1,4 @@
-"""Judging a table by a whole model: its time beside the defaults', its steps, and its result beside ONNX Runtime's."""
+"""Benchmarking a whole model with a table and with the defaults, and measuring the error of its outputs."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -56,7 +56,7 @@ def _built_plan(schedule: Schedule, lookup: Lookup, backend: Backend, threads: i
 def benchmark(
     schedule: Schedule, inputs: Mapping[str, Array], lookup: Lookup, backend: Backend, threads: int | None = None
 ) -> Benchmark:
-    """The two plans take turns, so that a drifting clock affects both alike. `threads` build the programs."""
+    """The timings are interleaved, so that a drifting clock affects both alike. `threads` build the programs."""
     device = backend.describe()
     plan, default = (_built_plan(schedule, each, backend, threads) for each in (lookup, Lookup([], device)))
     models = [DeviceModel(backend, each, inputs) for each in ([plan] if plan.plan == default.plan else [plan, default])]

@@ -21,9 +21,9 @@ from tuner.ops.config import Config
 from tuner.ops.custom.problem import Kernel
 from tuner.ops.custom.spec import KernelSpec
 from tuner.ops.epilogue import PLAIN, Epilogue
-from tuner.ops.family import complete, make_plan
+from tuner.ops.family import make_plan
 from tuner.ops.problem import Problem
-from tuner.table.entry import Entry
+from tuner.table.entry import Entry, with_problem
 from tuner.table.table import PathLike, Table
 from tuner.tuning.job import Job, load_notice, require_room
 from tuner.tuning.kernels import kernel_problems
@@ -95,7 +95,7 @@ def _runnable_entries(
         except InputError as error:
             listener.notice(f"Passed over: {error}.")
         else:
-            yield replace(stored, problem=problem, config=complete(stored.config, problem))
+            yield with_problem(stored, problem)
 
 
 def _judge_all(
@@ -110,7 +110,7 @@ def _judge_all(
         with closing(case_store(entry.problem, pool, options.seed)) as cases:
             return judge(entry, pool.device, _PoolRunner(entry.problem, pool, cases, limits), criteria)
 
-    def admits(nbytes: int) -> bool:
+    def has_room_for(nbytes: int) -> bool:
         return not under_way or (len(under_way) < pool.width and sum(under_way.values()) + nbytes <= room)
 
     # The pool closes first, which ends what the threads wait for.
@@ -122,7 +122,7 @@ def _judge_all(
         while waiting or under_way:
             if waiting:
                 pool.make_room(max([waiting[0].problem.nbytes, *under_way.values()]))
-            if waiting and admits(waiting[0].problem.nbytes):
+            if waiting and has_room_for(waiting[0].problem.nbytes):
                 entry = waiting.popleft()
                 listener.started(entry.problem, len(futures) + 1, len(entries))
                 futures[entry.problem] = threads.submit(judge_one, entry)
@@ -161,7 +161,7 @@ def check(
     """Verifies and times every entry. Without `fix` no file is written.
 
     Args:
-        options: Its remote, agent, device, workers, seed and timeout serve the check, and all of it the retuning.
+        options: The check uses its remote, agent, device, workers, seed and timeout. Retuning uses all of it.
         fix: Retunes the entries that are wrong, illegal, slower or stale, and checks them again.
         runnable: Problems to run in place of stored ones, which is how a user's own kernel gets its spec.
 

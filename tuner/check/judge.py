@@ -9,18 +9,19 @@ from typing import Any, Protocol
 from tuner.device.capabilities import Capabilities
 from tuner.measure.outcome import CandidateError, Timing
 from tuner.ops.config import Config
-from tuner.ops.family import complete, default_config, objection
-from tuner.table.entry import Entry, rounded
+from tuner.ops.family import default_config, objection
+from tuner.table.entry import Entry, rounded, with_problem
 
-_RACES = 3
+_COMPARISONS = 3
 """An entry counts as slower only if this many comparisons in a row say so."""
 _SPREADS = 2
+"""The noise margin, in sums of the two timings' spreads."""
 _MOST_NOISE = 1.0
 """The largest noise margin, as a part of the other time."""
 _LAUNCH_JITTER_US = {"gpu": 0.5, "cpu": 10.0}
 """On a CPU, the time that the driver's threads take to wake."""
-_NOISY = 0.1
-_DRIFT = 1.5
+_NOISY_SPREAD = 0.1
+_NOTABLE_SLOWDOWN = 1.5
 
 
 class Status(StrEnum):
@@ -88,8 +89,7 @@ def judge(entry: Entry, device: Capabilities, runner: Runner, criteria: Criteria
         finding = _timed(finding, device, runner, criteria)
     if not entry.frugal:
         return finding
-    own = replace(entry.frugal, problem=entry.problem, config=complete(entry.frugal.config, entry.problem))
-    frugal = _verified(own, device, runner)
+    frugal = _verified(with_problem(entry.frugal, entry.problem), device, runner)
     finding = replace(finding, frugal_status=frugal.status, stale=finding.stale or frugal.stale)
     if list(Status).index(frugal.status) > list(Status).index(finding.status):
         return replace(finding, status=frugal.status, reason=f"its frugal config: {frugal.reason}")
@@ -115,7 +115,7 @@ def _timed(finding: Finding, device: Capabilities, runner: Runner, criteria: Cri
     entry = finding.entry
     baseline = default_config(entry.problem, device)
     configs = list(dict.fromkeys((entry.config, baseline)))
-    for _ in range(_RACES):
+    for _ in range(_COMPARISONS):
         # The default may be the one that fails, and then the entry is timed alone.
         timings = runner.race(configs) or runner.race(configs := [entry.config])
         if not timings:
@@ -134,7 +134,7 @@ def _slowness(entry: Entry, own: Timing, default: Timing | None, device: Capabil
 
     if default and not entry.narrowed and exceeds(default, 1 + criteria.tolerance):
         return f"it takes {own.time_us / default.time_us:.2f} times as long as the default"
-    # Earlier releases, whose kernels were others, recorded a decoding step's time with its weights in the cache.
+    # A stale entry's time may have been taken with the weights in the cache, and this one is taken without.
     comparable = not (entry.problem.is_cold and entry.staleness(entry.driver, device))
     if criteria.max_slowdown and comparable and exceeds(Timing(entry.time_us), criteria.max_slowdown):
         return f"it takes {own.time_us / entry.time_us:.2f} times as long as when it was tuned"
@@ -146,7 +146,7 @@ def timing_warnings(findings: Sequence[Finding]) -> Iterator[str]:
     timed = [(each.entry, each.timing) for each in findings if each.timing]
     if not timed:
         return
-    if (spread := statistics.median(timing.spread for _, timing in timed)) > _NOISY:
+    if (spread := statistics.median(timing.spread for _, timing in timed)) > _NOISY_SPREAD:
         yield f"The timings scatter by {spread:.0%}, which can hide a slow entry. Is something else using the device?"
-    if (drift := statistics.median(timing.time_us / entry.time_us for entry, timing in timed)) > _DRIFT:
+    if (drift := statistics.median(timing.time_us / entry.time_us for entry, timing in timed)) > _NOTABLE_SLOWDOWN:
         yield f"Entries take {drift:.1f} times their recorded time. Is the device busy, or its driver slower?"

@@ -1,5 +1,4 @@
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -36,8 +35,8 @@ def _attach_specs(table: "Table", files: Iterable[str]) -> None:
     from tuner.check.job import with_specs
     from tuner.export.choices import notice
     from tuner.libraries import FORMATS
-    from tuner.ops.family import complete
     from tuner.specs.loading import load_spec
+    from tuner.table.entry import with_problem
 
     if name := next((name for name in files if name in FORMATS), None):
         raise InputError(f"{name} runs inside its library, so it is exported with --format {FORMATS[name]}")
@@ -47,7 +46,7 @@ def _attach_specs(table: "Table", files: Iterable[str]) -> None:
             if any(arg.kind == "image" for arg in spec.args):
                 notice(f"{problem} is passed over: a plan in C takes buffers from its caller, and no images")
             else:
-                table.put(replace(entry, problem=problem, config=complete(entry.config, problem)))
+                table.put(with_problem(entry, problem))
 
 
 def _header(
@@ -84,11 +83,10 @@ def _header(
 
 def _write_bundle(table: "Table", opened: OpenedModel, directory: Path, inputs: tuple[str | Path, ...]) -> None:
     from tuner.export.bundle import FILE_NAME, bundle_pieces
+    from tuner.export.choices import runtime_lookup
     from tuner.graph.joining import joined, table_planner
-    from tuner.table.finding import find_tables
-    from tuner.table.lookup import Lookup
 
-    plan = joined(opened.schedule, table_planner(Lookup(find_tables(table, table.device), table.device), table.device))
+    plan = joined(opened.schedule, table_planner(runtime_lookup(table), table.device))
     write_output(directory / FILE_NAME, bundle_pieces(plan, opened.inputs, table.device), inputs)
     for name in ("cltune.c", "cltune.h", "main.c", "CMakeLists.txt"):
         text, path = package_text("tuner.native", name), directory / name

@@ -2,12 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tuner.cli.workloads import read_dims, read_samples
-from tuner.errors import InputError
+from tuner.errors import InputError, require_extra
 
 if TYPE_CHECKING:
     from tuner.graph.layout import Schedule
@@ -28,8 +27,7 @@ def open_model(
     path: Path, dtype: str | None, dims: Sequence[str], precision: str | None, samples: Sequence[str]
 ) -> OpenedModel:
     """From the options of `workload_options`. Raises an `InputError` unless the whole model can run."""
-    if find_spec("onnx") is None:
-        raise InputError(f"reading {path} needs the onnx package: pip install 'cltune[onnx]'")
+    require_extra("onnx", path)
     from tuner.graph.onnx_import.model import Model
     from tuner.graph.onnx_import.samples import model_inputs
     from tuner.graph.onnx_import.scheduling import float_type, require_supported, schedule_model

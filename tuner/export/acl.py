@@ -25,10 +25,10 @@ class _Choice(NamedTuple):
     plain: Config | None
     """The best without an image."""
     kernel: str
-    """Whose it was timed with."""
+    """Whose kernel it was timed with, for the row's comment."""
 
 
-def _departures(problem: MatMul) -> tuple[bool, ...]:
+def _unusual_options(problem: MatMul) -> tuple[bool, ...]:
     return problem.broadcast is not None, problem.const_rhs, problem.gemm_shape.half_sums, bool(problem.out_dtype)
 
 
@@ -45,8 +45,8 @@ def _from_library(table: Table) -> Iterator[_Choice]:
 
 def _from_operator(table: Table) -> Iterator[_Choice]:
     matmuls: list[tuple[MatMul, Entry]] = [(each.problem, each) for each in table if isinstance(each.problem, MatMul)]
-    # A row has only sizes, so of entries that differ in nothing else, the plainest speaks for all.
-    for problem, entry in sorted(matmuls, key=lambda pair: _departures(pair[0])):
+    # A row has only sizes, so among entries of the same sizes the one with default options is exported.
+    for problem, entry in sorted(matmuls, key=lambda pair: _unusual_options(pair[0])):
         if problem.weights:
             notice(f"{problem} is passed over: Compute Library has no block-quantized weights")
         elif problem.dtype not in _DTYPES:

@@ -133,11 +133,14 @@ class _Writer:
             self.kernels.append(Exported(problem, config, written))
         return braces(*entry_key(problem), written)
 
-    def open_entries(self, lenders: Iterable[tuple[MatMul, Config | None]]) -> Iterator[str]:
-        """One for each lender, and the default for every dtype and layout."""
+    def open_entries(self, open_configs: Iterable[tuple[MatMul, Config | None]]) -> Iterator[str]:
+        """One for each entry's config, and the default for every dtype and layout."""
         layouts = itertools.product(_OPEN_KINDS, (False, True), (False, True))
         kinds = [replace(kind, adj_lhs=lhs, adj_rhs=rhs) for kind, lhs, rhs in layouts]
-        listed = [*((each, config, each.sizes) for each, config in lenders), *((each, None, (0,)) for each in kinds)]
+        listed = [
+            *((each, config, each.sizes) for each, config in open_configs),
+            *((each, None, (0,)) for each in kinds),
+        ]
         for problem, own, sizes in listed:
             kind = next(
                 each for each in kinds if (each.category, each.out_dtype) == (problem.category, problem.out_dtype)
@@ -180,7 +183,7 @@ class _Writer:
 def c_header(
     device: Capabilities,
     configs: Iterable[tuple[Problem, Config]],
-    lenders: Iterable[tuple[MatMul, Config | None]] = (),
+    open_configs: Iterable[tuple[MatMul, Config | None]] = (),
     *,
     names: Mapping[Problem, str] = MappingProxyType({}),
     epilogue: Epilogue = PLAIN,
@@ -192,7 +195,7 @@ def c_header(
 
     Args:
         configs: Each pair becomes a plan. It must be legal, and build from source alone.
-        lenders: Any other matmul takes the `direct` config of the nearest of these; None stands for the default.
+        open_configs: Any other matmul takes the `direct` config of the nearest of these; None stands for the default.
         names: What the workload calls each problem.
         epilogue: Fused into every matmul and convolution.
         rhs_type: Of 8-bit products; symmetric is int8 with the zero point 0. None leaves it to the value `rhs_flip`.
@@ -202,7 +205,7 @@ def c_header(
     check_name(name, _types_and_functions())
     writer = _Writer(name, device, epilogue, rhs_type)
     entries = [(problem, writer.entry(problem, config, names.get(problem, ""))) for problem, config in configs]
-    open_plans = writer.data.array("cltune_open_plan", writer.open_entries(lenders))
+    open_plans = writer.data.array("cltune_open_plan", writer.open_entries(open_configs))
     called = (device.as_reported.name, device.vendor, device.driver)  # C programs compare it with CL_DEVICE_NAME
 
     def table_of(listed: Iterable[str]) -> str:

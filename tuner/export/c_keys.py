@@ -66,7 +66,7 @@ def find_function(kind: type[Problem], name: str) -> str:
         elif isinstance(field, Numbers):
             count = max(field.counts)
             parameter, numbers[key] = f"const int32_t {key}[{count}]", ", ".join(f"{key}[{i}]" for i in range(count))
-        elif isinstance(field, Switch) and kind is not Select:  # whose switch is the length of its condition here
+        elif isinstance(field, Switch) and kind is not Select:  # Select's is its condition's length
             parameter, numbers[key] = f"int {key}", f"!!{key}"
         parameters.append(parameter)
     key = braces(numbers.get(kind.constant_field or "", 0), *(numbers[each] for each in _key_fields(kind)))

@@ -22,6 +22,16 @@ def notice(text: str) -> None:
     warnings.warn(text, CltuneWarning, stacklevel=3)
 
 
+def runtime_lookup(table: Table) -> Lookup:
+    """Chooses as a `Runtime` with this table does, so the shipped table takes part."""
+    return Lookup(find_tables(table, table.device), table.device)
+
+
+def exported_problems(table: Table, further: Iterable[Problem]) -> list[Problem]:
+    """The table's in the order of its file, and then the others."""
+    return list(dict.fromkeys((*(entry.problem for entry in table), *further)))
+
+
 def ranked(entry: Entry) -> list[Config]:
     """The winner, then the runners-up by their times."""
     runners_up = sorted(entry.runners_up, key=lambda each: each.time_us)
@@ -37,10 +47,10 @@ def best_direct(entry: Entry, *, images: bool) -> Config | None:
 def _source_objection(config: Config, problem: Problem, device: Capabilities) -> str | None:
     if reason := objection(config, problem, device):
         return reason
-    return f"{config.family} cannot be built from source alone" if _is_edited(config, problem, device) else None
+    return f"{config.family} cannot be built from source alone" if _needs_ptx_edit(config, problem, device) else None
 
 
-def _is_edited(config: Config, problem: Problem, device: Capabilities) -> bool:
+def _needs_ptx_edit(config: Config, problem: Problem, device: Capabilities) -> bool:
     return any(launch.program.ptx_target for launch in make_plan(config, problem.dense_call(), device).launches)
 
 
@@ -56,12 +66,12 @@ def _candidates(problem: Problem, table: Table, lookup: Lookup) -> Iterator[Conf
 
 def edited_configs(table: Table, further: Iterable[Problem] = ()) -> dict[Problem, Config]:
     """The runtime's choices whose PTX is edited after the build, which in C only cltune.c does."""
-    device, lookup = table.device, Lookup(find_tables(table, table.device), table.device)
+    device, lookup = table.device, runtime_lookup(table)
     found = {}
-    for problem in dict.fromkeys((*(entry.problem for entry in table), *further)):
+    for problem in exported_problems(table, further):
         candidates = _candidates(problem, table, lookup) if problem.families() else ()
         best = next((config for config in candidates if not objection(config, problem, device)), None)
-        if best and _is_edited(best, problem, device):
+        if best and _needs_ptx_edit(best, problem, device):
             found[problem] = best
     return found
 
@@ -73,11 +83,11 @@ def exportable_configs(
 
     The problems in `edited` have their winners exported too, so their runners-up get no notice.
     """
-    lookup = Lookup(find_tables(table, table.device), table.device)
+    lookup = runtime_lookup(table)
     pairs = []
     if table.foreign:
         notice(f"entries of unknown operators, dtypes or options are passed over: {len(table.foreign)}")
-    for problem in dict.fromkeys((*(entry.problem for entry in table), *further)):
+    for problem in exported_problems(table, further):
         if not problem.families():
             notice(f"{problem} is passed over: give its kernel's spec with --spec")
             continue

@@ -75,8 +75,8 @@ class Tuned(NamedTuple):
 def parameters(config: Config) -> dict[str, int]:
     """A table may be written by hand, and these go into C and into build options."""
     values = {name: value for name in PARAMS if type(value := config.get(name)) is int and 0 <= value < 1 << 16}
-    for name in (name for name in PARAMS if name not in values):
-        raise InputError(f"the config of an entry of {NAME} needs a small whole number for {name}")
+    if missing := [name for name in PARAMS if name not in values]:
+        raise InputError(f"the config of an entry of {NAME} needs a small whole number for {missing[0]}")
     return values
 
 
@@ -113,7 +113,7 @@ def _times(table: Table, entry: Entry, journal: Path) -> dict[Config, float]:
             trials = rows.trials(replace(table.device, driver=entry.driver), entry.problem)
         current = of_one_version(trials, table.device, entry.fingerprint)
         times = {each.config: us for each in current if (us := each.measurement.time_us)} | times
-    # The library's scripts take the least time. One that only chance made shorter than the winner's must not win there.
+    # CLBlast's scripts pick the least time, so trials that beat the winner only by noise are left out.
     slower = {config: us for config, us in times.items() if config != entry.config and us > entry.time_us}
     return {entry.config: entry.time_us} | dict(sorted(slower.items(), key=lambda item: item[1]))
 

@@ -8,13 +8,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tuner.errors import InputError
+from tuner.export.choices import exported_problems, runtime_lookup
 from tuner.ops.config import Config, spell
 from tuner.ops.problem import Problem
 from tuner.search.journal import Journal, Trial, journal_beside, of_one_version
 from tuner.sheets import escaped
 from tuner.table.entry import rounded
-from tuner.table.finding import find_tables
-from tuner.table.lookup import Lookup
 from tuner.table.table import PathLike, Table
 from tuner.workloads import Workload
 from tuner.workloads.records import KEYS, key_of
@@ -73,9 +72,9 @@ def _csv(records: Sequence[Record], empty: Sequence[str]) -> str:
 
 def entries_csv(table: Table, workload: Workload | None = None) -> str:
     """A row for each entry, and for each further problem of the workload with the config that the runtime would use."""
-    lookup = Lookup(find_tables(table, table.device), table.device)
+    lookup = runtime_lookup(table)
     records: list[Record] = []
-    for problem in dict.fromkeys((*(entry.problem for entry in table), *(workload.counts if workload else ()))):
+    for problem in exported_problems(table, workload.counts if workload else ()):
         about = {"name": workload.names.get(problem), "count": workload.counts.get(problem)} if workload else {}
         results: tuple[object, ...]
         if entry := table.entries.get(problem):
@@ -95,7 +94,7 @@ def read_trials(table: Table, journal: Path, further: Iterable[Problem] = ()) ->
         raise InputError(f"the trials are in the journal, and there is none at {journal}; name it with --journal")
     found = {}
     with Journal(journal) as opened:
-        for problem in dict.fromkeys((*(entry.problem for entry in table), *further)):
+        for problem in exported_problems(table, further):
             driver = table.entries[problem].driver if problem in table.entries else ""
             trials = opened.trials(replace(table.device, driver=driver or table.device.driver), problem)
             found[problem] = of_one_version(trials, table.device)

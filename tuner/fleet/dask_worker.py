@@ -84,7 +84,7 @@ _KEPT: dict[tuple[str, WorkerInfo], tuple[Pool, Space, threading.Timer]] = {}
 """A job's pool and its listed candidates, kept between problems, as a new context takes seconds on some drivers."""
 
 
-def _take(request: Request) -> tuple[Pool, Space]:
+def _take_pool(request: Request) -> tuple[Pool, Space]:
     # The next request and the timer may race; `pop` gives the pool to only one of them.
     if kept := _KEPT.pop((request.job, request.worker), None):
         kept[2].cancel()
@@ -95,7 +95,7 @@ def _take(request: Request) -> tuple[Pool, Space]:
     return pool, request.setup.space(options, pool.directory)
 
 
-def _keep(request: Request, pool: Pool, space: Space) -> None:
+def _keep_pool(request: Request, pool: Pool, space: Space) -> None:
     def expire() -> None:
         if kept := _KEPT.pop((request.job, request.worker), None):
             kept[0].close()
@@ -134,7 +134,7 @@ def run_task(pickled: bytes) -> None:
     request: Request = pickle.loads(pickled)
     reporter, task = _Reporter(request.key), request.task
     try:
-        pool, space = _take(request)
+        pool, space = _take_pool(request)
     except CltuneError as error:  # such as a battery that has been plugged in since
         reporter.send(Failed(str(error)))
         return
@@ -149,7 +149,7 @@ def run_task(pickled: bytes) -> None:
         pool.close()  # under the lock, as trials may still be running
         reporter.send(Failed(str(error) if isinstance(error, CltuneError) else repr(error)))
     else:
-        _keep(request, pool, space)
+        _keep_pool(request, pool, space)
         reporter.send(done)
     finally:
         lock.release()

@@ -25,7 +25,7 @@ from tuner.remote.connection import Connection
 from tuner.remote.protocol import CHUNK, Field, Request
 
 _KEPT_BYTES = 1 << 10
-"""An array of this size is kept on the device for the run's other agents."""
+"""An array of at least this size is kept on the device for the run's other agents."""
 
 
 @dataclass

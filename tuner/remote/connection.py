@@ -42,7 +42,7 @@ class Connection:
         self._log, self._seconds_left, self._ended = b"", _START_SECONDS, threading.Event()
         self._threads = [
             threading.Thread(target=target, daemon=True)
-            for target in (self._read_log, self._read_replies, self._send_heartbeats, self._watch)
+            for target in (self._read_log, self._read_replies, self._send_heartbeats, self._watch_heartbeats)
         ]
         for thread in self._threads:
             thread.start()
@@ -77,8 +77,8 @@ class Connection:
         while not self._ended.wait(_HEARTBEAT_SECONDS):
             self._write(encode(Request.HEARTBEAT), flush=True)
 
-    def _watch(self) -> None:
-        """It counts its own turns, so the time for which this process was suspended is no silence."""
+    def _watch_heartbeats(self) -> None:
+        """Ends a silent agent. It counts wake-ups and reads no clock, so a suspended tuner does not time out."""
         while not self._ended.wait(1):
             self._seconds_left -= 1
             if self._seconds_left < 0:

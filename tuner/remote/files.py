@@ -1,6 +1,5 @@
 """Reading another machine's small files, which is how its energy sensors are read."""
 
-import secrets
 import shlex
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -22,5 +21,5 @@ class RemoteFiles:
     @contextmanager
     def reading(self) -> Iterator[Callable[[Sequence[str]], list[str | None]]]:
         """Through an agent of its own, which answers while another keeps the device busy."""
-        with closing(Connection(self._machine.command(secrets.token_hex(8), owner=True))) as agent:
+        with closing(Connection(self._machine.standalone_command())) as agent:
             yield lambda paths: [reply().text() for reply in [agent.send(Request.FILE, path) for path in paths]]

@@ -56,7 +56,7 @@ class Host:
 
 
 def _script(transport: Transport, body: str) -> str:
-    """In which `$d` is the agent's directory."""
+    """The body, with `$d` set to the agent's directory."""
     own = f"d={shlex.quote(str(cache_directory().absolute() / 'agent'))}"
     return f"{own if transport.kind == 'local' else _DIRECTORY}; {body}"
 
@@ -130,7 +130,7 @@ def agents_for(transport: Transport, host: Host, given: Path | None) -> Iterator
 
 
 def push(transport: Transport, host: Host, agent: bytes) -> str:
-    """Unless it is there. Returns its file's name."""
+    """Stores the agent on the machine, unless it is there already. Returns its file's name."""
     digest = hashlib.sha256(agent).hexdigest()
     name = f"agent-{digest[:16]}"
     if (digest, name) not in host.agents:

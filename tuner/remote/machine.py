@@ -18,12 +18,12 @@ from tuner.remote.installing import agent_command, agents_for, examine, push
 from tuner.remote.protocol import Request
 from tuner.remote.transports import Transport
 
-_AVAILABLE = 0x1027
+_CL_DEVICE_AVAILABLE = 0x1027
 
 
-def _ask(connection: Connection) -> list[Answers]:
-    """Of every device, in two round trips."""
-    queries = {False: (*DeviceInfo, _AVAILABLE), True: tuple(PlatformInfo)}
+def _query_devices(connection: Connection) -> list[Answers]:
+    """It takes two round trips, however many devices there are."""
+    queries = {False: (*DeviceInfo, _CL_DEVICE_AVAILABLE), True: tuple(PlatformInfo)}
     pending = [
         [{query: connection.send(Request.QUERY, index, kind, query) for query in own} for kind, own in queries.items()]
         for index in range(connection.send(Request.DEVICES)().number())
@@ -38,7 +38,7 @@ def _open_backend(
     command: list[str], index: int, device: Capabilities, debug: Path | None, keep: bool
 ) -> RemoteBackend:
     connection = Connection(command)
-    if [capabilities(each).name for each in _ask(connection)[index : index + 1]] != [device.name]:
+    if [capabilities(each).name for each in _query_devices(connection)[index : index + 1]] != [device.name]:
         raise TuningError(f"{device.name} is no longer listed")
     return RemoteBackend(connection, index, device, debug, keep=keep)
 
@@ -90,7 +90,7 @@ class RemoteMachine:
         for agent in agents_for(self.transport, self.host, given):
             self.agent, self._name = agent, push(self.transport, self.host, agent)
             try:
-                return Connection(self.command(secrets.token_hex(8), owner=True))
+                return Connection(self.standalone_command())
             except LinkLostError as error:
                 cause = error
         raise InputError(
@@ -100,7 +100,7 @@ class RemoteMachine:
 
     def _describe(self, owner: Connection) -> dict[int, Capabilities]:
         try:
-            answers = _ask(owner)
+            answers = _query_devices(owner)
         except DeviceError as error:
             android = self.host.target.startswith("android")
             way_out = "Not every phone has OpenCL" if android else "Install its GPU's driver and ocl-icd-libopencl1"
@@ -110,9 +110,9 @@ class RemoteMachine:
             ) from None
         described = {}
         for index, each in enumerate(answers):
-            if any(each.device[_AVAILABLE] or b"\1"):
+            if any(each.device[_CL_DEVICE_AVAILABLE] or b"\1"):
                 known = capabilities(each)
-                with closing(_Prober(self.command(secrets.token_hex(8), owner=True), index, known)) as prober:
+                with closing(_Prober(self.standalone_command(), index, known)) as prober:
                     described[index] = probe(known, each.text(DeviceInfo.EXTENSIONS), prober)
         if not described:
             raise InputError(f"no OpenCL device of {self.transport} is available. Restart it, and try again")
@@ -120,6 +120,10 @@ class RemoteMachine:
 
     def command(self, run: str, *, owner: bool) -> list[str]:
         return agent_command(self.transport, self._name, run, owner=owner)
+
+    def standalone_command(self) -> list[str]:
+        """Starts an agent that belongs to no run, with a directory of its own."""
+        return self.command(secrets.token_hex(8), owner=True)
 
     def require_toolchain(self, device: Capabilities) -> None:
         require_usable(device)
@@ -131,7 +135,7 @@ class RemoteMachine:
 
 
 class RemoteLink:
-    """A run's presence on a machine: an agent that owns the directory in which the others cache binaries and inputs."""
+    """Keeps one agent running for a whole run. It owns the directory in which the others cache binaries and inputs."""
 
     def __init__(self, machine: RemoteMachine) -> None:
         self.name, self._run = str(machine.transport), secrets.token_hex(8)

@@ -12,7 +12,7 @@ from tuner.search.journal import Trial
 
 Times = Mapping[Config, float]
 
-_ENOUGH = 6
+_MIN_TRIALS = 6
 """Timed trials of a family, below which its parameters' shares are mostly chance."""
 
 
@@ -20,7 +20,7 @@ def times_of(trials: Sequence[Trial]) -> dict[Config, float]:
     return {trial.config: trial.measurement.time_us for trial in trials if trial.measurement.time_us}
 
 
-def scatter_of(config: Config, trials: Sequence[Trial]) -> float | None:
+def spread_of(config: Config, trials: Sequence[Trial]) -> float | None:
     """The spread of the config's latest timing."""
     timings = [trial.measurement.timing for trial in trials if trial.config == config and trial.measurement.timing]
     return timings[-1].spread if timings else None
@@ -31,7 +31,7 @@ def leading_family(times: Times) -> dict[Config, float]:
     families: dict[str, dict[Config, float]] = defaultdict(dict)
     for config, time_us in times.items():
         families[config.family][config] = time_us
-    return min(families.values(), key=lambda own: (-min(len(own), _ENOUGH), min(own.values())), default={})
+    return min(families.values(), key=lambda own: (-min(len(own), _MIN_TRIALS), min(own.values())), default={})
 
 
 def importances(times: Times) -> dict[str, float]:

@@ -1,4 +1,4 @@
-"""Rows of text, in aligned columns or as Markdown. `one_line` and `code` keep others' words plain text."""
+"""Rows of text, in aligned columns or as Markdown. `one_line` and `code` keep text from users' files plain."""
 
 import re
 from collections.abc import Collection, Sequence
@@ -28,7 +28,7 @@ def code(text: object) -> str:
 
 
 def markdown_table(rows: Sequence[Sequence[str]], *, text: Collection[int], right: Collection[int]) -> str:
-    """The first row is the heading. `text` holds the columns of others' words, and `right` those of numbers."""
+    """The first row is the heading. `text` holds the columns of users' text, and `right` those of numbers."""
     heading, *body = rows
     rule = ["--:" if at in right else "---" for at in range(len(heading))]
     # A bar ends a cell even inside a code span, and a backslash before it would undo its escape.

@@ -11,14 +11,14 @@ from tuner.files import package_text
 from tuner.graph.layout import Schedule, Step
 from tuner.ops.problem import Problem
 from tuner.report import charts, units
-from tuner.report.analysis import failures_by_kind, importances, leading_family, scatter_of, times_of
+from tuner.report.analysis import failures_by_kind, importances, leading_family, spread_of, times_of
 from tuner.search.journal import Trial
 from tuner.table.entry import Entry
 from tuner.table.table import Table
 from tuner.workloads import Workload
 
 LIMITS = {"bars": 40, "searches": 200, "messages": 50, "configs": 10, "nodes": 10, "steps": 2000}
-"""Past these a page grows too large to open or to read. Where one bites, the page says so."""
+"""Past these a page grows too large to open or to read. The page says where it has left something out."""
 
 
 def _search(label: str, trials: Sequence[Trial], entry: Entry | None, *, metered: bool) -> dict[str, Any]:
@@ -41,7 +41,7 @@ def _steps(schedule: Schedule, table: Table) -> list[tuple[Step, Entry | None]]:
 def report_page(
     table: Table, trials: Mapping[Problem, Sequence[Trial]], workload: Workload | None = None, missing: str = ""
 ) -> str:
-    """With a workload, the page is about its problems, by their names and counts. `missing` says why trials are."""
+    """With a workload, the page shows its problems, names and counts. `missing` says why there are no trials."""
     counts: Mapping[Problem, int] = workload.counts if workload else dict.fromkeys(table.entries, 1)
     names = workload.names if workload else {}
     entries = sorted((e for e in table if e.problem in counts), key=lambda e: -counts[e.problem] * e.time_us)
@@ -53,7 +53,7 @@ def report_page(
         _search(titles[problem], searched[problem], table.entries.get(problem), metered=metered)
         for problem in list(searched)[: LIMITS["searches"]]
     ]
-    scatter = {entry.problem: scatter_of(entry.config, trials.get(entry.problem, ())) for entry in entries}
+    scatter = {entry.problem: spread_of(entry.config, trials.get(entry.problem, ())) for entry in entries}
     spreads = [(each, counts[e.problem] * e.time_us) for e in entries if (each := scatter[e.problem]) is not None]
     labels = {problem: names.get(problem) or str(problem) for problem in counts}
     overview = {"gains": charts.gains(entries[: LIMITS["bars"]], labels), "roofline": charts.roofline(entries)}

@@ -8,7 +8,7 @@ from tuner.report.live import failures
 from tuner.report.units import duration, energy, gain, rate
 from tuner.tuning.progress import Result
 
-_DOMINANT = 5
+_SLOWEST_LISTED = 5
 
 
 def _result_lines(result: Result) -> Iterator[str]:
@@ -36,7 +36,7 @@ def _workload_lines(results: Sequence[Result]) -> Iterator[str]:
     before = sum(each.count * (each.default_time_us or 0) or time_us for each, time_us in tuned)
     if len(tuned) > 1:
         yield f"Total, weighted by count: {duration(before)} before, {duration(after)} after, {gain(before, after)}"
-        for result, time_us in sorted(tuned, key=lambda pair: -pair[1])[:_DOMINANT]:
+        for result, time_us in sorted(tuned, key=lambda pair: -pair[1])[:_SLOWEST_LISTED]:
             yield f"  {time_us / after:4.0%}  {result.problem}"
         yield ""
 

@@ -66,8 +66,9 @@ def read_argument(
         shape += (expression(form.itemsize // DTYPES[dtype].nbytes(1), section.place("type"), ()),)
     if kind == "local" or role == "scratch":
         section.allow((*_COMMON_KEYS, "shape", "role"), "scratch memory is neither filled nor compared")
-    for each in (each for each in shape if kind == "image" and not each.names <= set(sizes)):
-        raise InputError(f"{each.place}: an image's shape cannot depend on {min(each.names.difference(sizes))}")
+    for extent in shape:
+        if kind == "image" and (parameters := extent.names.difference(sizes)):
+            raise InputError(f"{extent.place}: an image's shape cannot depend on {min(parameters)}")
     if kind == "image" and (role not in ("in", "out") or len(shape) not in (2, 3) or not DTYPES[dtype].channel_type):
         raise section.error(
             "", "an image is in or out, of up to 32 bits, and [height, width] or [height, width, channels]"

@@ -71,7 +71,6 @@ def _launch(given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _argument(given: Any) -> Mapping[str, Any]:
-    is_buffer = isinstance(given, np.ndarray) and not (
-        given.ndim == 0 and given.dtype.names
-    )  # as cltypes makes vectors
+    # A vector from pyopencl.cltypes is a structured array without axes.
+    is_buffer = isinstance(given, np.ndarray) and not (given.ndim == 0 and given.dtype.names)
     return given if isinstance(given, Mapping) else {"data" if is_buffer else "value": given}

@@ -29,7 +29,7 @@ _KEYS = (
 )
 _LAUNCH_KEYS = ("kernel", "global", "local")
 _MAX_LAUNCHES = 64
-_SPILLS = re.compile(r"/\*|//|(\\|\?\?/)\s*$")
+_BREAKS_MACRO = re.compile(r"/\*|//|(\\|\?\?/)\s*$")
 """What would carry a macro's text over its line, or cut it short."""
 
 
@@ -96,7 +96,7 @@ def _launches(
 ) -> tuple[Stage, ...]:
     if "launches" not in document:
         return ()
-    for key in (key for key in _LAUNCH_KEYS if key in document):
+    if key := next((key for key in _LAUNCH_KEYS if key in document), ""):
         raise document.error(key, "it cannot go with launches, each of which has its own")
     stages = []
     for key, item in document.items("launches", _MAX_LAUNCHES).items():
@@ -113,8 +113,8 @@ def _launches(
         stages.append(_stage(section, tuple(args[name] for name in taken.values()), names, options))
     if not stages:
         raise document.error("launches", "it is empty")
-    for name in sorted(args.keys() - {arg.name for stage in stages for arg in stage.args}):
-        raise document.error("launches", f"none of them takes the argument {name!r}")
+    if unused := args.keys() - {arg.name for stage in stages for arg in stage.args}:
+        raise document.error("launches", f"none of them takes the argument {min(unused)!r}")
     return tuple(stages)
 
 
@@ -152,7 +152,7 @@ def parameter_values(given: Any, place: str) -> tuple[Setting, ...]:
     values = [each.item() if isinstance(each, np.generic) else each for each in listed]
     for value in values:
         if isinstance(value, str):
-            if not value.isprintable() or _SPILLS.search(value):
+            if not value.isprintable() or _BREAKS_MACRO.search(value):
                 raise InputError(f"{place}: a text is one line with no comment and no \\ at its end: {shown(value)}")
         elif not isinstance(value, int | float) or not abs(value) < (math.inf if isinstance(value, float) else 2**64):
             raise InputError(f"{place}: a value is a text, true, false or a number of 64 bits, not {shown(value)}")
@@ -194,7 +194,7 @@ def _source(document: Section, stages: Sequence[Stage], directory: Path, folders
             text = Source([path.parent, *folders]).of_file(path, path.name)
     except InputError as error:
         raise document.error(key, str(error)) from None
-    # A macro may paste the name together. The compiler has the last word on this, at the first build.
+    # A macro may paste the name together. Then only the first build can tell.
     for stage in () if "##" in text else stages:
         if not re.search(rf"(?<![\w\"]){stage.kernel}\b", text):
             hint = suggestion(stage.kernel, re.findall(r"\bvoid\s+(\w+)\s*\(", text)[:100])

@@ -1,7 +1,7 @@
 """A problem's winner and its runners-up, and their form in a table's file."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, Self
 from weakref import WeakValueDictionary
 
@@ -117,6 +117,11 @@ class Entry:
 
 
 _KEYS = {each.name for each in fields(Entry)} - {"extra", "device"}
+
+
+def with_problem(entry: Entry, problem: Problem) -> Entry:
+    """For an equal problem that can run: a user's kernel that was read from a table lacks its spec."""
+    return replace(entry, problem=problem, config=complete(entry.config, problem))
 
 
 def rounded(time_us: float) -> float:

@@ -26,7 +26,7 @@ def merge_tables(tables: Mapping[str, Table], driver: str | None = None) -> Tabl
         tables: By the names that an error calls them.
         driver: The one that counts as current. By default the highest version among the tables'.
     """
-    # A table of the first release may fit several models, so one that names its model is the measure.
+    # A table of the first release may fit several models, so the others are compared with one that names its model.
     first_name, first = max(tables.items(), key=lambda item: bool(item[1].device.reported_name))
     for name, table in tables.items():
         table.require_device(first.device, name, f"It cannot be merged with {first_name}: a table holds one device")

@@ -139,13 +139,13 @@ def update_table(
     with table_lock(path):
         table = open_table(path, device)
         for entry in entries:
-            rival = table.entries.get(entry.problem)
-            unseen = rival and seen is not None and rival != seen.get(entry.problem)
-            faster = rival and unseen and rival.time_us < entry.time_us and not rival.staleness(device.driver)
-            frugal, other = entry.frugal, rival.frugal if rival else None
+            stored = table.entries.get(entry.problem)
+            unseen = stored and seen is not None and stored != seen.get(entry.problem)
+            faster = stored and unseen and stored.time_us < entry.time_us and not stored.staleness(device.driver)
+            frugal, other = entry.frugal, stored.frugal if stored else None
             if other and (not frugal or (unseen and _is_more_frugal(other, frugal, device))):
                 frugal = other
-            table.put(replace(rival if rival and faster else trained(entry, device), frugal=frugal))
+            table.put(replace(stored if stored and faster else trained(entry, device), frugal=frugal))
         table.save(path)
 
 

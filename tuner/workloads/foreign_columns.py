@@ -39,25 +39,25 @@ _MEANINGS = {
     "pitch": "ld[abcd]",
     **{f"adj_{side}": _paired("t|op|adj|trans|transposed?", names) for side, names in _SIDES.items()},
     **{f"order_{side}": _paired("layout|order|major", names) for side, names in _SIDES.items()},
-    **{f"apart_{side}": _paired("(batch)?stride", names) for side, names in _SIDES.items()},
-    "apart_out": _paired("(batch)?stride", "c|d|e"),
+    **{f"batch_stride_{side}": _paired("(batch)?stride", names) for side, names in _SIDES.items()},
+    "batch_stride_out": _paired("(batch)?stride", "c|d|e"),
     **{f"{key}:{i}": _paired(names, axis) for key, names in _GEOMETRY.items() for i, axis in enumerate(_AXES)},
     **{f"edge:{i}": f"pad(ding)?({edge})" for i, edge in enumerate(_EDGES)},
 }
 """Patterns for a column's name without its underscores."""
 
-_TELLING = re.compile(
+_CHANGES_PROBLEM = re.compile(
     r"(^|_)(trans(pos\w*)?|adj|batch(es|ed)?|strides?|pad(s|ding)?|dilat\w+|group(s|ed)?|layouts?|major|quant\w*|bits"
     r"|direction|spars\w+|broadcast\w*|depthwise|const(ant)?|scale_?(a|b|ab)|\w*(shuffle|swizzle)\w*)($|_)"
 )
 _MEASURE = re.compile(r"(^|_)(time|[mun]?s|sec|latency|per|\w*flops?|speed\w*|throughput|notes?|comments?|id)($|_)")
-_NOTHING = ("", "0", "0.0", "false", "no", "n", "none", "off", "-", "fwd", "forward")
-_TRUTH = dict.fromkeys(("true", "yes", "y", "t", "c", "on", "1", "1.0", "x", "transpose", "transposed"), True)
-_TRUTH |= dict.fromkeys(("false", "no", "n", "f", "off", "0", "0.0", "none"), False)
+_DEFAULT_CELLS = ("", "0", "0.0", "false", "no", "n", "none", "off", "-", "fwd", "forward")
+_BOOLEANS = dict.fromkeys(("true", "yes", "y", "t", "c", "on", "1", "1.0", "x", "transpose", "transposed"), True)
+_BOOLEANS |= dict.fromkeys(("false", "no", "n", "f", "off", "0", "0.0", "none"), False)
 
 
-def truth(row: Row, column: str) -> bool:
-    if (value := _TRUTH.get(row.cells[column].lower())) is None:
+def boolean(row: Row, column: str) -> bool:
+    if (value := _BOOLEANS.get(row.cells[column].lower())) is None:
         raise row.error(column, f"expected true or false, yes or no, 1 or 0, found {row.quoted(column)}")
     return value
 
@@ -75,7 +75,7 @@ def meaning(column: str, cells: Collection[str], ops: Collection[str]) -> str | 
     elif column.endswith("format") and found:
         return "dtype" if has_dtypes else found if any(re.search("(?i)nchw|nhwc", each) for each in cells) else None
     elif found.startswith("adj_") and len(column) == 2:
-        fits = any(each.lower() in _TRUTH for each in cells)
+        fits = any(each.lower() in _BOOLEANS for each in cells)
     elif found == "groups" or ":" in found:
         fits = "conv2d" in ops
     else:
@@ -92,10 +92,10 @@ def refuse_if_it_matters(column: str, rows: Iterable[Row]) -> None:
     """For a column that is not understood. A config's parameters, as an export writes them, describe no problem."""
     if _MEASURE.search(column) or column.startswith(("config_", "bias_")):
         return
-    telling = bool(_TELLING.search(column)) and column not in _parameters()
-    for row in rows if telling or re.search(_TYPE, column) else ():
+    changes_problem = bool(_CHANGES_PROBLEM.search(column)) and column not in _parameters()
+    for row in rows if changes_problem or re.search(_TYPE, column) else ():
         text = row.cells[column]
-        if text.lower() not in _NOTHING and (telling or _is_dtype(text)):
+        if text.lower() not in _DEFAULT_CELLS and (changes_problem or _is_dtype(text)):
             raise row.error(
                 column,
                 f"{row.quoted(column)} seems to change the problem, and cltune has no such setting. Put it in one of "
@@ -132,7 +132,7 @@ class Translation:
             elif each in ("batch", "groups"):
                 self._put("n" if (each, self._op) == ("batch", "conv2d") else each, row.integer(column), column)
             elif each.startswith("adj_"):
-                self._put(each, truth(row, column), column)
+                self._put(each, boolean(row, column), column)
             elif each.startswith("order_"):
                 self._put(each.replace("order", "adj"), self._is_column_major(column), column)
             elif each == "function" and self._op == "activation":
@@ -142,7 +142,9 @@ class Translation:
             elif each == "pitch":
                 self._note("the file is read as row-major. For a column-major BLAS call, exchange m with n, A with B")
         self._geometry({each: column for column, each in given.items() if ":" in each})
-        self._broadcast({each: column for column, each in given.items() if each in ("apart_lhs", "apart_rhs")})
+        self._broadcast(
+            {each: column for column, each in given.items() if each in ("batch_stride_lhs", "batch_stride_rhs")}
+        )
         for column in (column for column, each in given.items() if each == "result"):
             self._result(column, record.get("dtype", dtype or "float32"))
 
@@ -173,7 +175,7 @@ class Translation:
             self._put("adj_rhs", text[1] == "t", column)
         elif text in ("nchw", "channelsfirst", "contiguousformat"):
             self._note(f"{column} says NCHW, but convolutions are tuned in NHWC")
-        elif text not in ("nhwc", "channelslast", "row", "rowmajor", *_NOTHING):
+        elif text not in ("nhwc", "channelslast", "row", "rowmajor", *_DEFAULT_CELLS):
             raise self._row.error(column, f"expected NN, NT, TN, TT or NHWC, found {self._row.quoted(column)}")
 
     def _geometry(self, given: Mapping[str, str]) -> None:
@@ -189,7 +191,7 @@ class Translation:
                     self._put(key, numbers, named)
 
     def _broadcast(self, given: Mapping[str, str]) -> None:
-        """A batch's matrices that lie 0 apart are one. Benchmarks write 0 for both where they choose the strides."""
+        """A batch stride of 0 broadcasts its operand. Benchmarks write 0 for both to mean the usual strides."""
         shared = [each for each, column in given.items() if self._row.integer(column) == 0]
         if len(shared) == 1:
-            self._put("broadcast", shared[0].removeprefix("apart_"), given[shared[0]])
+            self._put("broadcast", shared[0].removeprefix("batch_stride_"), given[shared[0]])

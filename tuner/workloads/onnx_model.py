@@ -31,7 +31,7 @@ def _lost_products(model: Model, left_out: list[LeftOut]) -> Iterator[str]:
 
 
 def _warning(model: Model, left_out: list[LeftOut], *, sampled: bool) -> str:
-    """It leads with what is not covered."""
+    """Says how much of the model is left out, and why."""
     lost = (
         " and ".join(_lost_products(model, left_out))
         or f"{len(left_out)} of {max(len(left_out), len(model.nodes))} nodes"
@@ -59,10 +59,10 @@ def add_model(
     inputs, floats = model_inputs(model, dims, samples), dtype if dtype in FLOATS else None
     schedule, left_out = schedule_part(model, inputs, floats)
     unfixed = [each for each in left_out if each.reason.startswith(f"{SHAPES_LOST}the input ")]
-    if unfixed and (complaint := missing_sizes(model, dims, samples)):
+    if unfixed and (message := missing_sizes(model, dims, samples)):
         if not schedule.steps or any(_lost_products(model, unfixed)):
-            raise InputError(complaint)
-        workload.notices.append(complaint)
+            raise InputError(message)
+        workload.notices.append(message)
     elif samples and any(each.reason.startswith(SHAPES_LOST) for each in left_out):
         shapes = sampled_shapes(model, example_inputs(inputs, samples))
         schedule, left_out = schedule_part(model, inputs, floats, shapes)

@@ -81,7 +81,7 @@ def fitting_ops(keys: Collection[str]) -> list[str]:
 
 
 def keys_of_others(ops: Collection[str]) -> set[str]:
-    """Those that mean nothing to these operators, nor to a product. So a new operator takes no sheet's column away."""
+    """Keys that neither these operators nor a product has. Such columns stay unread, whatever operators are added."""
     return set(KEYS).difference(_OWN_KEYS, *map(_own_keys, {*ops, "matmul", "conv2d"})) if all(ops) else set()
 
 
@@ -129,7 +129,8 @@ def _document(values: dict[str, Any], dtype: str | None) -> dict[str, Any]:
     values = {key: value for key, value in values.items() if key in types or value is not False}
     if "precision" not in types:  # an element-wise operator is strict as it is
         values.pop("precision", None)
-    for key in values.keys() - types.keys():
+    if unknown := values.keys() - types.keys():
+        key = min(unknown)
         raise FieldError(key, f"{op} has no {key}; it has {', '.join(types)}")
     if dtype and "dtype" in types:
         values.setdefault("dtype", dtype)
@@ -148,7 +149,7 @@ def _document(values: dict[str, Any], dtype: str | None) -> dict[str, Any]:
     return {"op": op, **values}
 
 
-def _blame(document: Mapping[str, Any]) -> str:
+def _faulty_key(document: Mapping[str, Any]) -> str:
     """The key at fault in a refused problem: going backwards, the one whose plainest value makes it acceptable."""
     kind, probe = DECLARED[document["op"]], dict(document)
     for key, default in reversed(kind.defaults().items()):
@@ -171,11 +172,11 @@ def add_record(workload: Workload, record: Mapping[str, Any], dtype: str | None,
         problem = problem_from_json(document)
     except TooLargeError as error:
         if not workload.skip_too_large:
-            raise FieldError(_blame(document), f"{error}. {SKIP_ADVICE}") from None
+            raise FieldError(_faulty_key(document), f"{error}. {SKIP_ADVICE}") from None
         workload.notices.append(f"{place}: passed over, as {error}")
         return
     except InputError as error:
-        raise FieldError(_blame(document), str(error)) from None
+        raise FieldError(_faulty_key(document), str(error)) from None
     try:
         workload.add(problem, whole_number("count", count), str(name), place)
     except InputError as error:

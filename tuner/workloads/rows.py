@@ -11,7 +11,7 @@ from tuner.ops.declaration import operators
 from tuner.ops.fields import Field, Number, Switch
 from tuner.ops.registry import DECLARED
 from tuner.sheets import Row, Sheet, read_sheet
-from tuner.workloads.foreign_columns import Translation, meaning, refuse_if_it_matters, truth
+from tuner.workloads.foreign_columns import Translation, boolean, meaning, refuse_if_it_matters
 from tuner.workloads.records import KEYS, FieldError, add_record, field_type, fitting_ops, key_of, keys_of_others, op_in
 from tuner.workloads.workload import MAX_PROBLEMS, Workload
 
@@ -37,7 +37,7 @@ def _is_data(cells: Mapping[str, str]) -> bool:
 def _value(row: Row, column: str, field: Field | None) -> Any:
     if isinstance(field, Number):
         return row.integer(column)
-    return truth(row, column) if isinstance(field, Switch) else row.cells[column]
+    return boolean(row, column) if isinstance(field, Switch) else row.cells[column]
 
 
 def _columns_by_key(path: Path, names: Iterable[str]) -> dict[str, str]:

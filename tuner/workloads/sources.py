@@ -5,13 +5,12 @@ import re
 from collections.abc import Iterable, Mapping
 from importlib import resources
 from importlib.resources.abc import Traversable
-from importlib.util import find_spec
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any
 
 from tuner.device.dtypes import DTYPES
-from tuner.errors import InputError, printable
+from tuner.errors import InputError, printable, require_extra
 from tuner.ops.dtypes import dtype_name
 from tuner.ops.problem import whole_number
 from tuner.ops.tensor import MAX_ELEMENTS
@@ -38,7 +37,7 @@ def bundled_names() -> list[str]:
     return sorted(_bundled())
 
 
-def _letters(name: str) -> str:
+def _normalised_name(name: str) -> str:
     """ResNet-50 and resnet_50 are resnet50."""
     return re.sub(r"[-_ ]", "", name.lower())
 
@@ -54,11 +53,6 @@ def _start(path: Path) -> bytes:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
 
 
-def _require_extra(package: str, path: Path) -> None:
-    if find_spec(package) is None:
-        raise InputError(f"reading {path} needs the {package} package: pip install 'cltune[{package}]'")
-
-
 def _add_file(
     workload: Workload, path: Path, dtype: str | None, dims: Mapping[str, int], samples: Mapping[str, Any]
 ) -> None:
@@ -68,17 +62,17 @@ def _add_file(
     elif _JSON_START.match(start) or suffix == ".jsonl":
         add_misses(workload, path)
     elif suffix == ".gguf" or _GGUF_START.match(start):
-        _require_extra("gguf", path)
+        require_extra("gguf", path)
         from tuner.workloads.gguf_model import add_gguf
 
         add_gguf(workload, path, dtype, dims)
     elif suffix == ".tflite" or _TFLITE_START.match(start):
-        _require_extra("tflite", path)
+        require_extra("tflite", path)
         from tuner.workloads.tflite_model import add_tflite
 
         add_tflite(workload, path, dtype, dims)
     elif suffix == ".onnx" or start.startswith(_ONNX_START):
-        _require_extra("onnx", path)
+        require_extra("onnx", path)
         from tuner.workloads.onnx_model import add_model
 
         add_model(workload, path, dtype, dims, samples)
@@ -115,12 +109,12 @@ def read_workloads(
             raise InputError(f"--dim {name} must be at most {MAX_ELEMENTS:,}")
     sources = [sources] if isinstance(sources, str | os.PathLike) else list(sources)
     workload = Workload(skip_too_large=skip_too_large)
-    bundled = {_letters(name): file for name, file in _bundled().items()}
+    bundled = {_normalised_name(name): file for name, file in _bundled().items()}
     for source in (os.fspath(each) for each in sources):
         # Unlike Path's, these answer False for a name that is too long.
         exists, is_directory = os.path.exists(source), os.path.isdir(source)  # noqa: PTH110, PTH112
-        if _letters(source) in bundled and (is_directory or not exists):
-            with resources.as_file(bundled[_letters(source)]) as path:
+        if _normalised_name(source) in bundled and (is_directory or not exists):
+            with resources.as_file(bundled[_normalised_name(source)]) as path:
                 _add_file(workload, path, dtype, dims, samples)
         elif exists:
             _add_file(workload, Path(source), dtype, dims, samples)

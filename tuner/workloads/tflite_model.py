@@ -18,7 +18,7 @@ def _with_batch(tensor: StoredTensor, size: int) -> StoredTensor:
     return replace(tensor, shape=(size, *tensor.shape[1:])) if tensor.shape[:1] == (-1,) else tensor
 
 
-def _settled(result: StoredTensor, kind: str, inputs: list[StoredTensor]) -> StoredTensor:
+def _with_inferred_size(result: StoredTensor, kind: str, inputs: list[StoredTensor]) -> StoredTensor:
     """With the size that the file leaves open, where that follows from the batch."""
     data = [each for each in inputs if not each.is_constant]
     if result.shape.count(-1) != 1 or not data or -1 in data[0].shape:
@@ -52,7 +52,7 @@ def _add_graph(workload: Workload, path: Path, graph: Subgraph, floats: str | No
         inputs = [tensors[number] for number in operator.inputs if number >= 0]
         folded = operator.kind in _OF_SHAPES or (bool(inputs) and all(each.is_constant for each in inputs))
         for number in operator.outputs:
-            tensors[number] = replace(_settled(tensors[number], operator.kind, inputs), is_constant=folded)
+            tensors[number] = replace(_with_inferred_size(tensors[number], operator.kind, inputs), is_constant=folded)
         if folded or operator.kind in NO_WORK:
             continue
         node = Node(operator.kind, inputs, [tensors[number] for number in operator.outputs], operator.options, floats)

@@ -62,12 +62,12 @@ class Workload:
         return None
 
     def demand(self, precision: str) -> None:
-        """Of every problem whose operator has the choice, and that is not strict already."""
+        """Sets the precision of every problem whose operator has that choice. A strict problem stays strict."""
         counts, names, places = self.counts, self.names, self.places
         self.counts, self.names, self.places = Counter(), {}, {}
         for problem, count in counts.items():
-            demanded = problem if problem.is_strict else problem.with_precision(precision)
-            self.add(demanded, count, names.get(problem, ""), places.get(problem, ""))
+            changed = problem if problem.is_strict else problem.with_precision(precision)
+            self.add(changed, count, names.get(problem, ""), places.get(problem, ""))
         self.models = {path: schedule.with_precision(precision) for path, schedule in self.models.items()}
 
     def leave_out(self, kind: str, reason: str, name: str) -> None:
