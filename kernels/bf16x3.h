@@ -19,3 +19,21 @@ INLINE void split_pair(uint *parts, const int apart, float low, float high) {
 // Each of four lanes has a pair from each 16-byte chunk of a line. The steps are in the order in which the lanes can
 // read lhs without bank conflicts: this is the first step of the pair.
 #define PAIR_STEP(chunk, lane) (ADJ_LHS ? 8 * (chunk) + 2 * (lane) : 8 * (lane) + 2 * (chunk))
+#define CHUNK_AT(line, chunk) ((line) * 64 + ((chunk) ^ (line) / 2) * 16)
+
+// A value of rhs whose first part is not finite has a NaN there, and its own bits in the other two.
+INLINE void keep_unsplittable(uint *parts, const int apart, const int shift, float value) {
+    if (isfinite(as_float(parts[0] >> shift << 16))) return;
+    const uint kept[3] = {0x7FC0, as_uint(value) >> 16, as_uint(value) & 0xFFFF};
+    EACH(part, 3) parts[part * apart] = (parts[part * apart] & 0xFFFF0000 >> shift) | kept[part] << shift;
+}
+
+// The value at step `k` and column `col`, exactly as it was before it was packed.
+INLINE float unpacked(bytes packed, long step_stride, uint k, uint col) {
+    const uint chunk = ADJ_LHS ? k % 32 / 8 : k % 8 / 2, lane = ADJ_LHS ? k % 8 / 2 : k % 32 / 8;
+    const bytes at = packed + k / 32 * step_stride + (long)(col / 8) * SET_BYTES + CHUNK_AT(col % 8, chunk);
+    uint parts[3];
+    EACH(part, 3) parts[part] = (uint)((global const ushort *)(at + part * PART_BYTES))[2 * lane + k % 2] << 16;
+    if (isnan(as_float(parts[0]))) return as_float(parts[1] | parts[2] >> 16);
+    return (as_float(parts[0]) + (as_float(parts[1]) + as_float(parts[2]))) * (1 / SPLIT_SCALE);
+}

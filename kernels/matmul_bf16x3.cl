@@ -53,7 +53,7 @@ INLINE float plain_sum(Gemm g, int row, int col) {
 #else
         const float a = load_one(g.lhs + (ADJ_LHS ? k : row) * g.lhs_stride + (long)(ADJ_LHS ? row : k) * SIZE);
 #endif
-        total += (double)a * load_one(g.rhs + (ADJ_RHS ? col : k) * g.rhs_stride + (long)(ADJ_RHS ? k : col) * SIZE);
+        total += (double)a * unpacked(g.rhs, g.rhs_stride, k, col);
     }
     return total;
 }

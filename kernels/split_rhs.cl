@@ -22,7 +22,8 @@ kernel void split_rhs(GEMM_ARGS, int sets, int steps, DIVISOR_ARGS(inner)) {
             pair[i] = col < n && at < k ? load_one(from) : 0;
         }
         split_pair(parts[0] + lane, 4, pair[0], pair[1]);
+        EACH(i, 2) keep_unsplittable(parts[0] + lane, 4, 16 * i, pair[i]);
     }
-    const out_bytes to = g.out + step * out_stride + (long)set * SET_BYTES + line * 64 + (chunk ^ line / 2) * 16;
+    const out_bytes to = g.out + step * out_stride + (long)set * SET_BYTES + CHUNK_AT(line, chunk);
     EACH(part, 3) *(global uint4 *)(to + part * PART_BYTES) = WHOLE_uint4(parts[part]);
 }

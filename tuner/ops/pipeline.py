@@ -3,7 +3,6 @@
 import math
 from abc import abstractmethod
 from dataclasses import replace
-from typing import NamedTuple
 
 from tuner.device.capabilities import Capabilities
 from tuner.device.plan import Memory, sizes, strides
@@ -41,14 +40,6 @@ PARAMETERS = {
 }
 
 
-class Packed(NamedTuple):
-    """rhs as a family has laid it out for its stages."""
-
-    buffer: str
-    batch_stride: int
-    step_stride: int
-
-
 def window_chunk(shape: GemmShape) -> int:
     """The bytes of a pixel that a lane gathers at once. Channels are padded to a multiple of it."""
     nbytes = shape.lhs_type.nbytes(shape.channels or 1)
@@ -83,8 +74,8 @@ class Pipeline(GroupTileFamily):
     def team_registers(self, config: Config) -> int:
         """The fewest with which a multiplying work-item can do."""
 
-    def pack_rhs(self, config: Config, gemm: Gemm, draft: Draft) -> Packed | None:
-        """None where the pipeline loads rhs as it is."""
+    def pack_rhs(self, config: Config, gemm: Gemm, draft: Draft) -> TensorInfo | None:
+        """As [batch, step, byte], laid out for the family's stages. None where the pipeline loads rhs as it is."""
         return None
 
     def tile_k(self, config: Config) -> int:
@@ -132,7 +123,7 @@ class Pipeline(GroupTileFamily):
         padding = (config.tile_m, config.tile_n) if config.join else (1, 1)
         return shape.split_objection(config.split_k, self.tile_k(config), device, padding)
 
-    def _open(self, config: Config, call: Call[GemmProblem], draft: Draft) -> tuple[Gemm, Packed | None]:
+    def _open(self, config: Config, call: Call[GemmProblem], draft: Draft) -> tuple[Gemm, TensorInfo | None]:
         """Rows that are aligned to 4 or 8 bytes are gathered, or with `copy_rows` copied. Odder ones are copied."""
         shape = self.shape(call.problem)
         gemm = open_words(
@@ -145,7 +136,7 @@ class Pipeline(GroupTileFamily):
 
         packed = self.pack_rhs(config, gemm, draft)
         lhs = gemm.lhs if gemm.window else loadable(gemm.lhs)
-        return replace(gemm, lhs=lhs, rhs=gemm.rhs if packed else loadable(gemm.rhs)), packed
+        return replace(gemm, lhs=lhs, rhs=packed or loadable(gemm.rhs)), packed
 
     def build(self, config: Config, call: Call[GemmProblem], draft: Draft) -> None:
         gemm, packed = self._open(config, call, draft)
@@ -194,7 +185,8 @@ class Pipeline(GroupTileFamily):
             slice_sums,
             Memory(packed.buffer) if packed else None,
             *strides(
-                packed_batch=packed.batch_stride if packed else 0, packed_step=packed.step_stride if packed else 0
+                packed_batch=packed.strides[0] if packed and packed.shape[0] > 1 else 0,
+                packed_step=packed.strides[1] if packed else 0,
             ),
         )
         groups, threads = min(tiles * slices, draft.device.compute_units), self.threads(config)

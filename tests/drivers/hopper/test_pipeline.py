@@ -87,6 +87,15 @@ def test_split_float32_puts_infinities_and_nans_where_the_definition_does(hopper
         np.testing.assert_array_equal(split_product(hopper, a, b), (a[:, None] * b).sum(axis=2))
 
 
+@pytest.mark.parametrize("adj_lhs", [False, True])
+def test_a_sum_that_is_computed_again_reads_exactly_the_values_that_were_split(hopper, adj_lhs):
+    """Each result is one value of rhs. Those from 8e28 on overflow when they are scaled."""
+    b = (generator("b").uniform(-1, 1, (64, 24)) * np.logspace(-30, 38.53, 64)[:, None]).astype(np.float32)
+    b[40, 3], b[9, 20] = np.finfo(np.float32).min, np.finfo(np.float32).max
+    a = np.eye(64, dtype=np.float32)
+    np.testing.assert_array_equal(hopper.matmul(a, b, adj_lhs=adj_lhs, config={"family": "bf16x3", **SMALL}), b)
+
+
 def test_constant_weights_are_split_once_and_serve_any_number_of_rows(hopper):
     problem = MatMul(512, 512, 512, const_rhs=True)
     plan = make_plan(default_config(problem, hopper.device), problem.dense_call(), hopper.device)

@@ -10,9 +10,9 @@ from tuner.ops.cost import pass_time
 from tuner.ops.draft import Draft
 from tuner.ops.gemm import Gemm, GemmProblem, GemmShape
 from tuner.ops.integer_gemm import OPERANDS_SOURCE
-from tuner.ops.pipeline import LINE, SHARED_SOURCES, Packed
+from tuner.ops.pipeline import LINE, SHARED_SOURCES
 from tuner.ops.pipeline_family import PipelineFamily
-from tuner.ops.tensor import ceil_div, round_up
+from tuner.ops.tensor import TensorInfo, ceil_div, round_up
 
 _SPLIT_SOURCE = "split_rhs.cl"
 _PACKED_COLUMN = 192
@@ -74,14 +74,14 @@ class Bf16x3(PipelineFamily):
         split = pass_time(shape.batch * shape.n * shape.k * constants(device)[self.section].split_bytes, device)
         return split + super().copy_time(config, replace(shape, constant_rhs=True), device)
 
-    def pack_rhs(self, config: Config, gemm: Gemm, draft: Draft) -> Packed:
+    def pack_rhs(self, config: Config, gemm: Gemm, draft: Draft) -> TensorInfo:
         shape, batch = gemm.shape, gemm.rhs.shape[0]
         sets, steps = round_up(shape.n, config.tile_n) // 8, ceil_div(shape.k, self.tile_k(config))
         packed = draft.scratch((batch, steps, 8 * sets * _PACKED_COLUMN), "uint8", constant=gemm.rhs.constant)
         packing = replace(gemm.weights_only(packed), shape=replace(shape, m=1, batch=batch), window=None, lhs_align=16)
         args = (*sizes(sets=sets, steps=steps), *divisors(inner=steps if shape.adj_rhs else sets))
         packing.launch(draft, _SPLIT_SOURCE, {}, (32 * sets * steps, batch), (256, 1), args, constant=packed.constant)
-        return Packed(packed.buffer, packed.strides[0] if batch > 1 else 0, packed.strides[1])
+        return packed
 
 
 FAMILIES = (Tma("tma"), Bf16x3("bf16x3"))
