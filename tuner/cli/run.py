@@ -26,7 +26,7 @@ def _tune(workload: "Workload", options: dict[str, Any]) -> None:
 def _tune_models(workload: "Workload", options: dict[str, Any]) -> None:
     """Trials have no fused bias or activation, so the programs that a `Session` runs are built afterwards."""
     from tuner.measure.machines import chosen_remote
-    from tuner.runtime.loaded_model import build_programs
+    from tuner.runtime.model_programs import build_programs
     from tuner.runtime.runtime import Runtime
     from tuner.tuning.options import seconds
 

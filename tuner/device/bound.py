@@ -12,7 +12,7 @@ from tuner.device.dtypes import DTYPES
 from tuner.device.executor import Buffers, Executor
 from tuner.device.images import create_image, transfer
 from tuner.device.loader import opencl
-from tuner.device.plan import Image, Launch, Local, Memory, Scalar, Step
+from tuner.device.plan import Bytes, Image, Launch, Local, Memory, Scalar, Step
 
 
 class StepError(Exception):
@@ -40,6 +40,8 @@ class BoundSteps:
                 self._arguments[arg.name].append(partial(kernel.set_arg, index))
             elif isinstance(arg, Scalar):
                 kernel.set_arg(index, DTYPES[arg.dtype].numpy.type(arg.value))
+            elif isinstance(arg, Bytes):
+                kernel.set_arg(index, arg.data)
             else:
                 local: Any = cl.LocalMemory(arg.nbytes) if isinstance(arg, Local) else None
                 kernel.set_arg(index, local)

@@ -56,6 +56,8 @@ class Capabilities:
     """The system may end a launch of about two seconds, and reset the driver."""
     kernel_group_limits: bool = True
     """A kernel's `CL_KERNEL_WORK_GROUP_SIZE` is the most that it launches with."""
+    parallel_builds: bool = True
+    """Threads of one process build programs side by side."""
 
     @property
     def slug(self) -> str:

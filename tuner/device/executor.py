@@ -59,6 +59,7 @@ class Executor:
         self.queue = queue
         self.context = queue.context
         self.device = device
+        self.debug = debug
         self.lock = threading.Lock()
         self.out_of_order = bool(queue.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE)
         self.program = lru_cache(256)(Compiler(queue, device, store=store_binaries, debug=debug).build)

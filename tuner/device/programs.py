@@ -11,6 +11,7 @@ import pyopencl as cl
 
 from tuner.device.cache import CacheSlot
 from tuner.device.capabilities import Capabilities
+from tuner.device.packing import PackedProgram
 from tuner.device.plan import Program
 from tuner.device.pocl_target import set_target
 from tuner.errors import BuildError
@@ -43,6 +44,10 @@ def build_for(queue: cl.CommandQueue, unbuilt: cl.Program, options: tuple[str, .
     return built
 
 
+def cache_slot(program: Program, device: Capabilities) -> CacheSlot:
+    return CacheSlot("programs", device.vendor, device.name, device.driver, program)
+
+
 class DebugFiles:
     """Making one writes the source and options of `program`, which is the one to build."""
 
@@ -68,13 +73,17 @@ class Compiler:
         set_target(queue.device)
 
     def build(self, program: Program) -> cl.Program:
-        if self._debug:
+        if self._debug and not isinstance(program, PackedProgram):
             return self._build_for_debugging(program, self._debug)
-        slot = CacheSlot("programs", self._device.vendor, self._device.name, self._device.driver, program)
+        slot = cache_slot(program, self._device)
         if binary := slot.read():
             with contextlib.suppress(BuildError):
                 return self._load(binary)
-        built = self._compile(replace(program, options=(*program.options, "-w")))  # PoCL prints warnings to stderr
+        if isinstance(program, PackedProgram):
+            plain = cache_slot(program.plain, self._device).read() or self._binary(self.build(program.plain))
+            built = self._load(program.edit(plain))
+        else:
+            built = self._compile(replace(program, options=(*program.options, "-w")))  # PoCL prints warnings to stderr
         if self._store:
             slot.write(self._binary(built))
         return built

@@ -80,6 +80,12 @@ QUIRKS = (
         applies=lambda driver: driver.device.vendor.startswith("NVIDIA"),
         changes={"kernel_group_limits": False},
     ),
+    Quirk(
+        "serial-builds",
+        "a process builds one program at a time, so a model's are built in several",
+        applies=lambda driver: driver.device.vendor.startswith("NVIDIA"),
+        changes={"parallel_builds": False},
+    ),
 )
 
 

@@ -1,6 +1,5 @@
 """A model's plan on the device: its programs built, its weights prepared, and its arguments bound."""
 
-import math
 from bisect import bisect_right
 from collections.abc import Mapping
 from itertools import accumulate
@@ -10,14 +9,14 @@ import numpy as np
 import pyopencl as cl
 
 from tuner.device.bound import BoundSteps, StepError
-from tuner.device.building import build_all
 from tuner.device.executor import Buffers, Executor
 from tuner.device.images import create_image
 from tuner.device.plan import Plan
 from tuner.errors import InputError
-from tuner.graph.joining import ModelPlan, PlannedStep, joined, memory_of, model_choice, table_planner
+from tuner.graph.joining import ModelPlan, PlannedStep, joined, memory_of, model_choice
 from tuner.graph.layout import Schedule
 from tuner.ops.problem import Call
+from tuner.runtime.model_programs import as_enqueued, build_programs
 from tuner.runtime.runtime import Runtime
 from tuner.table.lookup import Choice
 
@@ -27,13 +26,6 @@ class RefusedError(Exception):
 
     def __init__(self, step: PlannedStep, error: cl.Error) -> None:
         self.step, self.error = step, error
-
-
-def build_programs(schedule: Schedule, runtime: Runtime, *, progress: bool = True, seconds: float = math.inf) -> None:
-    """Those of the table's configs, in parallel and into the cache."""
-    planner = table_planner(runtime.lookup, runtime.device)
-    programs = (launch.program for step in schedule.steps for launch in planner(step.call)[1].launches)
-    build_all(runtime.executor.program, programs, progress=progress, seconds=seconds)
 
 
 def built_plan(schedule: Schedule, runtime: Runtime, *, progress: bool) -> ModelPlan:
@@ -64,7 +56,7 @@ class LoadedModel:
                 own[image.name] = create_image(executor.context, image)
         for step in plan.steps:
             own |= self._prepare(step, shared)
-        self.steps = BoundSteps(executor, plan.plan.steps, plan.plan.images)
+        self.steps = BoundSteps(executor, [as_enqueued(each, executor) for each in plan.plan.steps], plan.plan.images)
         self.steps.bind(own | self.weights)
         self.nbytes = sum(each.size for each in (own | self.weights).values() if isinstance(each, cl.Buffer))
         """Of device memory, without the inputs and outputs."""
