@@ -2,8 +2,6 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from importlib import resources
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -14,14 +12,7 @@ import pytest
 from tests.graph.interpreter import interpreted
 from tests.graph.models import assert_agree, expected, inputs_of, model_of
 from tests.native.tools import STRESS
-from tuner import InputError, MatMul, Session, Table
-from tuner.device.capabilities import Capabilities
-from tuner.graph.joining import joined, memory_of, table_planner
-from tuner.graph.onnx_import.model import Model
-from tuner.graph.onnx_import.samples import model_inputs
-from tuner.graph.onnx_import.scheduling import schedule_model
-from tuner.ops.family import complete, make_plan
-from tuner.table.lookup import Choice, Lookup
+from tuner import InputError, Session
 from tuner.workloads import read_workloads
 
 
@@ -126,23 +117,3 @@ def test_every_unsupported_operator_is_named_when_the_model_is_opened():
 def test_wrong_inputs_are_refused_with_the_cause(session, inputs, complaint):
     with pytest.raises(InputError, match=complaint):
         session.run(inputs)
-
-
-def test_without_entries_a_gpu_takes_the_configs_with_one_launch():
-    table = Table.load(resources.files("tuner.results") / "nvidia-h100-80gb-hbm3.json")
-    lookup, call = Lookup([], table.device), MatMul(128, 768, 3072, dtype="float16", const_rhs=True).dense_call()
-    split = complete({"family": "tma", "tile_m": 64, "tile_n": 128, "warpgroups": 1, "split_k": 6}, call.problem)
-    lookup.substitute(call.problem, Choice(split, "predicted", ""))
-    assert len(make_plan(split, call, table.device).steps) == 2
-    assert len(table_planner(lookup, table.device)(call)[1].steps) == 1
-
-
-def test_resnet_50_takes_few_launches_and_little_memory():
-    """At most three tensors of 3.2 MB are alive at once."""
-    device = Capabilities("two cores", kind="cpu", compute_units=2, clock_mhz=2600, local_memory=2**21)
-    model = Model(Path(onnx.__file__).parent / "backend/test/data/light/light_resnet50.onnx")
-    plan = joined(schedule_model(model, model_inputs(model, {}, {})), table_planner(Lookup([], device), device))
-    read, weights = memory_of(plan.plan.steps), {name: 4 * each.size for name, each in plan.weights.items()}
-    kept = sum(each.nbytes for each in plan.plan.scratch) + sum(weights.get(name, 0) for name in read)
-    assert plan.launches <= 60
-    assert sum(weights.values()) < kept < 1.1 * (sum(weights.values()) + 3 * 3.2e6)

@@ -81,6 +81,9 @@ class Lookup:
         self._substitutes |= {problem: choice} if choice else {}
         self.choose.cache_clear()
 
+    def entry(self, problem: Problem) -> Entry | None:
+        return next(self._exact(problem), None)
+
     def alternatives(self, problem: Problem) -> Iterator[Config]:
         """Configs that did well on this problem, and then on its nearest neighbours. Some may be illegal."""
         for entry in (*self._exact(problem), *self.neighbours(problem, 2)):

@@ -145,14 +145,15 @@ class Finals:
     def _runners_up(self, winner: Config, timings: dict[Config, Timing]) -> tuple[RunnerUp, ...]:
         """The best of each family with and without images, the finalists, and some that won on other problems.
 
-        A prediction needs to know where those did badly.
+        A prediction needs to know where those did badly. The best with one launch is kept too, for models.
         """
         best: dict[tuple[str, bool], Config] = {}
         times = {c: timings.get(c, each.timing).time_us for c, each in self._trials.known.items() if each.timing}
-        for config in sorted(times, key=times.__getitem__):
-            if not objection(config, self._problem, self._device):
-                best.setdefault((config.family, config.uses_images), config)
-        kept = {winner, *best.values(), *(timings.keys() & set(self._finalists()))}
+        legal = [c for c in sorted(times, key=times.__getitem__) if not objection(c, self._problem, self._device)]
+        for config in legal:
+            best.setdefault((config.family, config.uses_images), config)
+        single = next((config for config in legal if len(self._trials.plan(config).steps) == 1), winner)
+        kept = {winner, single, *best.values(), *(timings.keys() & set(self._finalists()))}
         kept.update([config for config in self._trials.rivals() if config in times and config not in kept][:_RIVALS])
         return tuple(
             RunnerUp(config, times[config]) for config in sorted(kept - {winner}, key=lambda c: (times[c], str(c)))

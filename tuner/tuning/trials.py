@@ -18,6 +18,7 @@ from tuner.ops.config import Config
 from tuner.ops.epilogue import PLAIN, Epilogue
 from tuner.ops.family import default_config, estimate, fallback_configs, make_plan, objection, shortlist
 from tuner.ops.hooks import ConfigSpace
+from tuner.ops.launch_count import with_one_launch
 from tuner.search.journal import Trial
 from tuner.search.study import Search
 from tuner.search.transfer import History
@@ -193,6 +194,8 @@ class Trials:
         under_way = [self._candidates[index] for index in self.pending.values()]
         starts = dict.fromkeys((*under_way, self.default, *self.task.starts))
         usual = shortlist(self.problem, self.pool.device)[:_SHORTLISTED]
+        if self.pool.device.kind == "gpu":  # a model may prefer these, as runners-up
+            usual[:0] = islice(with_one_launch(self.default, self.problem.dense_call(), self.pool.device, 1.5), 2)
         if self._unlisted:
             self._draw_candidates(self._unlisted, (*starts, *usual))
         search = Search(
@@ -202,7 +205,7 @@ class Trials:
             first=[self._indexes[config] for config in starts if config in self._indexes],
             estimates=list(map(self._estimate, self._candidates)),
             history=self._history,
-            then=[self._indexes[config] for config in usual if config in self._indexes],
+            then=[self._indexes[config] for config in dict.fromkeys(usual) if config in self._indexes],
         )
         for config, measurement in self.known.items():
             search.recall(config, self.cost(measurement))
