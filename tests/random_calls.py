@@ -72,7 +72,11 @@ def unsuited(name, device):
     needed = name.removeprefix("implicit_").removeprefix("block_")
     if needed in INSTRUCTIONS and not getattr(device, INSTRUCTIONS[needed]):
         return f"the device has no {INSTRUCTIONS[needed]}"
-    return "a family for CPUs" if name.endswith(("packed", "dots", "block_cpu")) and device.kind != "cpu" else None
+    return (
+        "a family for CPUs"
+        if name.endswith(("packed", "dots", "strips", "block_cpu")) and device.kind != "cpu"
+        else None
+    )
 
 
 def require_family(name, device):

@@ -93,6 +93,7 @@ def test_quirks_apply_to_their_drivers_alone(platform, names):
         (replace(DESKTOP, mma=True), MatMul(2000, 2000, 2000, dtype="f16"), "mma"),
         (CPU, MatMul(1000, 1000, 1000), "packed"),
         (CPU, MatMul(1, 8000, 8000, adj_rhs=True), "dots"),
+        (CPU, MatMul(1, 8000, 8000), "strips"),
     ],
 )
 def test_the_default_suits_the_device_and_the_shape(device, problem, family):

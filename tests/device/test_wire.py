@@ -49,7 +49,7 @@ def launching(*args):
 )
 @seeds(3)
 def test_a_random_plan_of_each_family_comes_back_equal(operator, family, seed):
-    rng, device = generator("wire", family, seed), CPU if family.endswith(("packed", "dots")) else GPU
+    rng, device = generator("wire", family, seed), CPU if family.endswith(("packed", "dots", "strips")) else GPU
     draw = partial(test_matmul.random_problem, rng, DTYPES, 600)
     draw = draw if operator == "matmul" else partial(test_conv2d.random_problem, rng, family=family)
     problem, config = legal_example(rng, family, device, draw)

@@ -61,9 +61,10 @@ def integers(dtype, *shapes):
 @pytest.mark.parametrize("family", MatMul(1, 1, 1).families())
 def test_rows_of_a_product_far_apart(rt, spread, family):
     require_family(family, rt.device)
-    a, b, out = integers("float16" if family.endswith("ma") else "float32", (5, 32), (8, 32), (5, 8))
-    result = rt.matmul(spread(a), spread(b), adj_rhs=True, out=spread(out), config={"family": family})
-    np.testing.assert_array_equal(gathered(result), a @ b.T)
+    dtype, adj_rhs = "float16" if family.endswith("ma") else "float32", family != "strips"
+    a, b, out = integers(dtype, (5, 32), (8, 32) if adj_rhs else (32, 8), (5, 8))
+    result = rt.matmul(spread(a), spread(b), adj_rhs=adj_rhs, out=spread(out), config={"family": family})
+    np.testing.assert_array_equal(gathered(result), a @ (b.T if adj_rhs else b))
 
 
 @pytest.mark.parametrize("family", Conv2d(1, 1, 1, 1, 1, 1, 1).families())
