@@ -44,7 +44,7 @@ ODD = (
     *("true", "null", "NaN", "nan", "inf", "[]", "[[]]", "{}", "[1, 2]", '""', '"x"', '"4 -DEVIL"', '"\\ud800"', "\0"),
     *'[]{}",=\n;-x*/(',
 )
-OPTION = re.compile(r"-D[A-Z][A-Z0-9_]*=\w+|-cl-[\w=.-]+")
+OPTION = re.compile(r"-D(?:[a-z]\w*_)?[A-Z][A-Z0-9_]*=-?\w+|-cl-[\w=.-]+")
 
 
 def damaged(text, rng):
@@ -59,7 +59,8 @@ def damaged(text, rng):
 
 def plan(config, problem, device=GPU):
     for launch in make_plan(config, problem.dense_call(), device).launches:
-        assert all(OPTION.fullmatch(each) and "EVIL" not in each for each in launch.program.options), launch.program
+        options = launch.program.options
+        assert all(OPTION.fullmatch(each) and "EVIL" not in each for each in options), options
 
 
 def use_problems(problems):
