@@ -7,7 +7,7 @@ from tests.random_calls import generator, random_values, require_family
 from tuner import Conv2d, InputError, MatMul, Quantized
 from tuner.device.capabilities import Capabilities
 from tuner.ops.epilogue import PLAIN, Epilogue
-from tuner.ops.family import complete, make_plan
+from tuner.ops.family import complete, make_plan, objection
 
 GPU = Capabilities("GPU", max_group_size=1024, local_memory=100_000, fast_local_memory=True, mma=True)
 PACKED = {"family": "packed", "block_k": 16, "block_m": 12, "panels": 1}
@@ -74,6 +74,15 @@ def test_only_zero_points_that_vary_with_the_input_cost_a_launch(family):
 def test_a_result_type_that_does_not_fit_is_refused(rt, dtype, options, message):
     with pytest.raises(InputError, match=message):
         rt.matmul(np.ones((2, 2), dtype), np.ones((2, 2), dtype), **options)
+
+
+@pytest.mark.parametrize("family", ["direct", "indirect"])
+def test_a_float_result_of_integers_goes_through_no_image(family):
+    device = Capabilities("GPU", image_width=4096, image_height=4096)
+    floats, integers = (Conv2d(1, 8, 8, 4, 4, 3, 3, dtype, out_dtype="float32") for dtype in ("float32", "int8"))
+    config = floats.families()[family].config(n0=4, export_output_to_cl_image=True)
+    assert objection(config, floats, device) is None
+    assert objection(config, integers, device) == "an output image needs a float input"
 
 
 def test_a_result_type_has_one_spelling():

@@ -56,6 +56,8 @@ class Direct(Family[Conv2d]):
                 return f"an image needs the {word} channels of each group to be a multiple of 4"
             if reason := image_objection(word, getattr(shape, f"{name}_type"), channels, math.prod(outer), device):
                 return reason
+            if shape.lhs_type.is_integer:
+                return "an output image needs a float input"
         return None
 
     def prune(self, config: Config, problem: Conv2d | None, device: Capabilities) -> bool:
