@@ -123,6 +123,17 @@ def test_the_taps_of_a_resize_agree_with_onnx_runtime(mode, coordinates, seed):
     assert_close(resized, wanted)
 
 
+@pytest.mark.parametrize("nearest", ["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"])
+@pytest.mark.parametrize("coordinates", [each for each in COORDINATES if not each.startswith("tf_")])
+def test_a_resize_breaks_ties_as_onnx_runtime_does(coordinates, nearest):
+    options = {"mode": "nearest", "coordinate_transformation_mode": coordinates, "nearest_mode": nearest}
+    for size, scale in itertools.product(range(4, 20), (0.3, 0.6, 2.2)):
+        x = np.arange(size).reshape(1, 1, size, 1)
+        wanted = onnx_runtime("Resize", x, (None, np.float32([1, 1, 1, scale])), **options).ravel()
+        taps = axis_taps(size, len(wanted), scale=scale, coordinates=coordinates, nearest=nearest)
+        np.testing.assert_array_equal(taps.indices.ravel(), wanted, f"{size} by {scale}")
+
+
 @seeds(2)
 def test_resize(rt, seed):
     rng = generator("resize", seed)

@@ -22,9 +22,11 @@ COORDINATES = (
     "tf_half_pixel_for_nn",
     "tf_crop_and_resize",
 )
+_TIE = 1e-6
+"""A coordinate this near to a half counts as one, as it does in ONNX Runtime 1.32."""
 _NEAREST: Mapping[str, Callable[[Any], Any]] = {
-    "round_prefer_floor": lambda x: np.ceil(x - 0.5),
-    "round_prefer_ceil": lambda x: np.floor(x + 0.5),
+    "round_prefer_floor": lambda x: np.ceil(x - 0.5 - _TIE),
+    "round_prefer_ceil": lambda x: np.floor(x + 0.5 + _TIE),
     "floor": np.floor,
     "ceil": np.ceil,
 }
@@ -58,8 +60,10 @@ def _sources(size: int, out_size: int, scale: np.float32, coordinates: str, roi:
         return spread if out_size > 1 else x + (start + end) / 2 * (size - 1)
     if coordinates == "pytorch_half_pixel" and out_size == 1:
         return x
-    shift = size / 2 * (1 - out_size / (scale * size)) if coordinates == "half_pixel_symmetric" else 0
-    return shift + (x + 0.5) / scale - 0.5
+    if coordinates == "half_pixel_symmetric":  # ONNX Runtime rounds this sum only once
+        shift = size / 2 * (1 - out_size / (scale * size))
+        return (shift + (x.astype(np.float64) + 0.5) / scale - 0.5).astype(np.float32)
+    return (x + 0.5) / scale - 0.5
 
 
 def _cubic(distance: Any, a: float) -> Any:
