@@ -30,6 +30,7 @@ from tuner.device.backend import Backend, Elapsed, Handle, Pending
 from tuner.device.capabilities import Capabilities
 from tuner.device.opencl import open_backend
 from tuner.device.plan import Plan
+from tuner.libraries.loading import any_spec
 from tuner.measure.cases import CaseStore
 from tuner.measure.limits import WAKE_SECONDS, Limits
 from tuner.measure.machines import Machine
@@ -39,7 +40,6 @@ from tuner.ops.config import spell
 from tuner.ops.family import make_plan, shortlist
 from tuner.ops.problem import Problem
 from tuner.ops.registry import problem_from_json
-from tuner.specs.loading import load_spec
 from tuner.tuning.job import checked_space
 from tuner.tuning.options import Options
 from tuner.tuning.problem_run import case_store
@@ -134,6 +134,7 @@ def record(recorder: Recorder, configs: Sequence[Config], path: Path, within: fl
 @click.command(help=__doc__)
 @click.argument("directory", type=click.Path(file_okay=False, path_type=Path))
 @click.option("--kernel", "specs", multiple=True, help="A spec, then any sizes: stencil,rows=512,cols=512.")
+@click.option("--source", help="The source of a library whose kernel --kernel names.")
 @click.option("--problem", "documents", multiple=True, help="A problem, as JSON.")
 @click.option("--workload", "workloads", multiple=True, help="What `cltune run` takes.")
 @click.option("--set", "settings", multiple=True, help="As for tuning.")
@@ -146,6 +147,7 @@ def record(recorder: Recorder, configs: Sequence[Config], path: Path, within: fl
 def main(
     directory: Path,
     specs: Sequence[str],
+    source: str | None,
     documents: Sequence[str],
     workloads: Sequence[str],
     settings: Sequence[str],
@@ -159,7 +161,8 @@ def main(
     counts = Counter(read_workloads(workloads).counts if workloads else ())
     counts.update(problem_from_json(json.loads(document)) for document in documents)
     for spec, *sizes in (each.split(",") for each in specs):
-        counts[load_spec(spec).problem({name: int(n) for name, n in (size.split("=") for size in sizes)})] += 1
+        by_name = {name: int(n) for name, n in (size.split("=") for size in sizes)}
+        counts[any_spec(spec, source).problem(by_name)] += 1
     if not counts:
         raise click.UsageError("give a --kernel, a --problem or a --workload")
     os.environ |= {"POCL_MAX_PTHREAD_COUNT": "1"} if one_core else {}
