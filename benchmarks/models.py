@@ -27,6 +27,7 @@ from typing import Any
 
 import click
 import numpy as np
+import onnx
 import onnxruntime
 import pyopencl.array as cl_array
 
@@ -119,6 +120,9 @@ def through_torch(module: Any, inputs: Arrays, dtype: str, *, compiled: bool = F
         return as_cuda_graph(call) if device == "cuda" else call
 
     if compiled:
+        from torch._inductor import config
+
+        config.freezing = True  # weights are constants, as for us, so batch norms are folded
         torch.compiler.reset()  # past a few shapes it would silently stop compiling
     chooses = not compiled and any(each.ndim == 4 for each in inputs.values())  # the compiler makes its own choice
     runs = map(in_layout, (torch.contiguous_format, *[torch.channels_last] * chooses))
@@ -126,13 +130,26 @@ def through_torch(module: Any, inputs: Arrays, dtype: str, *, compiled: bool = F
     return Contestant("torch.compile" if compiled else "PyTorch", fastest, lambda output: output.float().cpu().numpy())
 
 
-def through_tinygrad(path: Path, inputs: Arrays) -> Contestant:
-    """On OpenCL, in float32, without its search."""
+def fold_constants(path: Path, target: Path) -> Path:
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    options.optimized_model_filepath = str(target)
+    onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    model = onnx.load(target)
+    for unused in [each for each in model.opset_import if each.domain]:  # it lists every domain that it knows
+        model.opset_import.remove(unused)
+    onnx.save(model, target)
+    return target
+
+
+def through_tinygrad(path: Path, inputs: Arrays, folder: Path) -> Contestant:
+    """On OpenCL, in float32, without its search. It gets constants folded, as its Gather fails on those of BERT."""
     os.environ.setdefault("DEV", "CL")
     from tinygrad import Device, Tensor, TinyJit
     from tinygrad.nn.onnx import OnnxRunner
 
-    runner, tensors = OnnxRunner(path).to(Device.DEFAULT), {name: Tensor(x).realize() for name, x in inputs.items()}
+    folded = fold_constants(path, folder / f"{path.stem}-folded.onnx")
+    runner, tensors = OnnxRunner(folded).to(Device.DEFAULT), {name: Tensor(x).realize() for name, x in inputs.items()}
     call = TinyJit(lambda **given: next(iter(runner(given).values())).realize())
 
     def run() -> Any:
@@ -202,7 +219,7 @@ def rows_of(model: str, rt: Runtime, folder: Path, options: dict[str, Any]) -> I
             if module is not None and options["compile"]:
                 makers["torch.compile"] = partial(through_torch, module, inputs, dtype, compiled=True)
             if options["tinygrad"] and dtype == "float32":
-                makers["tinygrad"] = partial(through_tinygrad, path, inputs)
+                makers["tinygrad"] = partial(through_tinygrad, path, inputs, folder)
             contestants = [ours(session, inputs), *[reference] * (rt.device.kind == "cpu"), *peers_of(makers)]
             errors = {each.name: largest_error({"": each.to_host(each.run())}, wanted) for each in contestants}
             times, plan = race(contestants, rt.device.kind), session.plan(inputs)
