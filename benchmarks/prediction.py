@@ -84,8 +84,8 @@ def main(
         )
 
     click.echo(f"{'on ' + table.device.name:44}{'best, us':>10}" + "".join(f"{name:>11}" for name in COLUMNS))
-    rows = []
-    with Pool(choose_device(device), table.device, workers=1) as pool:
+    rows, races = [], []
+    with Pool(choose_device(device), table.device) as pool:
         for problem, result in zip(problems, results, strict=True):
             default = default_config(problem, table.device)
             near = (entry.config for entry in lookup.neighbours(problem, len(table)))
@@ -93,7 +93,9 @@ def main(
             configs = (result.config or default, lookup.choose(problem).config, nearest, default)
             plans = {config: make_plan(config, problem.dense_call(), table.device) for config in configs}
             cases = case_store(problem, pool, seed)
-            timings = pool.race(cases, list(plans.values()), Limits(timeout=120))
+            races.append((configs, plans, cases, pool.start_race(cases, list(plans.values()), Limits(timeout=120))))
+        for problem, (configs, plans, cases, race) in zip(problems, races, strict=True):
+            timings = pool.awaited(race)
             cases.close()
             if timings is None:
                 raise click.ClickException(f"a config failed on {problem}")

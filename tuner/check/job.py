@@ -28,12 +28,14 @@ from tuner.table.table import PathLike, Table
 from tuner.tuning.job import Job, load_notice, require_room
 from tuner.tuning.kernels import kernel_problems
 from tuner.tuning.options import Options
-from tuner.tuning.problem_run import case_store
+from tuner.tuning.problem_run import blas_threads_for, case_store
 from tuner.tuning.progress import Listener
 from tuner.tuning.store import require_writable
 
 _TIMEOUT = 120.0
 _MOST_AT_ONCE = 64
+_AHEAD = 4
+"""Entries beyond one for each worker, whose references are computed while they wait."""
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,7 @@ class _PoolRunner:
     limits: Limits
 
     def verify(self, config: Config) -> None:
+        self.cases.start()
         self._verify(config, PLAIN)  # its build overlaps the computing of the cases
         for epilogue in self.cases.winners_epilogues():
             if epilogue != PLAIN:
@@ -101,22 +104,25 @@ def _runnable_entries(
 def _judge_all(
     entries: Sequence[Entry], machine: Machine, index: int, options: Options, criteria: Criteria, listener: Listener
 ) -> dict[Problem, Finding]:
-    """Several entries at once, each in a thread. The pool keeps their timings apart."""
-    limits, waiting = Limits(options.timeout_seconds or _TIMEOUT), deque(entries)
+    """Several entries at once, each in a thread, and the largest first. The pool keeps their timings apart."""
+    limits, device = Limits(options.timeout_seconds or _TIMEOUT), machine.describe(index)
+    waiting = deque(sorted(entries, key=lambda entry: -entry.problem.flops))
     futures: dict[Problem, Future[Finding]] = {}
     under_way: dict[Future[Finding], int] = {}
 
-    def judge_one(entry: Entry) -> Finding:
-        with closing(case_store(entry.problem, pool, options.seed)) as cases:
-            return judge(entry, pool.device, _PoolRunner(entry.problem, pool, cases, limits), criteria)
+    def judge_one(entry: Entry, cases: CaseStore) -> Finding:
+        with closing(cases):
+            return judge(entry, device, _PoolRunner(entry.problem, pool, cases, limits), criteria)
 
     def has_room_for(nbytes: int) -> bool:
-        return not under_way or (len(under_way) < pool.width and sum(under_way.values()) + nbytes <= room)
+        most = pool.width + (_AHEAD if device.kind == "gpu" else 0)
+        return not under_way or (len(under_way) < most and sum(under_way.values()) + nbytes <= room)
 
     # The pool closes first, which ends what the threads wait for.
     with (
+        blas_threads_for((entry.problem for entry in entries), device),
         ThreadPoolExecutor(_MOST_AT_ONCE) as threads,
-        machine.pool(index, machine.describe(index), options.workers) as pool,
+        machine.pool(index, device, options.workers) as pool,
     ):
         pool.notice, room = listener.notice, pool.room_for_problems()
         while waiting or under_way:
@@ -125,14 +131,17 @@ def _judge_all(
             if waiting and has_room_for(waiting[0].problem.nbytes):
                 entry = waiting.popleft()
                 listener.started(entry.problem, len(futures) + 1, len(entries))
-                futures[entry.problem] = threads.submit(judge_one, entry)
+                cases = case_store(entry.problem, pool, options.seed)
+                if not futures and device.kind == "gpu":
+                    pool.start_workers(len(entries), cases)
+                futures[entry.problem] = threads.submit(judge_one, entry, cases)
                 under_way[futures[entry.problem]] = entry.problem.nbytes
                 continue
             for future in wait(under_way, WAKE_SECONDS, FIRST_COMPLETED).done:
                 del under_way[future]
                 future.result()
             pool.deliver_notices()
-    return {problem: future.result() for problem, future in futures.items()}
+    return {entry.problem: futures[entry.problem].result() for entry in entries}
 
 
 def with_specs(table: Table, specs: Iterable[KernelSpec]) -> dict[Problem, Problem]:

@@ -254,11 +254,13 @@ class Pool:
         try:
             with self._device_lock.user() as begin:
                 begin(Activity.BUILD)
-                if fresh or not (session := self._reuse(task, begin)):
+                # A new process loads Python while it waits for its turn to open the device.
+                session = self._spawn(task, begin) if fresh else self._reuse(task, begin)
+                if not (session and session.reused):
                     with self._device_lock.starting:
-                        if fresh or not (session := self._reuse(task, begin)):  # one may be idle after the wait
-                            started = time.monotonic()
-                            session = WorkerSession(task, WorkerProcess(self.directory), False, begin, self._health)
+                        started = time.monotonic()
+                        session = session or self._reuse(task, begin) or self._spawn(task, begin)
+                        if not session.reused:  # one may have become idle during the wait
                             session.set_up(self._start, Activity.BUILD)
                             self._health.start_seconds = time.monotonic() - started
                 answer = steps(session)
@@ -296,6 +298,9 @@ class Pool:
         finally:
             worker.stop()
         return True
+
+    def _spawn(self, task: Task, begin: Callable[[Activity], None]) -> WorkerSession:
+        return WorkerSession(task, WorkerProcess(self.directory), False, begin, self._health)
 
     def _reuse(self, task: Task, begin: Callable[[Activity], None]) -> WorkerSession | None:
         """The worker that was used last, of those that hold the task's cases if any does."""

@@ -58,8 +58,9 @@ def _signs(rng: np.random.Generator, shape: tuple[int, ...]) -> Any:
 
 
 def _random_floats(rng: np.random.Generator, shape: tuple[int, ...], dtype: DType) -> Any:
-    centred = rng.random(shape, np.float32) - np.float32(0.5)
-    return (centred + np.copysign(np.float32(0.5), centred)).astype(dtype.numpy, copy=False)
+    values = rng.random(shape, np.float32)
+    values -= values < 0.5
+    return values.astype(dtype.numpy, copy=False)
 
 
 def _float_cases(
@@ -98,7 +99,8 @@ def _float_cases(
     sums += residual
     fused = Epilogue(_FUSED.function, bias=True, alpha=True, residual=True)
     inputs, values = inputs | {"bias": bias, "residual": residual}, epilogue_values(_FUSED, alpha=_ALPHA)
-    return [*cases, Case(inputs, expect(_FUSED.reference(sums), allowed), values, fused)]
+    np.maximum(sums, _FUSED.a * sums, out=sums)  # the activation, in a fifth of the time of its general reference
+    return [*cases, Case(inputs, expect(sums, allowed), values, fused)]
 
 
 def _non_finite_case(plain: Case, ends: Sequence[Step], product: Product, rng: np.random.Generator) -> Case:

@@ -142,13 +142,20 @@ class Finals:
             verified=self._problem.verified,
         )
 
+    def _comparable_times(self, timings: dict[Config, Timing]) -> dict[Config, float]:
+        """Of every correct trial. The device's pace may differ in the finals, so those left out follow the leader."""
+        tried = {config: each.timing.time_us for config, each in self._trials.known.items() if each.timing}
+        leader = min(timings.keys() & tried.keys(), key=tried.__getitem__)
+        pace = timings[leader].time_us / tried[leader]
+        return {config: timings[config].time_us if config in timings else pace * us for config, us in tried.items()}
+
     def _runners_up(self, winner: Config, timings: dict[Config, Timing]) -> tuple[RunnerUp, ...]:
         """The best of each family with and without images, the finalists, and some that won on other problems.
 
         A prediction needs to know where those did badly. The best with one launch is kept too, for models.
         """
         best: dict[tuple[str, bool], Config] = {}
-        times = {c: timings.get(c, each.timing).time_us for c, each in self._trials.known.items() if each.timing}
+        times = self._comparable_times(timings)
         legal = [c for c in sorted(times, key=times.__getitem__) if not objection(c, self._problem, self._device)]
         for config in legal:
             best.setdefault((config.family, config.uses_images), config)

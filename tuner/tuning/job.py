@@ -22,7 +22,7 @@ from tuner.ops.registry import problem_from_json
 from tuner.table.finding import default_path
 from tuner.tuning.budget import Budget, TimeShare, weights
 from tuner.tuning.options import Options
-from tuner.tuning.problem_run import Outputs
+from tuner.tuning.problem_run import Outputs, blas_threads_for
 from tuner.tuning.progress import Listener, Result
 from tuner.tuning.scheduler import Scheduler
 from tuner.tuning.space import Space
@@ -139,6 +139,7 @@ class Job:
         debug = self.table_path.with_suffix(".debug").resolve() if options.debug else None
         with (
             ResultStore(self.table_path, device, options) as store,
+            blas_threads_for(self.counts, device),
             self._machine.pool(self._index, device, options.workers, debug, sensor) as pool,
         ):
             if device.kind == "cpu":

@@ -2,13 +2,16 @@
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from threadpoolctl import threadpool_limits  # type: ignore[import-untyped]
 
+from tuner.device.capabilities import Capabilities
 from tuner.measure.cases import CaseStore
 from tuner.measure.limits import Steps
 from tuner.measure.pool import Pool
@@ -33,6 +36,16 @@ class Outputs:
 
 def case_store(problem: Problem, pool: Pool, seed: int) -> CaseStore:
     return CaseStore(lambda: problem.cases(np.random.default_rng(seed)), pool.directory, pool.host_work)
+
+
+def blas_threads_for(problems: Iterable[Problem], device: Capabilities) -> AbstractContextManager[object]:
+    """For a GPU, many references are computed at once. Unless one is most of the work, each gets one thread.
+
+    With more, OpenBLAS would take them one at a time, and its idle threads spin on the cores that builds need.
+    """
+    flops = [problem.flops for problem in problems]
+    side_by_side = device.kind == "gpu" and 4 * max(flops, default=0) < sum(flops)
+    return threadpool_limits(1, "blas") if side_by_side else nullcontext()
 
 
 def prepare(
