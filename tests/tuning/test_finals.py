@@ -1,0 +1,27 @@
+"""What the final comparison stores beside the winner."""
+
+from dataclasses import replace
+
+from tuner import MatMul, Table, tune
+from tuner.export.records import read_trials
+from tuner.tuning import finals
+from tuner.tuning.progress import Listener
+
+
+def test_a_device_that_slows_down_for_the_finals_leaves_the_runners_up_behind_the_winner(tmp_path, monkeypatch):
+    race = finals.Finals._race
+
+    def slowed(self, configs):
+        timings = yield from race(self, configs)
+        return {config: replace(each, time_us=1000 * each.time_us) for config, each in timings.items()}
+
+    monkeypatch.setattr(finals.Finals, "_race", slowed)
+    monkeypatch.setattr(finals, "FINALISTS", 1)
+    problem = MatMul(48, 48, 48)
+    tune(problem, listener=Listener(), trials=10, set={"family": ["direct", "packed"]}, table=tmp_path / "t.json")
+
+    table = Table.load(tmp_path / "t.json")
+    entry, trials = table.entries[problem], read_trials(table, tmp_path / "t.journal.sqlite")[problem]
+    assert {each.config.family for each in (entry, *entry.runners_up)} == {"direct", "packed"}
+    assert entry.time_us > 10 * min(trial.measurement.time_us for trial in trials)
+    assert min(each.time_us for each in entry.runners_up) >= entry.time_us
