@@ -98,7 +98,8 @@ def kernel_tuner(problem: MatMul, index: int, device: Capabilities, configs: Seq
 @click.option("--device")
 @click.option("--size", default=2048, show_default=True)
 @click.option("--trials", default=200, show_default=True)
-def main(device: str | None, size: int, trials: int) -> None:
+@click.option("--peer/--no-peer", default=True, help="Without it, only the search over all families runs.")
+def main(device: str | None, size: int, trials: int, peer: bool) -> None:
     os.environ["CLTUNE_SHIPPED"] = "0"
     problem = MatMul(size, size, size)
 
@@ -109,6 +110,8 @@ def main(device: str | None, size: int, trials: int) -> None:
     setting = (problem, index, describe(all_devices()[index]))
     configs, seconds = from_cold(ours, *setting, {"trials": trials})
     report("cltune, all families", len(configs), seconds)
+    if not peer:
+        return
     configs, seconds = from_cold(ours, *setting, {"trials": trials, "set": SPACE})
     configs = [config for config in configs if config.family == "direct"]
     report("cltune, direct", len(configs), seconds)
