@@ -58,3 +58,15 @@ def test_event_times_that_cannot_be_true_give_way_to_the_host_clock(clock, time_
 
 def test_the_host_clock_never_counts_the_delay_kernel():
     assert clock_of("gpu").race([Run(10), Run(0)]) == [Timing(1000, host_clock=True)] * 2
+
+
+def test_on_a_gpu_one_late_run_does_not_condemn_a_short_plan():
+    class LateOnce(Run):
+        def time(self, count, delay):
+            self.time_us = 5 if self.calls else 40
+            return super().time(count, delay)
+
+    clock, slow = clock_of("gpu"), Run(40)
+    assert clock.time(LateOnce(5), first_us=2500, best_us=6).time_us == 5
+    assert clock.time(slow, first_us=40, best_us=6).time_us == 40
+    assert slow.calls == 3

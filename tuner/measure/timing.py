@@ -35,7 +35,9 @@ _GAUGE_CHANCE_US = 100_000
 _SUSTAINED_BATCH = (50_000, 4096)
 """The microseconds of a batch under a sustained load, and the most runs that an agent takes in one."""
 _LEAST_SUSTAINED_RUNS = 4
-_COLD_US = {"gpu": 1000, "cpu": 500_000}
+_LATE_US = 1000
+"""What a busy host may add to one run by submitting it late. On the H100, builds delay one short run in eight so."""
+_COLD_US = {"gpu": 10_000, "cpu": 500_000}
 """What a first run may take on top: cold caches, lazy allocation, and on a CPU a compilation between two launches."""
 
 
@@ -173,6 +175,8 @@ class Clock:
             return Timing(first_us, host_clock=self.host_clock)
         same_clock, [warm_us] = self.host_clock, self._samples([(run, 1)])
         first_us = first_us if same_clock == self.host_clock else math.nan
+        if self._gpu and 0 < warm_us - _FAR_SLOWER * best_us < _LATE_US:
+            warm_us = min(warm_us, *self._samples([(run, _batch_size(run, warm_us, _BATCH_US))] * 2))
         if warm_us > _FAR_SLOWER * best_us:
             return Timing(warm_us, host_clock=self.host_clock)
         if self._gpu and (least_us := min(first_us, warm_us)) > max(_SLOWER * best_us, _BATCH_US):
