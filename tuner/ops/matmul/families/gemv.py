@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from tuner.device.capabilities import Capabilities
 from tuner.device.dtypes import DType
 from tuner.ops.config import VECTOR_WIDTHS, Config, Parameter, powers_of_two
-from tuner.ops.cost import kernel_time
+from tuner.ops.constants import constants
+from tuner.ops.cost import Loop, loop_time, resident_groups
 from tuner.ops.draft import Draft
 from tuner.ops.family import Adaptation, Family
 from tuner.ops.gemm import REDUCE_SOURCE, SPLIT_K, GemmShape, unsplit
@@ -17,6 +18,7 @@ from tuner.ops.register_tile import group_objection, local_memory_objection, til
 from tuner.ops.tensor import ceil_div
 
 _THIN = 32
+_LINE = 128
 
 
 def _wide_m(shape: GemmShape) -> bool:
@@ -30,6 +32,12 @@ def _k_first(shape: GemmShape) -> bool:
 
 def _large_type(shape: GemmShape) -> DType:
     return shape.lhs_type if _wide_m(shape) else shape.rhs_type
+
+
+def _loads(dtype: DType, width: int, depth: int, *, along_k: bool) -> int:
+    """Of up to 16 bytes each, for a work-item's tile of one operand."""
+    rows, length = (width, depth) if along_k else (depth, width)
+    return rows * ceil_div(dtype.nbytes(length), 16)
 
 
 def _grid(config: Config, shape: GemmShape) -> tuple[int, int]:
@@ -100,21 +108,28 @@ class Gemv(Family[MatMul]):
         return Adaptation(unsplit(config), self._splits(config, problem, device))
 
     def estimate(self, config: Config, problem: MatMul, device: Capabilities) -> float:
-        shape, threads = problem.gemm_shape, config.group_k * config.group_wide
-        wide, thin = _grid(config, shape)
-        slices = shape.slices(config.split_k, config.k0)
-        run = _large_type(shape).nbytes(config.k0 if _k_first(shape) else config.m0 if _wide_m(shape) else config.n0)
-        steps = ceil_div(shape.k_slice(config.split_k, config.k0), config.group_k * config.k0) * config.k0
-        work = steps * (config.m0 * config.n0 + 4 * (config.m0 + config.n0)) + 30 * config.m0 * config.n0 + 100
-        time = kernel_time(
-            device,
-            groups=wide * thin * shape.batch * slices,
-            threads=threads // 4,
-            group_work=threads * work * (1 if device.kind == "gpu" else device.vector_width),
-            nbytes=shape.nbytes * (1 + 0.5 * (thin - 1)) * (1 + abs(run - 16) / 64),
-            loads=steps / config.k0,
+        c, shape, threads = constants(device)["gemv"], problem.gemm_shape, config.group_k * config.group_wide
+        sums, slices = config.m0 * config.n0, shape.slices(config.split_k, config.k0)
+        loads = _loads(shape.lhs_type, config.m0, config.k0, along_k=not shape.adj_lhs)
+        loads += _loads(shape.rhs_type, config.n0, config.k0, along_k=shape.adj_rhs)
+        # Of the large operand: a work-item's bytes in a round, and those that a group reads side by side.
+        large, width = _large_type(shape), config.m0 if _wide_m(shape) else config.n0
+        nbytes = large.nbytes(width * config.k0)
+        run = large.nbytes(config.group_k * config.k0 if _k_first(shape) else config.group_wide * width)
+        work = c.product_work * sums * config.k0 + c.load_work * loads
+        loop = Loop(
+            threads,
+            resident_groups(device, threads, sums + config.k0 * (config.m0 + config.n0) + 24, 4 * sums * threads),
+            rounds=ceil_div(shape.k_slice(config.split_k, config.k0), config.group_k * config.k0),
+            work=work + nbytes * (c.byte_work + c.line_work / min(run, _LINE)),
+            latency=c.round_latency + c.load_latency * loads,
+            end_work=c.sum_work * sums + c.end_work,
+            end_latency=c.end_latency + c.level_latency * math.log2(config.group_k) + c.sum_latency * sums,
+            idle=c.idle,
         )
-        return time + shape.reduce_time(slices, device)
+        groups = math.prod(_grid(config, shape)) * shape.batch * slices
+        splitting = shape.reduce_time(slices, device) + c.split_us * (slices > 1)
+        return loop_time(device, loop, groups, shape.nbytes) + splitting
 
     def build(self, config: Config, call: Call[MatMul], draft: Draft) -> None:
         gemm = for_register_tile(call.problem.open_gemm(call, draft), draft)
