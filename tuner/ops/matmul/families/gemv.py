@@ -129,7 +129,7 @@ class Gemv(Family[MatMul]):
         )
         groups = math.prod(_grid(config, shape)) * shape.batch * slices
         splitting = shape.reduce_time(slices, device) + c.split_us * (slices > 1)
-        return loop_time(device, loop, groups, shape.nbytes) + splitting
+        return float(loop_time(device, loop, groups, shape.nbytes) + splitting)
 
     def build(self, config: Config, call: Call[MatMul], draft: Draft) -> None:
         gemm = for_register_tile(call.problem.open_gemm(call, draft), draft)

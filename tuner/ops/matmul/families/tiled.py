@@ -130,7 +130,7 @@ class Tiled(GroupTileFamily):
             idle=c.idle,
         )
         copies = words_time(problem.gemm_shape, device) + (shape.realign_time(_CHUNK, device) if config.realign else 0)
-        return self.launch_time(config, shape, loop, device) + copies + c.split_us * (config.split_k > 1)
+        return float(self.launch_time(config, shape, loop, device) + copies + c.split_us * (config.split_k > 1))
 
     def build(self, config: Config, call: Call[GemmProblem], draft: Draft) -> None:
         gemm = open_words(call, draft, QUAD, _CHUNK if config.realign else 1, dot=True)
