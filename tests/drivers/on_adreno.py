@@ -151,7 +151,8 @@ def test_host_memory_that_an_image_cannot_lie_on_is_copied(rt, skew, aliases, lo
         return cl_array.Array(rt.queue, values.shape, values.dtype, data=memory)
 
     config = MatMulKernelInfo(n0=4, export_rhs_to_cl_image=True)
-    np.testing.assert_array_equal(rt.matmul(A, on_host(B), config=config).get(), A @ B)
+    rhs = on_host(B)  # it owns the host's memory, which must outlive the kernel
+    np.testing.assert_array_equal(rt.matmul(A, rhs, config=config).get(), A @ B)
     out = on_host(np.zeros((1, 2, 4, 64), np.float32))
     config = {"family": "direct", "n0": 4, "export_output_to_cl_image": True}
     rt.conv2d(A.reshape(1, 2, 4, 16), B.T.reshape(64, 1, 1, 16), out=out, config=config)
