@@ -59,7 +59,7 @@ def _signs(rng: np.random.Generator, shape: tuple[int, ...]) -> Any:
 
 def _random_floats(rng: np.random.Generator, shape: tuple[int, ...], dtype: DType) -> Any:
     values = rng.random(shape, np.float32)
-    values -= values < 0.5
+    values -= values < 0.5  # the lower half becomes negative, so magnitudes are from 1/2 to 1
     return values.astype(dtype.numpy, copy=False)
 
 
@@ -99,8 +99,7 @@ def _float_cases(
     sums += residual
     fused = Epilogue(_FUSED.function, bias=True, alpha=True, residual=True)
     inputs, values = inputs | {"bias": bias, "residual": residual}, epilogue_values(_FUSED, alpha=_ALPHA)
-    np.maximum(sums, _FUSED.a * sums, out=sums)  # the activation, in a fifth of the time of its general reference
-    return [*cases, Case(inputs, expect(sums, allowed), values, fused)]
+    return [*cases, Case(inputs, expect(_FUSED.reference(sums), allowed), values, fused)]
 
 
 def _non_finite_case(plain: Case, ends: Sequence[Step], product: Product, rng: np.random.Generator) -> Case:
