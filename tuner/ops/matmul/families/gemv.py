@@ -15,10 +15,10 @@ from tuner.ops.integer_gemm import OPERANDS_SOURCE, QUAD, for_register_tile
 from tuner.ops.matmul.problem import MatMul
 from tuner.ops.problem import Call
 from tuner.ops.register_tile import group_objection, local_memory_objection, tile_defines
-from tuner.ops.tensor import ceil_div
+from tuner.ops.tensor import MAX_ALIGN, ceil_div
 
 _THIN = 32
-_LINE = 128
+_CACHE_LINE = 128
 
 
 def _wide_m(shape: GemmShape) -> bool:
@@ -35,9 +35,14 @@ def _large_type(shape: GemmShape) -> DType:
 
 
 def _loads(dtype: DType, width: int, depth: int, *, along_k: bool) -> int:
-    """Of up to 16 bytes each, for a work-item's tile of one operand."""
+    """How many vector loads fetch a work-item's tile of one operand."""
     rows, length = (width, depth) if along_k else (depth, width)
-    return rows * ceil_div(dtype.nbytes(length), 16)
+    return rows * ceil_div(dtype.nbytes(length), MAX_ALIGN)
+
+
+def _local_bytes(config: Config) -> int:
+    """The work-items' sums, which the group adds in local memory."""
+    return int(4 * config.m0 * config.n0 * config.group_k * config.group_wide)
 
 
 def _grid(config: Config, shape: GemmShape) -> tuple[int, int]:
@@ -60,7 +65,7 @@ class Gemv(Family[MatMul]):
 
     def device_objection(self, config: Config, device: Capabilities) -> str | None:
         threads = config.group_k * config.group_wide
-        return group_objection(threads, device) or local_memory_objection(4 * config.m0 * config.n0 * threads, device)
+        return group_objection(threads, device) or local_memory_objection(_local_bytes(config), device)
 
     def problem_objection(self, config: Config, problem: MatMul, device: Capabilities) -> str | None:
         return problem.gemm_shape.split_objection(config.split_k, config.k0, device)
@@ -115,13 +120,14 @@ class Gemv(Family[MatMul]):
         # Of the large operand: a work-item's bytes in a round, and those that a group reads side by side.
         large, width = _large_type(shape), config.m0 if _wide_m(shape) else config.n0
         nbytes = large.nbytes(width * config.k0)
-        run = large.nbytes(config.group_k * config.k0 if _k_first(shape) else config.group_wide * width)
+        contiguous = large.nbytes(config.group_k * config.k0 if _k_first(shape) else config.group_wide * width)
         work = c.product_work * sums * config.k0 + c.load_work * loads
+        registers = sums + config.k0 * (config.m0 + config.n0) + 24
         loop = Loop(
             threads,
-            resident_groups(device, threads, sums + config.k0 * (config.m0 + config.n0) + 24, 4 * sums * threads),
+            resident_groups(device, threads, registers, _local_bytes(config)),
             rounds=ceil_div(shape.k_slice(config.split_k, config.k0), config.group_k * config.k0),
-            work=work + nbytes * (c.byte_work + c.line_work / min(run, _LINE)),
+            work=work + nbytes * (c.byte_work + c.line_work / min(contiguous, _CACHE_LINE)),
             latency=c.round_latency + c.load_latency * loads,
             end_work=c.sum_work * sums + c.end_work,
             end_latency=c.end_latency + c.level_latency * math.log2(config.group_k) + c.sum_latency * sums,
