@@ -26,7 +26,7 @@ def test_a_program_does_not_exit_in_the_middle_of_a_reference(tmp_path):
     assert float(ended.stdout) == 10_000
 
 
-def test_many_references_for_a_gpu_get_one_thread_each_unless_one_is_most_of_the_work():
+def test_many_references_for_a_gpu_get_one_thread_each_unless_one_is_much_of_the_work():
     def threads(problems, kind):
         with threadpool_limits(2, "blas"), blas_threads_for(problems, Capabilities("a device", kind=kind)):
             return {each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"}

@@ -60,7 +60,7 @@ def test_the_host_clock_never_counts_the_delay_kernel():
     assert clock_of("gpu").race([Run(10), Run(0)]) == [Timing(1000, host_clock=True)] * 2
 
 
-def test_on_a_gpu_one_late_run_does_not_condemn_a_short_plan():
+def test_on_a_gpu_one_late_run_is_not_taken_for_a_short_plans_time():
     class LateOnce(Run):
         def time(self, count, delay):
             self.time_us = 5 if self.calls else 40

@@ -61,7 +61,7 @@ class _PoolRunner:
     limits: Limits
 
     def verify(self, config: Config) -> None:
-        self.cases.start()
+        self.cases.start()  # without waiting for a worker
         self._verify(config, PLAIN)  # its build overlaps the computing of the cases
         for epilogue in self.cases.winners_epilogues():
             if epilogue != PLAIN:

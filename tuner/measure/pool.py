@@ -254,13 +254,14 @@ class Pool:
         try:
             with self._device_lock.user() as begin:
                 begin(Activity.BUILD)
-                # A new process loads Python while it waits for its turn to open the device.
+                # A fresh worker is spawned first, and loads Python while it waits for its turn to open the device.
                 session = self._spawn(task, begin) if fresh else self._reuse(task, begin)
                 if not (session and session.reused):
                     with self._device_lock.starting:
                         started = time.monotonic()
+                        # Any other task takes a worker that has become idle during the wait, if there is one.
                         session = session or self._reuse(task, begin) or self._spawn(task, begin)
-                        if not session.reused:  # one may have become idle during the wait
+                        if not session.reused:
                             session.set_up(self._start, Activity.BUILD)
                             self._health.start_seconds = time.monotonic() - started
                 answer = steps(session)

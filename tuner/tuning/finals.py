@@ -143,7 +143,7 @@ class Finals:
         )
 
     def _comparable_times(self, timings: dict[Config, Timing]) -> dict[Config, float]:
-        """Of every correct trial. The device's pace may differ in the finals, so those left out follow the leader."""
+        """The finals' times, and the other trials' times scaled by how much the fastest trial changed in the finals."""
         tried = {config: each.timing.time_us for config, each in self._trials.known.items() if each.timing}
         leader = min(timings.keys() & tried.keys(), key=tried.__getitem__)
         pace = timings[leader].time_us / tried[leader]

@@ -39,7 +39,7 @@ def case_store(problem: Problem, pool: Pool, seed: int) -> CaseStore:
 
 
 def blas_threads_for(problems: Iterable[Problem], device: Capabilities) -> AbstractContextManager[object]:
-    """For a GPU, many references are computed at once. Unless one is most of the work, each gets one thread.
+    """For a GPU, many references are computed at once. Each gets one thread, unless one is a quarter of the work.
 
     With more, OpenBLAS would take them one at a time, and its idle threads spin on the cores that builds need.
     """
