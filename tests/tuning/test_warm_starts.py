@@ -2,6 +2,8 @@
 
 from importlib import resources
 
+import pytest
+
 from tuner import MatMul, Table
 from tuner.table.lookup import Lookup
 from tuner.tuning.budget import TimeShare
@@ -11,14 +13,15 @@ from tuner.tuning.store import ResultStore
 
 
 def test_the_prediction_comes_before_the_nearest_winners(tmp_path):
-    shipped, problem = (
-        Table.load(resources.files("tuner.results") / "nvidia-h100-80gb-hbm3.json"),
-        MatMul(200, 200, 40_000),
-    )
-    lookup = Lookup([shipped], shipped.device)
-    predicted, winners = lookup.choose(problem).config, [entry.config for entry in lookup.neighbours(problem, 4)]
-    assert predicted not in winners
-    assert predicted in Space(Options(), shipped.device, [problem]).candidates(problem)
+    shipped = Table.load(resources.files("tuner.results") / "nvidia-h100-80gb-hbm3.json")
+    lookup, space = Lookup([shipped], shipped.device), Space(Options(), shipped.device, [MatMul(1, 1, 1)])
+    for problem in (MatMul(size, 200, 40_000) for size in range(100, 1000, 50)):
+        predicted, winners = lookup.choose(problem).config, [entry.config for entry in lookup.neighbours(problem, 4)]
+        if predicted not in winners and predicted in space.candidates(problem):
+            break
+    else:
+        pytest.fail("no prediction is a candidate and differs from the nearest winners")
     with ResultStore(tmp_path / "t.json", shipped.device, Options()) as store:
         starts = store.task(problem, 1, TimeShare(), fresh=False).starts
-    assert starts[:5] == [predicted, *winners]
+    wanted = list(dict.fromkeys((predicted, *winners)))
+    assert starts[: len(wanted)] == wanted

@@ -40,7 +40,7 @@ def operator_command(op: str) -> click.Command:
     return command
 
 
-def tune_problems(problems: "Problems", *, only_list: bool, as_json: bool, **options: Any) -> None:
+def tune_problems(problems: "Problems", *, only_list: bool, as_json: bool, train: bool = False, **options: Any) -> None:
     from tuner.report.live import LiveListener
     from tuner.report.summary import summary
     from tuner.tuning.job import Job, require_winners
@@ -69,6 +69,8 @@ def tune_problems(problems: "Problems", *, only_list: bool, as_json: bool, **opt
         job = Job(problems, Options(**options), listener)
         with listener:
             job.run()
+            if train:
+                job.train_predictors()
         if as_json:
             print_json(_document(job))
         else:

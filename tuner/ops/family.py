@@ -67,6 +67,10 @@ class Family(ABC, Generic[P]):
     def estimate(self, config: Config, problem: P, device: Capabilities) -> float:
         """A rough time in microseconds, from tile waste and how well the work-groups fill the device."""
 
+    def features(self, config: Config, problem: P, device: Capabilities) -> tuple[float, ...]:
+        """What the estimate's error may depend on, beside sizes and parameters, for a predictor. None is negative."""
+        return ()
+
     @abstractmethod
     def build(self, config: Config, call: Call[P], draft: Draft) -> None:
         """Adds the call's launches to the draft."""

@@ -4,17 +4,18 @@ import json
 import sqlite3
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
 from tuner.device.capabilities import Capabilities
-from tuner.errors import CltuneError, InputError, TuningError
+from tuner.errors import CltuneError, InputError, TuningError, UnsupportedError
 from tuner.measure.outcome import Energy, Measurement, Outcome, Timing
 from tuner.ops.config import Config
 from tuner.ops.family import complete
 from tuner.ops.problem import Problem
+from tuner.ops.registry import problem_from_json
 from tuner.table.fingerprint import is_current, version_of
 
 FORMAT = 1
@@ -162,6 +163,15 @@ class Journal:
             return {}
         query = "SELECT trial, joules, watts, sensor FROM trials JOIN energies ON trial = id WHERE problem = ?"
         return {trial: Energy(*values) for trial, *values in self._database.execute(query, (_problem_key(problem),))}
+
+    def problems(self) -> list[Problem]:
+        """Of every device, in the order of their first trials. Those of a later release are left out."""
+        found = []
+        with self._failing_as(InputError, "read"):
+            for (key,) in self._database.execute("SELECT problem FROM trials GROUP BY problem ORDER BY min(id)"):
+                with suppress(UnsupportedError):
+                    found.append(problem_from_json(json.loads(key)))
+        return found
 
     def trials(self, device: Capabilities, problem: Problem) -> list[Trial]:
         """The latest trial of each config and fingerprint under this driver, in the order in which they finished."""

@@ -93,12 +93,12 @@ class Entry:
             own = {"problem": document["problem"], "frugal": None}
             frugal = cls.from_json(member(document, "frugal", dict) | own, driver, device)
         runners_up = tuple(
-            RunnerUp(_config(each, problem), _time(each, "time_us"))
+            RunnerUp(config_from_json(each, problem), _time(each, "time_us"))
             for each in member(document, "runners_up", list, [])
         )
         return cls(
             problem,
-            _config(document, problem),
+            config_from_json(document, problem),
             _time(document, "time_us"),
             None if document.get("default_time_us") is None else _time(document, "default_time_us"),
             member(document, "fingerprint", str, ""),
@@ -144,7 +144,7 @@ def _time(document: object, key: str) -> float:
     return float(value)
 
 
-def _config(document: object, problem: Problem) -> Config:
+def config_from_json(document: object, problem: Problem) -> Config:
     """Only its form is checked here. Whether its values are legal is asked before each use."""
     values = member(document, "config", dict)
     key = (problem.op, repr(values))

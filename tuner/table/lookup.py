@@ -4,7 +4,7 @@ import warnings
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Literal
 
 import numpy as np
@@ -16,11 +16,14 @@ from tuner.ops.family import default_config, objection
 from tuner.ops.problem import Problem
 from tuner.table.entry import Entry
 from tuner.table.prediction import NEIGHBOURS, predict
+from tuner.table.predictor import Predictor
 from tuner.table.table import Table
 
 _KEPT_CHOICES = 4096
 _FURTHER = 256
-"""Entries to look through where the model has nothing to offer."""
+"""Entries to look through where a prediction has nothing to offer."""
+_NEAR = 0.05
+"""An entry within this squared distance, in doublings of the sizes, says more of a problem than a predictor does."""
 
 
 @dataclass(frozen=True)
@@ -61,6 +64,8 @@ class Lookup:
             for entry in layer.values():
                 categories[entry.problem.category].append(entry)
         self._categories = {key: _Category(entries) for key, entries in categories.items()}
+        self._predictors = [table.predictors for table in tables]
+        self._predictor = cache(self._current_predictor)
         self._substitutes: dict[Problem, Choice] = {}
         self.choose = lru_cache(_KEPT_CHOICES)(self.choose_afresh)
 
@@ -97,6 +102,10 @@ class Lookup:
         category = self._categories.get(problem.category)
         return category.nearest(problem, count) if category else []
 
+    def _current_predictor(self, category: Hashable) -> Predictor | None:
+        offered = (layer[category] for layer in self._predictors if category in layer)
+        return next((predictor for predictor in offered if predictor.is_current(self._device)), None)
+
     def _exact(self, problem: Problem) -> Iterator[Entry]:
         for wanted in dict.fromkeys((problem, problem.without_constant())):
             yield from (layer[wanted] for layer in self._layers if wanted in layer)
@@ -118,8 +127,12 @@ class Lookup:
         return self.infer(problem)
 
     def infer(self, problem: Problem) -> Choice:
-        """From the nearest entries, as for a problem that has none of its own."""
-        if predicted := predict(problem, self._nearest(problem, NEIGHBOURS), self._device):
+        """From a predictor or the nearest entries, as for a problem that has no entry of its own."""
+        near = self._nearest(problem, NEIGHBOURS)
+        predictor = None if near and near[0][0] < _NEAR else self._predictor(problem.category)
+        if predicted := (predictor and predictor.predict(problem, self._device)) or predict(
+            problem, near, self._device
+        ):
             config, reason = predicted
             return Choice(config, "predicted", reason)
         for entry in self.neighbours(problem, _FURTHER):

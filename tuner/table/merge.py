@@ -20,7 +20,8 @@ def _version(driver: str) -> tuple[list[int], str]:
 def merge_tables(tables: Mapping[str, Table], driver: str | None = None) -> Table:
     """For each problem a usable entry wins, then a verified one, then a current one, and then the faster.
 
-    Frugal configs are chosen in the same way, by their energy.
+    Frugal configs are chosen in the same way, by their energy. Of two predictors, that of the current driver is kept,
+    and then the one with more trials.
 
     Args:
         tables: By the names that an error calls them.
@@ -54,6 +55,10 @@ def merge_tables(tables: Mapping[str, Table], driver: str | None = None) -> Tabl
             fastest = min(other, entry, key=lambda each: rank(each, each.time_us))
             entry = replace(fastest, frugal=min(frugal, key=lambda each: rank(each, each.energy_j), default=None))
         merged.put(entry)
+
+    offered = ((table.device.driver == current, p) for table in tables.values() for p in table.predictors.values())
+    for _, predictor in sorted(offered, key=lambda each: (each[0], each[1].trials, str(each[1].to_json()))):
+        merged.predictors[predictor.problem.category] = predictor
 
     # An entry that names no driver has its table's, which the merged table would hide.
     documents = [

@@ -34,7 +34,7 @@ _OTHER_BINARY = 0.25
 """The weight of an entry whose sizes were compiled otherwise: a few more registers can halve a kernel's speed."""
 _FAR = 1.0
 """With no entry nearer than this, the families' shortlists are candidates too. Listing them takes most of the time."""
-_ILLEGAL = (ArithmeticError, AttributeError, KeyError, TypeError, ValueError)
+ILLEGAL = (ArithmeticError, AttributeError, KeyError, TypeError, ValueError)
 """What illegal values from a table may raise. Checking each config first would double the time of a prediction."""
 
 
@@ -60,7 +60,7 @@ class _Evidence:
         self._votes: dict[Config, float] = defaultdict(float)
         self._sources: dict[Config, Entry] = {}
         for distance, entry in near:
-            with contextlib.suppress(*_ILLEGAL):
+            with contextlib.suppress(*ILLEGAL):
                 self._learn(entry, 1 / (1 + distance))
 
     def _learn(self, entry: Entry, nearness: float) -> None:
@@ -106,7 +106,7 @@ def predict(problem: Problem, near: Neighbours, device: Capabilities) -> tuple[C
     ranked = []
     for kernel, source in candidates.items():
         family, slowdown = families[kernel.family], evidence.slowdown(kernel)
-        with contextlib.suppress(*_ILLEGAL):
+        with contextlib.suppress(*ILLEGAL):
             for variant in family.adapt(kernel, problem, device).variants:
                 ranked.append((slowdown * family.estimate(variant, problem, device), variant, source))
     for time_us, config, source in sorted(ranked, key=lambda each: each[0]):

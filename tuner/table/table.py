@@ -2,7 +2,8 @@
 
 import json
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, Self
@@ -17,6 +18,7 @@ from tuner.ops.registry import PROBLEMS, check_known_keys
 from tuner.table import checked_objective
 from tuner.table.entry import Entry, member
 from tuner.table.prediction import trained
+from tuner.table.predictor import Predictor
 
 FORMAT = 1
 MAX_BYTES = 512 << 20
@@ -36,6 +38,8 @@ class Table:
     """Entries with an operator, a problem's key, a dtype or a choice that this version lacks. They stay in the file."""
     described: bool = True
     """False where the file gave no more of the device than what it is called."""
+    predictors: dict[Hashable, Predictor] = field(default_factory=dict)
+    """By the category of problems that each serves."""
 
     def __len__(self) -> int:
         return len(self.entries)
@@ -86,6 +90,13 @@ class Table:
                 table._read_entry(item)
             except InputError as error:
                 raise InputError(f"entry {number}: {error}") from None
+        for number, item in enumerate(member(document, "predictors", list, []), start=1):
+            try:
+                with suppress(UnsupportedError):  # a later release's
+                    predictor = Predictor.from_json(item)
+                    table.predictors[predictor.problem.category] = predictor
+            except InputError as error:
+                raise InputError(f"predictor {number}: {error}") from None
         return table
 
     def _read_entry(self, item: Any) -> None:
@@ -101,13 +112,17 @@ class Table:
 
     def to_json(self) -> dict[str, Any]:
         device = asdict(self.device) if self.described else identity(self.device)
-        return {"format": FORMAT, "device": device, "entries": [*(entry.to_json() for entry in self), *self.foreign]}
+        entries = [*(entry.to_json() for entry in self), *self.foreign]
+        predictors = [self.predictors[category].to_json() for category in sorted(self.predictors, key=str)]
+        document = {"format": FORMAT, "device": device, "entries": entries}
+        return document | ({"predictors": predictors} if predictors else {})
 
     def save(self, path: PathLike) -> None:
         """Writes the whole file at once. To add to one that others may write too, use `update_table`."""
         document = self.to_json()
-        entries = _block("[]", (_spread(entry, 2) for entry in document["entries"]), 1)
-        members = (f'"format": {FORMAT}', f'"device": {_spread(document["device"], 1)}', f'"entries": {entries}')
+        members = [f'"format": {document.pop("format")}', f'"device": {_spread(document.pop("device"), 1)}']
+        for key, items in document.items():
+            members.append(f'"{key}": {_block("[]", (_spread(item, 2) for item in items), 1)}')
         replace_file(Path(path), (_block("{}", members, 0) + "\n").encode())
 
 
@@ -180,10 +195,10 @@ def _block(brackets: str, lines: Iterable[str], depth: int) -> str:
 
 
 def _spread(document: dict[str, Any], depth: int) -> str:
-    """A line for each key, and for each runner-up, so that a diff shows what changed."""
+    """A line for each key, runner-up and kernel, so that a diff shows what changed."""
 
     def text(key: str, value: Any) -> str:
-        listed = key == "runners_up" and isinstance(value, list)
+        listed = key in ("runners_up", "kernels") and isinstance(value, list)
         return _block("[]", map(json.dumps, value), depth + 1) if listed else json.dumps(value)
 
     return _block("{}", (f"{json.dumps(key)}: {text(key, value)}" for key, value in document.items()), depth)

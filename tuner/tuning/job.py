@@ -19,6 +19,7 @@ from tuner.measure.power import Sensor
 from tuner.ops.gemm import GemmProblem
 from tuner.ops.problem import Problem
 from tuner.ops.registry import problem_from_json
+from tuner.search.journal import journal_beside
 from tuner.table.finding import default_path
 from tuner.tuning.budget import Budget, TimeShare, weights
 from tuner.tuning.options import Options
@@ -28,6 +29,7 @@ from tuner.tuning.scheduler import Scheduler
 from tuner.tuning.space import Space
 from tuner.tuning.store import ResultStore
 from tuner.tuning.task import Task
+from tuner.tuning.training import train_predictors
 
 Problems = Problem | Mapping[Problem, int] | Iterable[Problem | Mapping[str, Any]]
 
@@ -133,6 +135,14 @@ class Job:
                 f"tuning stops: {error}. Finished trials are kept; free some space, or set TMPDIR"
             ) from None
         return self.results
+
+    def train_predictors(self) -> None:
+        """For problems like the job's, where the journal has enough trials."""
+        journal = Path(self._options.journal or journal_beside(self.table_path))
+        for each in train_predictors(self.table_path, journal, self.device, self.counts):
+            self._listener.notice(
+                f"The table has a predictor from {each.trials:,} trials, for the dtype and layout of {each.problem}."
+            )
 
     def _run(self, sensor: Sensor | None) -> None:
         options, device = self._options, self.device

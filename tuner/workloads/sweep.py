@@ -33,14 +33,14 @@ def _shapes(device: Capabilities) -> Iterator[Shape]:
         yield sizes[0], sizes[1], sizes[2], batch
 
 
-def sweep_shapes(device: Capabilities) -> list[Shape]:
-    """Spread evenly in log space. They depend on the device alone, so a rerun resumes."""
+def sweep_shapes(device: Capabilities, count: int | None = None) -> list[Shape]:
+    """Spread evenly in log space. They depend on the device alone, so a rerun resumes, also for more of them."""
     chosen: dict[Shape, None] = {}
     most = min(_MOST_ELEMENTS, device.max_allocation // 8, device.global_memory // 64)
     for m, n, k, batch in _shapes(device):
         sized = _LEAST_FLOPS <= 2 * math.prod((m, n, k, batch)) <= _LONGEST_US[device.kind] * device.peak_flops_per_us
         if sized and batch * max(m * k, n * k, m * n) <= most:
             chosen[m, n, k, batch] = None
-        if len(chosen) == SHAPES[device.kind]:
+        if len(chosen) == (count or SHAPES[device.kind]):
             break
     return list(chosen)

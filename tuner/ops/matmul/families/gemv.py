@@ -137,6 +137,13 @@ class Gemv(Family[MatMul]):
         splitting = shape.reduce_time(slices, device) + c.split_us * (slices > 1)
         return float(loop_time(device, loop, groups, shape.nbytes) + splitting)
 
+    def features(self, config: Config, problem: MatMul, device: Capabilities) -> tuple[float, ...]:
+        shape, threads = problem.gemm_shape, config.group_k * config.group_wide
+        groups = math.prod(_grid(config, shape)) * shape.batch * config.split_k
+        rounds = shape.k / (config.split_k * config.group_k * config.k0)
+        columns = config.n0 * config.group_wide
+        return groups, threads, groups * threads, rounds, config.m0 * config.n0, columns, _wide_m(shape)
+
     def build(self, config: Config, call: Call[MatMul], draft: Draft) -> None:
         gemm = for_register_tile(call.problem.open_gemm(call, draft), draft)
         parts = gemm.split(draft, config.split_k, config.k0)

@@ -132,6 +132,10 @@ class Tiled(GroupTileFamily):
         copies = words_time(problem.gemm_shape, device) + (shape.realign_time(_CHUNK, device) if config.realign else 0)
         return float(self.launch_time(config, shape, loop, device) + copies + c.split_us * (config.split_k > 1))
 
+    def features(self, config: Config, problem: GemmProblem, device: Capabilities) -> tuple[float, ...]:
+        own = config.m0 * config.n0, self._staged(config), config.tile_k / config.group_k
+        return *super().features(config, problem, device), *own
+
     def build(self, config: Config, call: Call[GemmProblem], draft: Draft) -> None:
         gemm = open_words(call, draft, QUAD, _CHUNK if config.realign else 1, dot=True)
 
