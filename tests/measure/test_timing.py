@@ -60,10 +60,11 @@ def test_the_host_clock_never_counts_the_delay_kernel():
     assert clock_of("gpu").race([Run(10), Run(0)]) == [Timing(1000, host_clock=True)] * 2
 
 
-def test_on_a_gpu_one_late_run_is_not_taken_for_a_short_plans_time():
+@pytest.mark.parametrize("late_us", [40, 3300])
+def test_on_a_gpu_one_late_run_is_not_taken_for_a_short_plans_time(late_us):
     class LateOnce(Run):
         def time(self, count, delay):
-            self.time_us = 5 if self.calls else 40
+            self.time_us = 5 if self.calls else late_us
             return super().time(count, delay)
 
     clock, slow = clock_of("gpu"), Run(40)
