@@ -2,22 +2,38 @@
 
     python benchmarks/lookup.py results/nvidia-h100-80gb-hbm3.json
 
-The entries are random shapes, each with the configs of the given table's nearest entry.
+The entries are random shapes, each with the configs of the given table's nearest entry. The given table's own
+predictor is timed too.
 """
 
 import statistics
 import time
 import timeit
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
 
 import click
 from prediction import random_problems
 
-from tuner import Table
+from tuner import MatMul, Table
 from tuner.table.lookup import Lookup
 
 ENTRIES, UNSEEN = 10_000, 500
+
+
+def report(label: str, table: Table, problems: Iterator[MatMul]) -> None:
+    lookup, firsts = Lookup([table], table.device), []
+    for problem in islice((each for each in problems if each not in table.entries), UNSEEN):
+        started = time.perf_counter()
+        lookup.choose(problem)
+        firsts.append((time.perf_counter() - started) * 1e6)
+    repeated = min(timeit.repeat(lambda: lookup.choose(problem), number=100_000, repeat=5)) * 10
+    slow = statistics.quantiles(firsts, n=100)[-1]
+    click.echo(
+        f"{label}: first: median {statistics.median(firsts):.0f} us, 99th percentile {slow:.0f} us; "
+        f"repeated: {repeated:.2f} us"
+    )
 
 
 @click.command(help=__doc__)
@@ -29,16 +45,9 @@ def main(path: str) -> None:
         problem = next(problems)
         table.put(replace(donors.neighbours(problem, 1)[0], problem=problem))
 
-    lookup, firsts = Lookup([table], table.device), []
-    for problem in islice((each for each in problems if each not in table.entries), UNSEEN):
-        started = time.perf_counter()
-        lookup.choose(problem)
-        firsts.append((time.perf_counter() - started) * 1e6)
-    repeated = min(timeit.repeat(lambda: lookup.choose(problem), number=100_000, repeat=5)) * 10
-    slow = statistics.quantiles(firsts, n=100)[-1]
-    click.echo(
-        f"first: median {statistics.median(firsts):.0f} us, 99th percentile {slow:.0f} us; repeated: {repeated:.2f} us"
-    )
+    report(f"{ENTRIES:,} entries", table, problems)
+    if MatMul(1, 1, 1).category in real.predictors:
+        report("the given table, with its predictor", real, problems)
 
 
 if __name__ == "__main__":

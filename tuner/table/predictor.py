@@ -25,7 +25,7 @@ Times = Mapping[Problem, Mapping[Config, float]]
 
 LEAST_PROBLEMS = 48
 LEAST_TRIALS = 2000
-"""From fewer problems or trials than these, the nearest entries predict as well."""
+"""From half as many problems, the trees predict no better on the H100 than the nearest entries do."""
 _LEAST_OF_FAMILY = 50
 _KERNELS = 160
 _CLOSE = 0.88
