@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
-from tuner import InputError, MatMul, Runtime, Table
+from tuner import CltuneWarning, InputError, MatMul, Runtime, Table
 from tuner.cli.main import main
 from tuner.ops.constants import constants
 from tuner.ops.family import complete, estimate, objection
@@ -16,6 +16,7 @@ from tuner.table import predictor as module
 from tuner.table.entry import Entry
 from tuner.table.lookup import Lookup
 from tuner.table.merge import merge_tables
+from tuner.table.prediction import trained
 from tuner.table.table import update_table
 from tuner.table.trees import fit_trees
 
@@ -69,15 +70,23 @@ def test_few_trials_give_no_predictor(monkeypatch):
     assert module.train(made_up_times(module.LEAST_PROBLEMS - 1), GPU) is None
 
 
-def test_an_entry_of_nearly_the_same_sizes_comes_before_the_predictor(predictor):
-    near, far = (Entry(replace(ALIGNED, m=m), EIGHT, 10.0) for m in (1008, 2000))
-    lookups = (Lookup([table_with(predictor, entry)], GPU) for entry in (near, far))
-    assert [lookup.choose(ALIGNED).config.lanes_n for lookup in lookups] == [8, 4]
+def test_a_very_near_entry_a_narrowed_one_and_a_frugal_one_come_before_the_predictor(predictor):
+    def lanes(m, objective="time", **more):
+        table = table_with(predictor, trained(Entry(replace(ALIGNED, m=m), EIGHT, 10.0, **more), GPU))
+        return Lookup([table.for_objective(objective)], GPU).choose(ALIGNED).config.lanes_n
+
+    frugal = Entry(replace(ALIGNED, m=2000), EIGHT, 11.0, energy_j=1.0)
+    assert [lanes(2000), lanes(1008), lanes(2000, narrowed=True), lanes(2000, "energy", frugal=frugal)] == [4, 8, 8, 8]
 
 
 def test_a_predictor_is_passed_over_once_an_estimate_has_changed(predictor, monkeypatch):
     monkeypatch.setattr(constants(GPU)["tiled"], "round_work", 1.01 * constants(GPU)["tiled"].round_work)
-    assert Lookup([table_with(predictor)], GPU).choose(ALIGNED).source == "default"
+    with pytest.warns(CltuneWarning, match="passed over.*run the sweep again"):
+        assert Lookup([table_with(predictor)], GPU).choose(ALIGNED).source == "default"
+
+
+def test_a_predictor_serves_its_device_at_another_clock_rate(predictor):
+    assert "a model of" in Lookup([table_with(predictor)], replace(GPU, clock_mhz=1700)).choose(ALIGNED).reason
 
 
 def test_a_predictor_stays_in_the_file_while_entries_are_added(predictor, tmp_path):

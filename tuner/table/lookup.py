@@ -64,7 +64,7 @@ class Lookup:
             for entry in layer.values():
                 categories[entry.problem.category].append(entry)
         self._categories = {key: _Category(entries) for key, entries in categories.items()}
-        self._predictors = [table.predictors for table in tables]
+        self._predictors = [(dict(table.predictors), table.device) for table in tables]
         self._predictor = cache(self._current_predictor)
         self._substitutes: dict[Problem, Choice] = {}
         self.choose = lru_cache(_KEPT_CHOICES)(self.choose_afresh)
@@ -103,8 +103,17 @@ class Lookup:
         return category.nearest(problem, count) if category else []
 
     def _current_predictor(self, category: Hashable) -> Predictor | None:
-        offered = (layer[category] for layer in self._predictors if category in layer)
-        return next((predictor for predictor in offered if predictor.is_current(self._device)), None)
+        for predictors, trained_on in self._predictors:
+            if predictor := predictors.get(category):
+                if predictor.is_current(trained_on):
+                    return predictor
+                warnings.warn(
+                    f"the predictor for the dtype and layout of {predictor.problem} is passed over: its kernels or "
+                    "their estimates have changed since it was trained; run the sweep again",
+                    CltuneWarning,
+                    stacklevel=2,
+                )
+        return None
 
     def _exact(self, problem: Problem) -> Iterator[Entry]:
         for wanted in dict.fromkeys((problem, problem.without_constant())):
@@ -129,10 +138,11 @@ class Lookup:
     def infer(self, problem: Problem) -> Choice:
         """From a predictor or the nearest entries, as for a problem that has no entry of its own."""
         near = self._nearest(problem, NEIGHBOURS)
-        predictor = None if near and near[0][0] < _NEAR else self._predictor(problem.category)
-        if predicted := (predictor and predictor.predict(problem, self._device)) or predict(
-            problem, near, self._device
-        ):
+        # An entry without slowdowns may be what the user wants in place of the fastest config: narrowed, or frugal.
+        by_entries = any(distance < _NEAR or not entry.slowdowns for distance, entry in near[:1])
+        predictor = None if by_entries else self._predictor(problem.category)
+        modelled = predictor.predict(problem, self._device) if predictor else None
+        if predicted := modelled or predict(problem, near, self._device):
             config, reason = predicted
             return Choice(config, "predicted", reason)
         for entry in self.neighbours(problem, _FURTHER):

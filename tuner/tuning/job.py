@@ -137,9 +137,10 @@ class Job:
         return self.results
 
     def train_predictors(self) -> None:
-        """For problems like the job's, where the journal has enough trials."""
+        """For problems like the job's, where the journal has enough trials and the space was not narrowed."""
+        whole = (problem for problem in self.counts if not self.space.is_narrowed(problem))
         journal = Path(self._options.journal or journal_beside(self.table_path))
-        for each in train_predictors(self.table_path, journal, self.device, self.counts):
+        for each in train_predictors(self.table_path, journal, self.device, whole):
             self._listener.notice(
                 f"The table has a predictor from {each.trials:,} trials, for the dtype and layout of {each.problem}."
             )
