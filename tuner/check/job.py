@@ -13,6 +13,7 @@ from tuner.device.capabilities import Capabilities
 from tuner.device.discovery import DeviceChoice
 from tuner.errors import InputError
 from tuner.measure.cases import CaseStore
+from tuner.measure.interrupts import deferred_interrupts
 from tuner.measure.limits import WAKE_SECONDS, Limits
 from tuner.measure.machines import Machine, open_machine
 from tuner.measure.outcome import CandidateError, Outcome, Timing
@@ -123,9 +124,11 @@ def _judge_all(
         blas_threads_for((entry.problem for entry in entries), device),
         ThreadPoolExecutor(_MOST_AT_ONCE) as threads,
         machine.pool(index, device, options.workers) as pool,
+        deferred_interrupts() as handle_interrupts,
     ):
         pool.notice, room = listener.notice, pool.room_for_problems()
         while waiting or under_way:
+            handle_interrupts()
             if waiting:
                 pool.make_room(max([waiting[0].problem.nbytes, *under_way.values()]))
             if waiting and has_room_for(waiting[0].problem.nbytes):

@@ -6,6 +6,8 @@ from concurrent.futures import Future, wait
 from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
 
+from tuner.measure.interrupts import deferred_interrupts
+
 _T = TypeVar("_T")
 Steps: TypeAlias = Generator[Future[Any], None, _T]
 """Work that yields each future that it must wait for, so that one thread can carry on several problems."""
@@ -51,7 +53,9 @@ def result_of(future: Future[_T]) -> Steps[_T]:
 
 def awaited(future: Future[_T], meanwhile: Callable[[], None]) -> _T:
     """Its result, by a wait that Ctrl-C ends on every system."""
-    while not future.done():
-        wait([future], WAKE_SECONDS)
-        meanwhile()
-    return future.result()
+    with deferred_interrupts() as handle_interrupts:
+        while not future.done():
+            wait([future], WAKE_SECONDS)
+            handle_interrupts()
+            meanwhile()
+        return future.result()

@@ -11,6 +11,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import contextmanager
 from typing import Any
 
+from tuner.measure.interrupts import deferred_interrupts
 from tuner.measure.limits import WAKE_SECONDS
 from tuner.measure.pool import Pool
 from tuner.ops.hooks import OwnSpace
@@ -74,11 +75,12 @@ class Scheduler:
         """An interrupt stores each problem's best verified result, and then passes through."""
         self._waiting, self._pool.notice = deque(problems), self._listener.notice
         try:
-            with _quick_thread_switches():
+            with _quick_thread_switches(), deferred_interrupts() as handle_interrupts:
                 while self._waiting or self._preparing or self._runs:
                     if self._may_open():
                         self._open(task_of(self._waiting.popleft()), len(problems))
                     self._wait()
+                    handle_interrupts()
                     self._collect()
                     self._end_searches()
                     self._advance_finals()
