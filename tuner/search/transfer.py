@@ -16,6 +16,8 @@ import numpy as np
 from tuner.search.gaussian import expected_improvement
 from tuner.search.grid import FAMILY, Candidate, Floats, Grid, Indexes, Value
 
+NEIGHBOURS = 128
+"""The most other problems that one learns from. Comparing them all with each other takes the square of their number."""
 _OWN, _OTHERS = 96, 192  # the most trials in the model
 _LEADERS, _NEAR, _PROMISING, _DRAWN = 3, 100, 150, 300  # the pool
 _EXPLORATION = 0.8
@@ -99,10 +101,16 @@ class History:
     def estimated_loss(self, estimates: Floats) -> Floats:
         return np.asarray(1 - np.fmin(self.usual_estimate / np.maximum(estimates, 1e-30), 1.5))
 
-    def leaders_nearby(self) -> list[Candidate]:
-        """The fastest config of each related problem, the most similar first."""
+    def with_neighbours(self) -> list["History"]:
+        """Itself, and then the most similar related problems in the order in which they began."""
         histories = [self, *(each for each in self.related if each is not self)]
-        nearest = np.argsort(-similarities(histories, PRIOR)[0, 1:], kind="stable")
+        nearest = np.argsort(-similarities(histories, PRIOR, rows=1)[0], kind="stable")[: 1 + NEIGHBOURS]
+        return [histories[number] for number in np.sort(nearest)]
+
+    def leaders_nearby(self) -> list[Candidate]:
+        """The fastest config of each neighbour, the most similar first."""
+        histories = self.with_neighbours()
+        nearest = np.argsort(-similarities(histories, PRIOR, rows=1)[0, 1:], kind="stable")
         trials = (list(histories[1 + number].observations.values()) for number in nearest)
         timed = ([each for each in own if math.isfinite(each.time)] for own in trials)
         return [min(own, key=lambda each: each.time).config for own in timed if own]
@@ -151,11 +159,13 @@ def sample_of(histories: Sequence[History]) -> Sample:
     return Sample(observations, np.concatenate(problems), np.concatenate(losses), np.concatenate(estimated))
 
 
-def similarities(histories: Sequence[History], prior: Prior) -> Floats:
+def similarities(histories: Sequence[History], prior: Prior, rows: int | None = None) -> Floats:
+    """Of the first `rows` problems, by default all, to every problem."""
     sizes = np.log2(np.array([history.sizes for history in histories], float))
     codes: dict[Hashable, int] = {}
     traits = np.array([[codes.setdefault(each, len(codes)) for each in history.traits] for history in histories])
-    doublings = np.abs(sizes[:, None] - sizes).sum(axis=2) + prior.trait * (traits[:, None] != traits).sum(axis=2)
+    other_traits = (traits[:rows, None] != traits).sum(axis=2)
+    doublings = np.abs(sizes[:rows, None] - sizes).sum(axis=2) + prior.trait * other_traits
     return np.asarray(np.exp(-doublings / prior.doublings))
 
 
@@ -199,7 +209,7 @@ class TransferModel:
 
     def propose(self, free: Sequence[Indexes]) -> tuple[int, int]:
         """The family and the free row with the largest expected improvement."""
-        histories = [self._history, *(each for each in self._history.related if each is not self._history)]
+        histories = self._history.with_neighbours()
         similar = similarities(histories, PRIOR)
         sample = self._most_telling(sample_of(histories), similar[0])
         whiten = np.linalg.inv(np.linalg.cholesky(covariance(sample, similar, PRIOR))).astype(np.float32)
