@@ -36,8 +36,8 @@ _SUSTAINED_BATCH = (50_000, 4096)
 """The microseconds of a batch under a sustained load, and the most runs that an agent takes in one."""
 _LEAST_SUSTAINED_RUNS = 4
 _LATE_US = 5000
-"""What a busy host may add to one run by submitting it late. During builds on the H100, one run in eight is late, by
-up to 3.3 ms."""
+"""What a busy host may add to one run by submitting it late. During builds on the H100, one run in eight was late.
+The longest delay seen was 3.3 ms."""
 _COLD_US = {"gpu": 10_000, "cpu": 500_000}
 """What a first run may take on top: cold caches, lazy allocation, and on a CPU a compilation between two launches."""
 

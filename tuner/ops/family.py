@@ -68,7 +68,7 @@ class Family(ABC, Generic[P]):
         """A rough time in microseconds, from tile waste and how well the work-groups fill the device."""
 
     def features(self, config: Config, problem: P, device: Capabilities) -> tuple[float, ...]:
-        """What the estimate's error may depend on, beside sizes and parameters, for a predictor. None is negative."""
+        """For a predictor: non-negative numbers that may explain the estimate's error, beside sizes and parameters."""
         return ()
 
     @abstractmethod

@@ -81,9 +81,9 @@ def fit_trees(rows: Floats, targets: Floats) -> Trees:
     trees = Trees(
         start, np.zeros((_TREES, _DEPTH), int), np.zeros((_TREES, _DEPTH)), np.zeros((_TREES, 2**_DEPTH), int)
     )
-    left = targets - start
+    residuals = targets - start
     for tree, levels in enumerate(drawn):
-        errors, leaf = left.clip(-_OUTLIER, _OUTLIER), np.zeros(len(rows), np.int64)
+        errors, leaf = residuals.clip(-_OUTLIER, _OUTLIER), np.zeros(len(rows), np.int64)
         for level, thresholds in enumerate(levels):
             above = by_column > thresholds[:, None]
             column = _best_split(above, leaf, errors)
@@ -91,5 +91,5 @@ def fit_trees(rows: Floats, targets: Floats) -> Trees:
             leaf = 2 * leaf + above[column]
         means = np.bincount(leaf, errors, 2**_DEPTH) / (np.bincount(leaf, minlength=2**_DEPTH) + _SHRINKAGE)
         trees.leaves[tree] = np.round(_RATE * means / _UNIT)
-        left = left - _UNIT * trees.leaves[tree, leaf]
+        residuals = residuals - _UNIT * trees.leaves[tree, leaf]
     return trees
