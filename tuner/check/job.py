@@ -12,8 +12,8 @@ from tuner.check.judge import Criteria, Finding, Status, judge, timing_warnings
 from tuner.device.capabilities import Capabilities
 from tuner.device.discovery import DeviceChoice
 from tuner.errors import InputError
+from tuner.interrupts import deferred_interrupts
 from tuner.measure.cases import CaseStore
-from tuner.measure.interrupts import deferred_interrupts
 from tuner.measure.limits import WAKE_SECONDS, Limits
 from tuner.measure.machines import Machine, open_machine
 from tuner.measure.outcome import CandidateError, Outcome, Timing

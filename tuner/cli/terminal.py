@@ -10,6 +10,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
 from typing import Any, TextIO
 
+from tuner.interrupts import ENDING_SIGNALS
+
 _BROKEN_PIPE = (errno.EPIPE, errno.EINVAL)
 """As after `| head`. Windows reports the second."""
 
@@ -68,9 +70,8 @@ def guarded_outputs() -> Iterator[None]:
 @contextmanager
 def signals_as_interrupts() -> Iterator[None]:
     """SIGTERM and SIGHUP act as Ctrl-C does, unless they are ignored, as under nohup."""
-    known = (getattr(signal, name) for name in ("SIGTERM", "SIGHUP", "SIGBREAK") if hasattr(signal, name))
     in_main = threading.current_thread() is threading.main_thread()
-    taken = [each for each in known if in_main and signal.getsignal(each) == signal.SIG_DFL]
+    taken = [each for each in ENDING_SIGNALS if in_main and signal.getsignal(each) == signal.SIG_DFL]
     interrupted = False
 
     def interrupt(*_: object) -> None:

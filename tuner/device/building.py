@@ -6,12 +6,14 @@ import sys
 import time
 import warnings
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from concurrent.futures import ThreadPoolExecutor, wait
 
 from tuner.device.plan import Program
+from tuner.interrupts import deferred_interrupts
 
 _QUIET_SECONDS = 0.5
 """Builds that end sooner, as those from the cache do, show no progress."""
+_WAKE_SECONDS = 0.1
 
 
 def build_all(
@@ -27,6 +29,7 @@ def build_all(
     No build starts after `seconds`.
     """
     started, shown = time.monotonic(), False
+    distinct, on_terminal = dict.fromkeys(programs), progress and sys.stderr and sys.stderr.isatty()
 
     def in_time(program: Program) -> None:
         if time.monotonic() - started < seconds:
@@ -35,12 +38,16 @@ def build_all(
     # Each build changes the warning filters and puts them back, which threads do in any order.
     with warnings.catch_warnings(), ThreadPoolExecutor(threads or os.cpu_count()) as pool:
         warnings.filterwarnings("ignore", module="pyopencl")
-        builds = [pool.submit(in_time, each) for each in dict.fromkeys(programs)]
         try:
-            for count, _ in enumerate(as_completed(builds), start=1):
-                if progress and sys.stderr and sys.stderr.isatty() and time.monotonic() - started > _QUIET_SECONDS:
-                    print(f"\rBuilding programs: {count} of {len(builds)}", end="", file=sys.stderr, flush=True)
-                    shown = True
+            with deferred_interrupts() as handle_interrupts:
+                pending = {pool.submit(in_time, each) for each in distinct}
+                while pending:
+                    pending = wait(pending, _WAKE_SECONDS).not_done
+                    handle_interrupts()
+                    if on_terminal and time.monotonic() - started > _QUIET_SECONDS:
+                        count = f"{len(distinct) - len(pending)} of {len(distinct)}"
+                        print(f"\rBuilding programs: {count}", end="", file=sys.stderr, flush=True)
+                        shown = True
         finally:
             pool.shutdown(cancel_futures=True)
             if shown:

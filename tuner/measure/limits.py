@@ -6,7 +6,7 @@ from concurrent.futures import Future, wait
 from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
 
-from tuner.measure.interrupts import deferred_interrupts
+from tuner.interrupts import deferred_interrupts
 
 _T = TypeVar("_T")
 Steps: TypeAlias = Generator[Future[Any], None, _T]

@@ -11,7 +11,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import contextmanager
 from typing import Any
 
-from tuner.measure.interrupts import deferred_interrupts
+from tuner.interrupts import deferred_interrupts
 from tuner.measure.limits import WAKE_SECONDS
 from tuner.measure.pool import Pool
 from tuner.ops.hooks import OwnSpace

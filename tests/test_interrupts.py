@@ -1,13 +1,15 @@
 """Ctrl-C is handled only where no lock is held."""
 
 import signal
+import time
 from concurrent.futures import Future, wait
 
 import pytest
 
-from tuner import Floor, tune
-from tuner.measure import interrupts
-from tuner.measure.interrupts import deferred_interrupts
+from tuner import Floor, interrupts, tune
+from tuner.device.building import build_all
+from tuner.device.plan import Program
+from tuner.interrupts import deferred_interrupts
 from tuner.measure.limits import awaited
 from tuner.tuning.progress import Listener
 
@@ -44,6 +46,19 @@ def test_so_is_the_wait_for_one_future(monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         awaited(Future(), lambda: None)
     assert len(ended) == 1
+
+
+def test_so_is_building_and_the_queued_programs_are_left(monkeypatch):
+    ended, built = interrupt_each_wait(monkeypatch, "tuner.device.building"), []
+
+    def build(program):
+        time.sleep(0.1)
+        built.append(program)
+
+    with pytest.raises(KeyboardInterrupt):
+        build_all(build, [Program(f"// {number}") for number in range(300)], threads=1)
+    assert len(ended) == 1
+    assert len(built) < 300
 
 
 def test_a_signal_is_not_lost_at_the_end_of_the_block():

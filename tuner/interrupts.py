@@ -10,7 +10,8 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-_NAMES = ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK")
+ENDING_SIGNALS = tuple(getattr(signal, name) for name in ("SIGTERM", "SIGHUP", "SIGBREAK") if hasattr(signal, name))
+"""Those of this system that a command treats as Ctrl-C."""
 _PATIENCE_SECONDS = 1.0
 """Once a signal has waited this long, another is handled at once, wherever the program is."""
 
@@ -19,7 +20,7 @@ _PATIENCE_SECONDS = 1.0
 def deferred_interrupts() -> Iterator[Callable[[], None]]:
     """Gives a function that runs the Python handlers of the signals that have come. The block's end runs them too."""
     in_main = threading.current_thread() is threading.main_thread()
-    known = (getattr(signal, name) for name in _NAMES if in_main and hasattr(signal, name))
+    known: tuple[int, ...] = (signal.SIGINT, *ENDING_SIGNALS) if in_main else ()
     usual = {number: handler for number in known if callable(handler := signal.getsignal(number))}
     pending: list[tuple[int, float]] = []
 
