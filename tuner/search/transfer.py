@@ -101,17 +101,20 @@ class History:
     def estimated_loss(self, estimates: Floats) -> Floats:
         return np.asarray(1 - np.fmin(self.usual_estimate / np.maximum(estimates, 1e-30), 1.5))
 
+    def _neighbours(self) -> dict[int, "History"]:
+        """The most similar first. The keys give the order in which they began."""
+        others = [each for each in self.related if each is not self]
+        nearest = np.argsort(-similarities([self, *others], PRIOR, rows=1)[0, 1:], kind="stable")[:NEIGHBOURS]
+        return {number: others[number] for number in nearest}
+
     def with_neighbours(self) -> list["History"]:
         """Itself, and then the most similar related problems in the order in which they began."""
-        histories = [self, *(each for each in self.related if each is not self)]
-        nearest = np.argsort(-similarities(histories, PRIOR, rows=1)[0], kind="stable")[: 1 + NEIGHBOURS]
-        return [histories[number] for number in np.sort(nearest)]
+        neighbours = self._neighbours()
+        return [self, *(neighbours[number] for number in sorted(neighbours))]
 
     def leaders_nearby(self) -> list[Candidate]:
         """The fastest config of each neighbour, the most similar first."""
-        histories = self.with_neighbours()
-        nearest = np.argsort(-similarities(histories, PRIOR, rows=1)[0, 1:], kind="stable")
-        trials = (list(histories[1 + number].observations.values()) for number in nearest)
+        trials = (list(each.observations.values()) for each in self._neighbours().values())
         timed = ([each for each in own if math.isfinite(each.time)] for own in trials)
         return [min(own, key=lambda each: each.time).config for own in timed if own]
 

@@ -19,7 +19,6 @@ from tuner.measure.power import Sensor
 from tuner.ops.gemm import GemmProblem
 from tuner.ops.problem import Problem
 from tuner.ops.registry import problem_from_json
-from tuner.search.journal import journal_beside
 from tuner.table.finding import default_path
 from tuner.tuning.budget import Budget, TimeShare, weights
 from tuner.tuning.options import Options
@@ -27,7 +26,7 @@ from tuner.tuning.problem_run import Outputs, blas_threads_for
 from tuner.tuning.progress import Listener, Result
 from tuner.tuning.scheduler import Scheduler
 from tuner.tuning.space import Space
-from tuner.tuning.store import ResultStore
+from tuner.tuning.store import ResultStore, journal_path
 from tuner.tuning.task import Task
 from tuner.tuning.training import train_predictors
 
@@ -139,7 +138,7 @@ class Job:
     def train_predictors(self) -> None:
         """For problems like the job's, where the journal has enough trials and the space was not narrowed."""
         whole = (problem for problem in self.counts if not self.space.is_narrowed(problem))
-        journal = Path(self._options.journal or journal_beside(self.table_path))
+        journal = journal_path(self.table_path, self._options)
         for each in train_predictors(self.table_path, journal, self.device, whole):
             self._listener.notice(
                 f"The table has a predictor from {each.trials:,} trials, for the dtype and layout of {each.problem}."

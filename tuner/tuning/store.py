@@ -36,6 +36,10 @@ def require_writable(path: Path) -> None:
         raise InputError(f"cannot write the table {path}: permission denied")
 
 
+def journal_path(table: Path, options: Options) -> Path:
+    return Path(options.journal or journal_beside(table))
+
+
 class ResultStore:
     """Making one checks the table and creates nothing. Entering opens the journal; leaving writes what is pending."""
 
@@ -47,7 +51,7 @@ class ResultStore:
         self._pending: list[Entry] = []
         self._next_write = 0.0
         self._lookup = Lookup([self.table, *filter(None, [shipped_table(device)])], device)
-        self._journal_path = Path(options.journal or journal_beside(path))
+        self._journal_path = journal_path(path, options)
         if self._journal_path.resolve() == path.resolve():
             raise InputError("--journal and --table must be different files")
 
