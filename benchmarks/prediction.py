@@ -12,6 +12,7 @@ import os
 import statistics
 import tempfile
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
@@ -55,6 +56,7 @@ def real_problems(workloads: Sequence[str], largest: int, dtype: str, adj_rhs: b
 @click.option("--trials", default=100, show_default=True, help="For tuning each shape.")
 @click.option("--dtype", default="float32", show_default=True)
 @click.option("--adj-rhs", is_flag=True)
+@click.option("--const-rhs", is_flag=True)
 @click.option("--seed", default=0, show_default=True)
 @click.option("--tuned", type=click.Path(path_type=Path), help="Keeps the shapes' own table, so that a rerun resumes.")
 def main(
@@ -66,6 +68,7 @@ def main(
     trials: int,
     dtype: str,
     adj_rhs: bool,
+    const_rhs: bool,
     seed: int,
     tuned: Path | None,
 ) -> None:
@@ -75,7 +78,8 @@ def main(
         if workloads
         else random_problems(seed, largest, dtype, adj_rhs)
     )
-    unseen = (each for each in drawn if each not in table.entries)
+    marked = (replace(each, const_rhs=const_rhs) for each in drawn)
+    unseen = (each for each in marked if each not in table.entries)
     problems, lookup = list(islice(unseen, shapes)), Lookup([table], table.device)
     os.environ["CLTUNE_SHIPPED"] = "0"
     with tempfile.TemporaryDirectory() as scratch:
