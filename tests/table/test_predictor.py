@@ -10,6 +10,7 @@ from click.testing import CliRunner
 
 from tuner import CltuneWarning, InputError, MatMul, Runtime, Table
 from tuner.cli.main import main
+from tuner.ops.config import Config
 from tuner.ops.constants import constants
 from tuner.ops.family import complete, estimate, objection
 from tuner.table import predictor as module
@@ -83,6 +84,14 @@ def test_a_predictor_is_passed_over_once_an_estimate_has_changed(predictor, monk
     monkeypatch.setattr(constants(GPU)["tiled"], "round_work", 1.01 * constants(GPU)["tiled"].round_work)
     with pytest.warns(CltuneWarning, match="passed over.*run the sweep again"):
         assert Lookup([table_with(predictor)], GPU).choose(ALIGNED).source == "default"
+
+
+@pytest.mark.parametrize("split_k", [-1, -7])
+def test_one_with_a_damaged_kernel_is_passed_over_with_no_other_warning(predictor, split_k):
+    damaged = replace(predictor, kernels=(Config(FOUR, split_k=split_k),))
+    with pytest.warns(CltuneWarning, match="passed over") as caught:
+        assert Lookup([table_with(damaged)], GPU).choose(ALIGNED).source == "default"
+    assert len(caught) == 1
 
 
 def test_a_predictor_serves_its_device_at_another_clock_rate(predictor):

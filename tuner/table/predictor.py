@@ -69,7 +69,7 @@ class Predictor:
         return float(sum(np.log1p(each).sum(axis=0) @ np.arange(1, each.shape[1] + 1) for each in rows))
 
     def is_current(self, device: Capabilities) -> bool:
-        with contextlib.suppress(*ILLEGAL):
+        with contextlib.suppress(*ILLEGAL), np.errstate(all="ignore"):
             return math.isclose(self.checksum, self.present_checksum(device), rel_tol=1e-9)
         return False
 
