@@ -7,6 +7,7 @@ import pytest
 
 from tests.graph.models import model_of
 from tuner import Floor, InputError
+from tuner.plan.dims import parse_dims
 from tuner.workloads import read_workloads
 
 APPEND = (
@@ -25,6 +26,8 @@ def _model(tmp_path):
         (["n=4", "past=0"], [8]),
         (["n=4", "n=16", "past=0"], [8, 32]),
         (["n=4,16", "n=4", "past=0, 1"], [8, 10, 32, 34]),
+        (["n=1..512", "past=0"], [2, 16, 128, 1024]),
+        (["n=3..4,100", "n=50", "past=0..0"], [6, 8, 100, 200]),
     ],
 )
 def test_every_combination_is_listed(cltune, dims, elements):
@@ -51,3 +54,26 @@ def test_too_many_combinations_are_refused(tmp_path):
 def test_a_command_for_one_whole_model_refuses_several_values(cltune):
     message = cltune("bench", "m.onnx", "--dim", "n=4", "--dim", "n=16", "--dim", "past=0", status=2).stderr
     assert "--dim n has several values (4, 16)" in message
+
+
+@pytest.mark.parametrize("text", ["0..0", "0..1", "0..4096", "5..7", "100..129", "1..2147483647", "7,1..64,0"])
+def test_the_tuned_sizes_of_a_range_lie_in_it_and_hold_its_ends(text):
+    values = parse_dims([f"n={text}"])["n"]
+    sizes = values.sampled()
+    assert all(size in values for size in sizes)
+    assert (sizes[0], sizes[-1]) == (values.low, values.high)
+    assert len(sizes) <= 4 * len(values.spans)
+    assert parse_dims([f"n={values}"])["n"] == values
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        *((text, "whole numbers") for text in ("n", "=4", "n=", "n=1..", "n=..4", "n=1...4", "n=1-4", "n=-1", "n=1,")),
+        ("n=8..2", "write 2..8"),
+        ("n=1..2147483648", "at most 2,147,483,647"),
+    ],
+)
+def test_a_bad_dim_is_refused_with_its_cause(text, cause):
+    with pytest.raises(InputError, match=cause):
+        parse_dims([text])

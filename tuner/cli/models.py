@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tuner.cli.workloads import read_dims, read_samples
+from tuner.cli.workloads import read_samples, single_sizes
+from tuner.plan.dims import Dims
 
 if TYPE_CHECKING:
     from tuner.graph.layout import Schedule
@@ -24,7 +25,7 @@ class OpenedModel:
 def open_model(
     path: Path,
     dtype: str | None,
-    dims: Sequence[str],
+    dims: Dims,
     precision: str | None,
     samples: Sequence[str],
     records: "ModelRecords",
@@ -35,7 +36,7 @@ def open_model(
     from tuner.graph.samples import model_inputs, require_symbols
     from tuner.graph.scheduling import float_type, schedule_model
 
-    floats, sizes, arrays = float_type(dtype), read_dims(dims), read_samples(samples)
+    floats, sizes, arrays = float_type(dtype), single_sizes(dims), read_samples(samples)
     model = opening.open_model(path)
     model.require_supported()
     require_symbols(sizes.keys(), set(model.symbols), "model")

@@ -64,6 +64,13 @@ tuning_options = together(
         "--journal", type=PATH, metavar="FILE", help="Default: beside the table, t.journal.sqlite for t.json."
     ),
     click.option("--fresh", is_flag=True, help="Ignore earlier trials. They stay in the journal."),
+    click.option(
+        "--prior",
+        type=click.Path(exists=True, dir_okay=False, path_type=Path),
+        multiple=True,
+        metavar="FILE",
+        help="A journal, table or recorded space of another device, to learn from. Repeats.",
+    ),
     click.option("--sampler", type=click.Choice(SAMPLERS), default=SAMPLERS[0], help="Ours, or one of Optuna's."),
     click.option(
         "--workers",

@@ -1,6 +1,5 @@
 """The options that describe a workload, and reading one from them."""
 
-import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from tokenize import TokenError
@@ -11,6 +10,7 @@ from click.shell_completion import CompletionItem
 
 from tuner.cli.options import PATH, together
 from tuner.errors import InputError, os_errors, printable
+from tuner.plan.dims import Dims, largest_sizes, parse_dims
 
 if TYPE_CHECKING:
     from tuner.workloads import Workload
@@ -25,7 +25,8 @@ workload_options = together(
         "dims",
         multiple=True,
         metavar="NAME=N",
-        help="A symbolic size, such as batch=8, or several to tune, such as batch=1,8. Repeats add up.",
+        callback=lambda _context, _option, texts: parse_dims(texts),
+        help="A symbolic size: one (batch=8), some (batch=1,8) or a range (sequence=1..512). Repeats add up.",
     ),
     click.option(
         "--sample",
@@ -48,26 +49,12 @@ def complete_workload(ctx: click.Context, param: click.Parameter, incomplete: st
     return names or [CompletionItem(incomplete, type="file")]
 
 
-def read_dim_values(dims: Sequence[str]) -> dict[str, list[int]]:
-    """Repeats add up."""
-    sizes: dict[str, dict[int, None]] = {}
-    for text in dims:
-        name, _, listed = text.rpartition("=")
-        numbers = [re.fullmatch(r"0*([0-9]{1,10})", word.strip()) for word in listed.split(",")]
-        if not name.strip() or not all(numbers):
-            raise InputError(f"--dim takes a name and whole numbers, such as batch=8 or batch=1,8, not {text!r:.80}")
-        sizes.setdefault(name.strip(), {}).update(dict.fromkeys(int(match[1]) for match in numbers if match))
-    return {name: list(values) for name, values in sizes.items()}
-
-
-def read_dims(dims: Sequence[str]) -> dict[str, int]:
+def single_sizes(dims: Dims) -> dict[str, int]:
     """For the commands that take a model at one size."""
-    sizes = read_dim_values(dims)
-    for name, values in sizes.items():
-        if len(values) > 1:
-            listed = printable(", ".join(map(str, values)))
-            raise InputError(f"--dim {printable(name)} has several values ({listed}), but this command takes one")
-    return {name: values[0] for name, values in sizes.items()}
+    for name in (name for name, values in dims.items() if values.varies):
+        listed = printable(str(dims[name]).replace(",", ", "))
+        raise InputError(f"--dim {printable(name)} has several values ({listed}), but this command takes one")
+    return largest_sizes(dims)
 
 
 def read_samples(samples: Sequence[str]) -> dict[str, Any]:
@@ -89,7 +76,7 @@ def read_samples(samples: Sequence[str]) -> dict[str, Any]:
 def load_workload(
     sources: Sequence[str],
     dtype: str | None,
-    dims: Sequence[str],
+    dims: Dims,
     precision: str | None = None,
     samples: Sequence[str] = (),
     **reading: Any,
@@ -98,9 +85,7 @@ def load_workload(
     from tuner.report.workload import workload_notices
     from tuner.workloads import read_workloads
 
-    workload = read_workloads(
-        sources, dtype=dtype, dims=read_dim_values(dims), samples=read_samples(samples), **reading
-    )
+    workload = read_workloads(sources, dtype=dtype, dims=dims, samples=read_samples(samples), **reading)
     if precision:
         workload.demand(precision)
     for notice in workload_notices(workload):

@@ -3,7 +3,7 @@
 import math
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -46,6 +46,7 @@ class Options:
     table: str | os.PathLike[str] | None = None
     journal: str | os.PathLike[str] | None = None
     fresh: bool = False
+    prior: Sequence[str | os.PathLike[str]] = ()
     sampler: str = SAMPLERS[0]
     workers: int | None = None
     debug: bool = False

@@ -17,6 +17,7 @@ from tuner.graph.samples import require_symbols
 from tuner.ops.core.dtypes import dtype_name
 from tuner.ops.core.fields import whole_number
 from tuner.ops.core.tensor import MAX_ELEMENTS
+from tuner.plan.dims import DimValues
 from tuner.plan.dtypes import DTYPES
 from tuner.table.models import ModelRecords
 from tuner.workloads.grids import add_grids
@@ -96,7 +97,9 @@ def _add_at_all_sizes(
     workload.dims |= others
 
 
-def _sizes(name: str, given: int | Iterable[int]) -> list[int]:
+def _sizes(name: str, given: int | Iterable[int] | DimValues) -> list[int]:
+    if isinstance(given, DimValues):
+        return given.sampled()
     values = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
     sizes = list(dict.fromkeys(whole_number(f"--dim {name}", size, least=0) for size in values))
     if not sizes:
@@ -110,7 +113,7 @@ def read_workloads(
     sources: Iterable[Source],
     *,
     dtype: str | None = None,
-    dims: Mapping[str, int | Iterable[int]] = MappingProxyType({}),
+    dims: Mapping[str, int | Iterable[int] | DimValues] = MappingProxyType({}),
     skip_too_large: bool = False,
     samples: Mapping[str, Any] = MappingProxyType({}),
     records: ModelRecords = MappingProxyType({}),

@@ -64,7 +64,7 @@ def _library_sizes(
         return [sizes | {"bits": bits} for sizes in given]
     if any(sizes.keys() & {"m", "n", "k"} for sizes in given):
         raise InputError("--for gives the sizes m, n and k, so --size cannot")
-    found = [spec.sizes_of(problem) for problem in load_workload(workloads, dtype, ()).counts]
+    found = [spec.sizes_of(problem) for problem in load_workload(workloads, dtype, {}).counts]
     if not any(found):
         raise InputError(f"the workload has no product that {spec.name} computes")
     if None in found:

@@ -1,0 +1,93 @@
+"""The values that a model's symbolic sizes may take, as `--dim` gives them."""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Self
+
+from tuner.errors import InputError, printable
+
+MAX_SIZE = 2**31 - 1
+_SPAN = re.compile(r"\s*0*([0-9]{1,18})\s*(?:\.\.\s*0*([0-9]{1,18})\s*)?")
+_SAMPLED_STEPS = 3
+
+
+@dataclass(frozen=True)
+class DimValues:
+    """Single sizes and ranges. `str` gives them as `parse` reads them."""
+
+    spans: tuple[tuple[int, int], ...]
+    """Sorted and distinct, each with both its ends. They may overlap: a size named beside a range is tuned."""
+
+    @classmethod
+    def of(cls, spans: Iterable[tuple[int, int]]) -> Self:
+        return cls(tuple(sorted(set(spans))))
+
+    @classmethod
+    def parse(cls, name: str, text: str) -> Self:
+        """From `8`, `1,8`, `1..512` or a mixture."""
+        spans = []
+        for word in text.split(","):
+            if not (match := _SPAN.fullmatch(word)):
+                raise _malformed(f"{name}={text}")
+            low, high = int(match[1]), int(match[2] or match[1])
+            if low > high:
+                raise InputError(f"--dim {printable(name)}={low}..{high} is empty: write {high}..{low}")
+            if high > MAX_SIZE:
+                raise InputError(f"--dim {printable(name)} must be at most {MAX_SIZE:,}")
+            spans.append((low, high))
+        return cls.of(spans)
+
+    def __str__(self) -> str:
+        return ",".join(str(low) if low == high else f"{low}..{high}" for low, high in self.spans)
+
+    def __contains__(self, size: int) -> bool:
+        return any(low <= size <= high for low, high in self.spans)
+
+    @property
+    def low(self) -> int:
+        return self.spans[0][0]
+
+    @property
+    def high(self) -> int:
+        return max(high for _, high in self.spans)
+
+    @property
+    def varies(self) -> bool:
+        return self.low != self.high
+
+    def sampled(self) -> list[int]:
+        """The sizes to tune, rising: every single one, and of a range its ends and up to two powers of two between."""
+        return sorted({size for low, high in self.spans for size in _sampled(low, high)})
+
+
+Dims = Mapping[str, DimValues]
+
+
+def _sampled(low: int, high: int) -> set[int]:
+    first, last = max(low, 1).bit_length() - 1, high.bit_length() - 1
+    exponents = (first + round((last - first) * step / _SAMPLED_STEPS) for step in range(1, _SAMPLED_STEPS))
+    inner = sorted({2**exponent for exponent in exponents if 2 * max(low, 1) <= 2**exponent <= high / 2})
+    return {low, high, *(size for before, size in pairwise([0, *inner]) if size > 2 * before)}
+
+
+def _malformed(text: str) -> InputError:
+    return InputError(
+        f"--dim takes a name and whole numbers, such as batch=8, batch=1,8 or sequence=1..512, not {text!r:.80}"
+    )
+
+
+def parse_dims(texts: Iterable[str]) -> dict[str, DimValues]:
+    """From texts such as `batch=1,8`. Repeats add up."""
+    spans: dict[str, list[tuple[int, int]]] = {}
+    for text in texts:
+        name, _, listed = text.rpartition("=")
+        if not name.strip():
+            raise _malformed(text)
+        spans.setdefault(name.strip(), []).extend(DimValues.parse(name.strip(), listed).spans)
+    return {name: DimValues.of(own) for name, own in spans.items()}
+
+
+def largest_sizes(dims: Dims) -> dict[str, int]:
+    return {name: values.high for name, values in dims.items()}
