@@ -48,6 +48,7 @@ def renamed(plan: Plan, names: Mapping[str, str], values: Mapping[str, int | flo
         tuple(renamed_step(step, True) for step in plan.preparation),
         tuple(replace(scratch, name=names.get(scratch.name, scratch.name)) for scratch in plan.scratch),
         tuple(map(renamed_image, plan.images)),
+        plan.region,
     )
 
 

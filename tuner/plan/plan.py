@@ -1,10 +1,27 @@
 """A plan: everything that a call does on the device, as plain data.
 
 The tuner times plans, the runtime runs them and the C export writes them out. A plan names memory and never holds it.
+
+A plan with a `region` serves many sizes. It then has an `Expression` in the place of each `int` that depends on them:
+a scalar's value, a grid, a local size, the bytes of `Local`, or an image's geometry. In its preparation only a launch
+that sets up state has any, and that launch runs again whenever they change.
 """
 
 from dataclasses import dataclass, field
 from typing import Literal
+
+from tuner.plan.regions import Region
+from tuner.plan.sizes import Symbolic, frozen, most
+
+
+def _freeze(record: object, *names: str) -> None:
+    """A plan outlives the trace that made it, and is compared and hashed as plain data."""
+    for name in names:
+        value = getattr(record, name)
+        if type(value) is Symbolic:
+            object.__setattr__(record, name, frozen(value))
+        elif type(value) is tuple and Symbolic in map(type, value):
+            object.__setattr__(record, name, tuple(map(frozen, value)))
 
 
 @dataclass(frozen=True)
@@ -64,6 +81,9 @@ class Scalar:
     name: str = ""
     """Which one of that role, such as the size `m` or the offset of `lhs`."""
 
+    def __post_init__(self) -> None:
+        _freeze(self, "value")
+
 
 def sizes(**named: int) -> tuple[Scalar, ...]:
     return tuple(Scalar("int32", value, "size", name) for name, value in named.items())
@@ -100,6 +120,9 @@ class Value:
 class Local:
     nbytes: int
 
+    def __post_init__(self) -> None:
+        _freeze(self, "nbytes")
+
 
 @dataclass(frozen=True)
 class Bytes:
@@ -124,6 +147,9 @@ class Launch:
     settings: tuple[tuple[str, object], ...] = field(default=(), compare=False)
     """Its parameters' values, for that user's own verification. They are not sent to a worker."""
 
+    def __post_init__(self) -> None:
+        _freeze(self, "global_size", "local_size")
+
 
 ScratchKind = Literal["temporary", "prepared", "state"]
 """Temporary memory means nothing between runs. Prepared memory is what the preparation makes of constant weights, and
@@ -135,7 +161,11 @@ is kept with them. State is the plan's own: it is set up once, and its steps may
 class Scratch:
     name: str
     nbytes: int
+    """Always a plain number: enough for every size that the plan serves."""
     kind: ScratchKind = "temporary"
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "nbytes", most(self.nbytes))
 
     @property
     def constant(self) -> bool:
@@ -158,6 +188,9 @@ class Image:
     writable: bool = False
     constant: bool = False
 
+    def __post_init__(self) -> None:
+        _freeze(self, "width", "height", "offset", "alias_pitch")
+
 
 @dataclass(frozen=True)
 class Transfer:
@@ -176,6 +209,8 @@ class Plan:
     """Runs once for constant weights, and is no part of the plan's time."""
     scratch: tuple[Scratch, ...] = ()
     images: tuple[Image, ...] = ()
+    region: Region | None = None
+    """The sizes that it serves, where it is for more than one."""
 
     @property
     def setup(self) -> dict[str, Launch]:

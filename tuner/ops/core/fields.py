@@ -4,18 +4,21 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from numbers import Integral
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from tuner.errors import InputError, UnsupportedError
 from tuner.ops.core.dtypes import dtype_name
+from tuner.plan.sizes import Symbolic
 
 _MAX_NUMBER = 1 << 20
 """Of a stride, a padding or the like, so that coordinates stay far inside an `int`."""
 
 
 def whole_number(name: str, value: object, least: int = 1) -> int:
+    if isinstance(value, Symbolic) and value >= least:
+        return cast("int", value)
     if not (type(value) is int or (isinstance(value, Integral) and not isinstance(value, bool))) or int(value) < least:
         raise InputError(f"{name} must be a {'positive' if least else 'non-negative'} whole number, not {value!r}")
     return int(value)
