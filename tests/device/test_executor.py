@@ -9,8 +9,10 @@ import pyopencl.array as cl_array
 import pytest
 
 from tuner.device.executor import Executable, Executor, refused_step
+from tuner.errors import InputError
 from tuner.plan.packing import packed_plan
-from tuner.plan.plan import Launch, Memory, PackedProgram, Plan, Program, Scalar, Scratch, Value
+from tuner.plan.plan import Launch, Local, Memory, PackedProgram, Plan, Program, Scalar, Scratch, Value
+from tuner.plan.sizes import Trace
 
 COUNTER = Program("""
 kernel void reset(global int *count) { *count = 100; }
@@ -71,3 +73,29 @@ def test_a_packed_launch_gets_its_numbers_whether_or_not_its_program_builds(rt, 
     executable.set({"b": -2})
     executable.run({"out": out.data})
     assert out.get().tolist() == [-1, *range(12), -2]
+
+
+SIZED = Program("""
+kernel void note(global int *state, int size) { *state = 100 * size; }
+kernel void fill(global const int *state, global float *out, float size, local int *room) {
+    out[get_global_id(0)] += *state + size;
+}""")
+
+
+def test_another_size_changes_arguments_grids_and_state_even_after_a_recording(rt):
+    trace = Trace({"s": (1, 9)}, {"s": 4})
+    size, state = trace["s"], Memory("state")
+    fill = Launch(SIZED, "fill", (2 * size,), (size,), (state, Memory("out"), Scalar("float32", size), Local(4 * size)))
+    note = Launch(SIZED, "note", (1,), (1,), (state, Scalar("int32", size)))
+    executable = Executable(
+        rt.executor, Plan((fill,) * 10, (note,), (Scratch("state", 4, "state"),), (), trace.close())
+    )
+    out = cl_array.empty(rt.queue, 18, np.float32)
+    executable.bind({"out": out.data})
+    for s in (4, 4, 4, 4, 9, 1, 1, 1, 1, 4):
+        executable.resize({"s": s})
+        out.set(np.zeros(18, np.float32))
+        executable.run({})
+        assert out.get().tolist() == [1010 * s] * 2 * s + [0] * (18 - 2 * s)
+    with pytest.raises(InputError, match="does not serve s=10"):
+        executable.resize({"s": 10})

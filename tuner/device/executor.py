@@ -17,10 +17,13 @@ from tuner.device.images import can_alias, create_image, transfer
 from tuner.device.kernel import Kernel, Setter, Waits
 from tuner.device.programs import Compiler
 from tuner.device.recorders import open_recorder
-from tuner.device.recordings import SHORTEST_PLAN, Recordings, Replayer, submissions
-from tuner.errors import BuildError
+from tuner.device.recordings import SHORTEST_PLAN, Recordings, Replayer, Submission, submissions
+from tuner.device.resizing import Resizer
+from tuner.errors import BuildError, InputError
+from tuner.plan.expressions import Dims
 from tuner.plan.joining import memory_of, preparation_of
 from tuner.plan.plan import Image, Launch, PackedProgram, Plan, Program, Step, Transfer, Value
+from tuner.plan.sizes import at_size
 
 Buffers = dict[str, Any]
 """Buffers and images by the names that a plan gives them."""
@@ -99,9 +102,9 @@ class Executable:
 
     def __init__(self, executor: Executor, plan: Plan) -> None:
         self.plan, self.executor, self.queue = plan, executor, executor.queue
-        for step in plan.preparation:
-            if isinstance(step, Launch):
-                executor.kernel(step)  # so that one that does not build fails here
+        # All are made now, so that one that does not build fails here.
+        preparing = {step: executor.kernel(step) for step in plan.preparation if isinstance(step, Launch)}
+        self._setup = {name: preparing[launch] for name, launch in plan.setup.items()}
         self._kernels = [executor.kernel(step) if isinstance(step, Launch) else None for step in plan.steps]
         self._memory: dict[str, list[Setter]] = defaultdict(list)
         self._values: dict[str, list[Setter]] = defaultdict(list)
@@ -112,9 +115,37 @@ class Executable:
         self._bound: Buffers = {}
         self._copies: dict[str, Image] = {}
         """The images that are meant to alias their buffers, and cannot."""
-        self.finishes = not (executor.device.retains_buffer_images or all(image.height for image in plan.images))
+        self.finishes = not (executor.device.retains_buffer_images or all(image.height != 0 for image in plan.images))
         """Each run waits for the queue, which so must not be held back."""
+        self._geometry = {image.name: image for image in plan.images}
+        """With the numbers of the present size."""
         self.bind({})
+        self.dims: Dims | None = None
+        if plan.region:
+            self._resizer = Resizer([*filter(None, self._kernels), *self._setup.values()])
+            self._sized_images = [image for image in plan.images if at_size(image, plan.region.example) is not image]
+            self.resize(plan.region.example)
+
+    def resize(self, dims: Dims) -> None:
+        """Makes later runs those of another size of the plan's region. Memory that is bound must be large enough."""
+        if dims == self.dims or not (region := self.plan.region):
+            return
+        if dims not in region:
+            raise InputError(f"the plan does not serve {', '.join(f'{name}={size}' for name, size in dims.items())}")
+        with self.executor.lock:
+            self.dims, interrupted = None, self.dims is None
+            changed = self._resizer.resize(dims)
+            for name, kernel in self._setup.items():
+                if name in self._bound and (kernel in changed or interrupted):
+                    self._set_up(kernel, self._bound)
+            images = {image.name: at_size(image, dims) for image in self._sized_images}
+            buffers = {image.buffer for name, image in images.items() if interrupted or image != self._geometry[name]}
+            self._geometry |= images
+            if buffers:
+                self.bind({name: self._bound[name] for name in buffers & self._bound.keys()})
+            elif changed or interrupted:
+                self._forget_recordings()
+            self.dims = dict(dims)
 
     def bind(self, memory: Buffers) -> None:
         """Gives these names their memory for all later runs. State is set up, and a buffer gets its images."""
@@ -122,7 +153,8 @@ class Executable:
         with executor.lock:
             images = (image for image in plan.images if not image.constant and image.buffer in memory)
             memory = memory | {image.name: self._image(image, memory[image.buffer], pooled=False) for image in images}
-            self._run_once([launch for name, launch in plan.setup.items() if name in memory], memory)
+            for name in self._setup.keys() & memory.keys():
+                self._set_up(self._setup[name], memory)
             for name in memory.keys() & self._memory.keys():
                 for setter in self._memory[name]:
                     setter(memory[name])
@@ -131,8 +163,7 @@ class Executable:
             self._arguments = [(name, setter) for name in unbound for setter in self._memory[name]]
             self._scratch = [s for s in plan.scratch if s.kind != "prepared" and s.name not in bound]
             self._images = [image for image in plan.images if not image.constant and image.name not in bound]
-            self._runs_before_recording = 2 if len(plan.steps) >= SHORTEST_PLAN and executor.replayer else 0
-            self._submit_with(None)
+            self._forget_recordings()
 
     def set(self, values: Values) -> None:
         """Gives the `Value` and `Bytes` arguments of these names their values for all later runs."""
@@ -176,9 +207,27 @@ class Executable:
                         self._enqueue(number, memory, None, len(numbers) == 1)
             return []
 
+    def _set_up(self, kernel: Kernel, memory: Buffers) -> None:
+        for name, setter in kernel.memory:
+            setter(memory[name])
+        self._keep_order()
+        kernel.enqueue(None, False)
+        self._keep_order()
+
+    def _forget_recordings(self) -> None:
+        """They hold the arguments and grids that they were made with."""
+        self._runs_before_recording = 2 if len(self._kernels) >= SHORTEST_PLAN and self.executor.replayer else 0
+        self._submit_with(None)
+
+    @cached_property
+    def _unrecorded(self) -> list[Submission]:
+        return submissions(self._kernels, (), self.queue.flush, self.executor.device.flush_period)
+
     def _submit_with(self, recordings: Recordings | None) -> None:
-        executor, recorded = self.executor, recordings.submissions if recordings else ()
-        self._submissions = submissions(self._kernels, recorded, self.queue.flush, executor.device.flush_period)
+        executor, self._submissions = self.executor, self._unrecorded
+        if recordings:
+            period = executor.device.flush_period
+            self._submissions = submissions(self._kernels, recordings.submissions, self.queue.flush, period)
         self._recordings = recordings
         self._takes_long_way = executor.out_of_order or self.finishes or self._runs_before_recording > 0
 
@@ -201,7 +250,7 @@ class Executable:
             once.run(memory, wait_for)
 
     def _image(self, image: Image, buffer: cl.Buffer, *, pooled: bool) -> cl.Image:
-        executor = self.executor
+        executor, image = self.executor, self._geometry[image.name]
         if image.alias_pitch and can_alias(image, buffer, executor.device):
             self._copies.pop(image.name, None)
             return create_image(executor.context, image, buffer)
@@ -233,7 +282,7 @@ class Executable:
         try:
             if not kernel:
                 assert isinstance(step, Transfer)
-                return self._transfer(step.image, memory, wait_for)
+                return self._transfer(self._geometry.get(step.image.name, step.image), memory, wait_for)
             copies = [self._copies[name] for name in memory_of([step]) & self._copies.keys()] if self._copies else ()
             for image in copies:
                 if not image.writable:

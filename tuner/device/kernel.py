@@ -4,14 +4,17 @@ import ctypes
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import pyopencl as cl
 
 from tuner.device.loader import direct
 from tuner.errors import BuildError
+from tuner.plan.dtypes import DTYPES
+from tuner.plan.expressions import Expression, Integer
 from tuner.plan.packing import driver_arguments
 from tuner.plan.plan import Bytes, Launch, Local, Memory, PackedProgram, Scalar, Value
+from tuner.plan.sizes import mapped
 from tuner.plan.wire import scalar_bytes
 
 Waits = Sequence[cl.Event] | None
@@ -25,14 +28,19 @@ class Kernel:
 
     Attributes:
         memory, values: Each named argument, with the function that sets it.
+        sizes: Each number that depends on the dimensions, with its dtype and the function that takes its bytes. One
+            without a dtype is no scalar argument, and its function takes an `int`.
+        send_struct: For a packed program: gives the driver the numbers that `sizes` have changed.
         nd_range: The kernel, its dimensions, offset and sizes, as the driver takes them.
         try_enqueue: Enqueues it with no event and no wait, and returns the driver's status.
     """
 
     def __init__(self, queue: cl.CommandQueue, program: cl.Program, launch: Launch) -> None:
-        self._launch, self._queue = launch, queue
-        self._numbers: dict[str, int | float] = defaultdict(int)
-        args = driver_arguments(launch, self._numbers)
+        self._queue = queue
+        self.sizes: list[tuple[Expression, str | None, Setter]] = []
+        self.send_struct: Callable[[], None] | None = None
+        packs = isinstance(launch.program, PackedProgram)
+        args = driver_arguments(mapped(launch, lambda _: 0), defaultdict(int)) if packs else launch.args
         try:
             self._handle = handle = cl.Kernel(program, launch.kernel)
         except cl.Error:
@@ -47,6 +55,10 @@ class Kernel:
                     self.memory.append((arg.name, partial(handle.set_arg, index)))
                 elif isinstance(arg, Value):
                     self.values.append((arg.name, partial(_set_number, _bytes_setter(handle, index), arg.dtype)))
+                elif isinstance(arg, Scalar) and isinstance(value := cast("object", arg.value), Expression):
+                    self.sizes.append((value, arg.dtype, _bytes_setter(handle, index)))
+                elif isinstance(arg, Local) and isinstance(value := cast("object", arg.nbytes), Expression):
+                    self.sizes.append((value, None, partial(_set_local, handle, index)))
                 elif isinstance(arg, Scalar):
                     _bytes_setter(handle, index)(scalar_bytes(arg))
                 elif isinstance(arg, Bytes):
@@ -58,11 +70,9 @@ class Kernel:
         except cl.Error as error:
             raise BuildError(f"the kernel {launch.kernel!r} does not take its argument {index}: {error}") from None
         if isinstance(launch.program, PackedProgram):
-            _, set_struct = self.values.pop()
-            repack = partial(_set_member, set_struct, launch, self._numbers)
-            self.values += [(arg.name, partial(repack, arg.name)) for arg in launch.args if isinstance(arg, Value)]
-        sizes = (size and (ctypes.c_size_t * len(size))(*size) for size in (launch.global_size, launch.local_size))
-        self.nd_range = (ctypes.c_void_p(handle.int_ptr), len(launch.global_size), None, *sizes)
+            self._name_members(launch.args, launch.program, args[-1])
+        self._grid, self._group = (size and self._array(size) for size in (launch.global_size, launch.local_size))
+        self.nd_range = (ctypes.c_void_p(handle.int_ptr), len(launch.global_size), None, self._grid, self._group)
         self._enqueue = partial(direct("clEnqueueNDRangeKernel"), ctypes.c_void_p(queue.int_ptr), *self.nd_range)
         self.try_enqueue: Callable[[], int] = partial(self._enqueue, 0, None, None)
 
@@ -71,10 +81,30 @@ class Kernel:
             waits = (ctypes.c_void_p * len(wait_for))(*[event.int_ptr for event in wait_for]) if wait_for else None
             if not self._enqueue(len(waits) if waits else 0, waits, None):
                 return None
-        launch = self._launch
-        return cl.enqueue_nd_range_kernel(
-            self._queue, self._handle, launch.global_size, launch.local_size, None, wait_for
-        )
+        group = tuple(self._group) if self._group else None
+        return cl.enqueue_nd_range_kernel(self._queue, self._handle, tuple(self._grid or ()), group, None, wait_for)
+
+    def _array(self, sizes: Sequence[Integer]) -> Any:
+        """The driver reads it at each enqueue, so it can change in place."""
+        array = (ctypes.c_size_t * len(sizes))()
+        for axis, size in enumerate(sizes):
+            if isinstance(size, Expression):
+                self.sizes.append((size, None, partial(array.__setitem__, axis)))
+            else:
+                array[axis] = size
+        return array
+
+    def _name_members(self, args: Sequence[Any], program: PackedProgram, initial: Any) -> None:
+        """In the place of the struct, which is the last argument."""
+        (_, set_struct), struct = self.values.pop(), bytearray(initial.data)
+        self.send_struct = send = lambda: set_struct(bytes(struct))
+        for arg, offset in zip(args, program.offsets, strict=True):
+            if offset is not None:
+                member = partial(struct.__setitem__, slice(offset, offset + DTYPES[arg.dtype].nbytes(1)))
+                if isinstance(arg, Value):
+                    self.values.append((arg.name, partial(_set_number, partial(_set_member, member, send), arg.dtype)))
+                elif isinstance(arg.value, Expression):
+                    self.sizes.append((arg.value, arg.dtype, member))
 
 
 def _bytes_setter(kernel: cl.Kernel, index: int) -> Setter:
@@ -91,8 +121,10 @@ def _set_number(set_bytes: Setter, dtype: str, number: int | float) -> None:
     set_bytes(scalar_bytes(Scalar(dtype, number)))
 
 
-def _set_member(set_struct: Setter, launch: Launch, numbers: dict[str, Any], name: str, number: int | float) -> None:
-    numbers[name] = number
-    struct = driver_arguments(launch, numbers)[-1]
-    assert isinstance(struct, Bytes)
-    set_struct(struct.data)
+def _set_member(member: Setter, send_struct: Callable[[], None], data: bytes) -> None:
+    member(data)
+    send_struct()
+
+
+def _set_local(kernel: Any, index: int, nbytes: int) -> None:
+    kernel.set_arg(index, cl.LocalMemory(nbytes))

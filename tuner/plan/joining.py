@@ -14,7 +14,7 @@ def memory_of(steps: Iterable[Step], images: Iterable[Image] = ()) -> set[str]:
             names |= {step.image.name, step.image.buffer}
         else:
             names |= {arg.name for arg in step.args if isinstance(arg, Memory)}
-    return names | {image.buffer for image in images if image.alias_pitch and image.name in names}
+    return names | {image.buffer for image in images if image.alias_pitch is not None and image.name in names}
 
 
 def preparation_of(plan: Plan) -> Plan:

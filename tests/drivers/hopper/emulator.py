@@ -12,6 +12,7 @@ import pyopencl as cl
 from tests.drivers.altered import altered_runtime
 from tuner.device.executor import Executor
 from tuner.plan.plan import Memory, Scalar, Value
+from tuner.plan.sizes import mapped as with_sizes
 
 FOLDER = Path(__file__).parent
 HEADER = (FOLDER / "instructions.h").read_text()
@@ -70,13 +71,15 @@ class EmulatedKernel:
     """It takes the place of the executor's `Kernel`."""
 
     def __init__(self, emulator, queue, launch):
-        buffers, values = {}, {}
+        buffers, values, sizes = {}, {}, {}
+        self.sizes, self.send_struct = [], None
+        with_sizes(launch, lambda size: self.sizes.append((size, None, partial(sizes.__setitem__, size))) or size)
         self.memory, self.values = (
             [(arg.name, partial(held.__setitem__, arg.name)) for arg in launch.args if isinstance(arg, kind)]
             for held, kind in ((buffers, Memory), (values, Value))
         )
         self.try_enqueue = lambda: 1
-        self.enqueue = lambda wait_for, needs_event: emulator.run(queue, launch, buffers, values)
+        self.enqueue = lambda wait_for, needs_event: emulator.run(queue, with_sizes(launch, sizes.get), buffers, values)
 
 
 def hopper_runtime(directory, monkeypatch):
