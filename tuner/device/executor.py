@@ -123,7 +123,7 @@ class Executable:
         self.dims: Dims | None = None
         if plan.region:
             self._resizer = Resizer([*filter(None, self._kernels), *self._setup.values()])
-            self._sized_images = [image for image in plan.images if at_size(image, plan.region.example) is not image]
+            self._sized_images = [image for image in plan.images if image.varies]
             self.resize(plan.region.example)
 
     def resize(self, dims: Dims) -> None:

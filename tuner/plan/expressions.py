@@ -7,9 +7,9 @@ are put in one form, so that `2 * (s + 1)` and `s + s + 2` are equal values, and
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, reduce
 from itertools import product
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 Dims = Mapping[str, int]
 Ranges = Mapping[str, tuple[int, int]]
@@ -120,7 +120,7 @@ def _leading(value: Integer) -> tuple[tuple[Atom, ...], int]:
     return max(terms_of(value).items(), key=lambda term: (len(term[0]), term[0]))
 
 
-def _exact_quotient(left: Integer, right: Expression) -> Integer | None:
+def exact_quotient(left: Integer, right: Expression) -> Integer | None:
     """Long division. None where something remains."""
     quotient: Integer = 0
     divisors, divisor = _leading(right)
@@ -147,7 +147,7 @@ def _inner_quotient(atoms: tuple[Atom, ...]) -> tuple[Integer, int] | None:
 def divide(left: Integer, right: Integer) -> Integer:
     """Rounds down. `right` is positive."""
     if isinstance(right, Expression):
-        exact = _exact_quotient(left, right)
+        exact = exact_quotient(left, right)
         return _atom("divide", left, right) if exact is None else exact
     terms = terms_of(left)
     whole = polynomial({atoms: factor // right for atoms, factor in terms.items() if not atoms or not factor % right})
@@ -165,8 +165,15 @@ def divide(left: Integer, right: Integer) -> Integer:
     return add(whole, _atom("divide", rest, right))
 
 
-def remainder(left: Integer, right: Integer) -> Integer:
-    return subtract(left, multiply(right, divide(left, right)))
+def substituted(value: Integer, rules: Mapping[Atom, Integer]) -> Integer:
+    """With those atoms replaced, except inside other atoms."""
+    if not any(atom in rules for atoms in terms_of(value) for atom in atoms):
+        return value
+    total: Integer = 0
+    for atoms, factor in terms_of(value).items():
+        factors = (rules[atom] if atom in rules else Expression({(atom,): 1}) for atom in atoms)
+        total = add(total, reduce(multiply, factors, cast("Integer", 1)), factor)
+    return substituted(total, rules)
 
 
 def apply(operation: str, *operands: Integer) -> Integer:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
+from tuner.plan.digest import short_digest
 from tuner.plan.plan import Argument, Image, Launch, Memory, Plan, Scalar, Step, Transfer, Value
 
 
@@ -25,6 +26,32 @@ def preparation_of(plan: Plan) -> Plan:
         scratch=tuple(scratch for scratch in plan.scratch if scratch.kind == "prepared"),
         images=tuple(image for image in plan.images if image.constant),
     )
+
+
+def with_fixed_preparation(plan: Plan) -> Plan:
+    """Where what it prepares depends on the sizes, that is made at each run instead."""
+    prepared = preparation_of(plan)
+    if not any(launch.varies for launch in prepared.launches) and not any(image.varies for image in prepared.images):
+        return plan
+    steps = (Transfer(replace(s.image, constant=False)) if isinstance(s, Transfer) else s for s in prepared.steps)
+    return Plan(
+        (*steps, *plan.steps),
+        tuple(plan.setup.values()),
+        tuple(
+            replace(scratch, kind="temporary") if scratch.kind == "prepared" else scratch for scratch in plan.scratch
+        ),
+        tuple(replace(image, constant=False) for image in plan.images),
+    )
+
+
+def recipe_of(plan: Plan) -> str:
+    """A digest that is equal among plans that prepare the same bytes, under the same names."""
+    prepared = preparation_of(plan)
+    steps = (
+        (step.form, sorted(memory_of([step]))) if isinstance(step, Launch) and step.form else step
+        for step in prepared.steps
+    )
+    return short_digest((*steps, *prepared.scratch, *prepared.images), 24)
 
 
 def renamed(plan: Plan, names: Mapping[str, str], values: Mapping[str, int | float] | None = None) -> Plan:

@@ -10,6 +10,7 @@ that sets up state has any, and that launch runs again whenever they change.
 from dataclasses import dataclass, field
 from typing import Literal
 
+from tuner.plan.expressions import Expression
 from tuner.plan.regions import Region
 from tuner.plan.sizes import Symbolic, frozen, most
 
@@ -146,9 +147,16 @@ class Launch:
     """A user wrote the kernel, so it may not take these arguments."""
     settings: tuple[tuple[str, object], ...] = field(default=(), compare=False)
     """Its parameters' values, for that user's own verification. They are not sent to a worker."""
+    form: str = field(default="", compare=False)
+    """For a launch that prepares weights and takes more than it uses: all on which its result depends, but memory."""
 
     def __post_init__(self) -> None:
         _freeze(self, "global_size", "local_size")
+
+    @property
+    def varies(self) -> bool:
+        numbers = (number for arg in self.args if isinstance(arg, Scalar | Local) for number in vars(arg).values())
+        return Expression in map(type, (*self.global_size, *(self.local_size or ()), *numbers))
 
 
 ScratchKind = Literal["temporary", "prepared", "state"]
@@ -190,6 +198,10 @@ class Image:
 
     def __post_init__(self) -> None:
         _freeze(self, "width", "height", "offset", "alias_pitch")
+
+    @property
+    def varies(self) -> bool:
+        return Expression in map(type, vars(self).values())
 
 
 @dataclass(frozen=True)

@@ -17,17 +17,31 @@ import math
 import operator
 from collections.abc import Callable, Mapping
 from dataclasses import fields, is_dataclass, replace
-from functools import reduce
+from functools import lru_cache, reduce
 from numbers import Integral
-from typing import Any, TypeVar, cast
+from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
 import numpy as np
 
 from tuner.plan import expressions
-from tuner.plan.expressions import Dims, Expression, Integer, Ranges, add, apply, bounds, evaluate, subtract, terms_of
-from tuner.plan.regions import Condition, Region, Relation
+from tuner.plan.expressions import (
+    Atom,
+    Dims,
+    Expression,
+    Integer,
+    Ranges,
+    add,
+    apply,
+    bounds,
+    evaluate,
+    subtract,
+    terms_of,
+)
+from tuner.plan.regions import Condition, Region, Relation, find_size
 
 T = TypeVar("T")
+R = TypeVar("R")
+P = ParamSpec("P")
 
 
 class Trace:
@@ -39,6 +53,7 @@ class Trace:
         """They narrow as conditions are made."""
         self.example = {name: example[name] for name in ranges}
         self._conditions: dict[Condition, None] = {}
+        self._rules: dict[Atom, Integer] = {}
         self._closed = False
 
     def __getitem__(self, name: str) -> int:
@@ -46,20 +61,39 @@ class Trace:
 
     def size(self, value: Integer) -> int:
         """A plain number where the ranges leave only one."""
+        value = self.simplified(value)
+        return value if isinstance(value, int) else cast("int", Symbolic(self, value))
+
+    def simplified(self, value: Integer) -> Integer:
+        """By the equalities so far: once `h` is known to be even, it is `2 * (h // 2)`."""
         low, high = bounds(value, self.ranges)
-        return low if low == high else cast("int", Symbolic(self, cast("Expression", value)))
+        return low if low == high else expressions.substituted(value, self._rules) if self._rules else value
+
+    def _learn(self, zero: Integer) -> None:
+        """Solves the equality for an atom that it makes a sum of the others."""
+        terms = terms_of(zero)
+        for atoms, factor in terms.items():
+            others = {product: -factor * other for product, other in terms.items() if product != atoms}
+            alone = len(atoms) == abs(factor) == 1 and not any(atoms[0] in product for product in others)
+            if alone and all(other > 0 for product, other in others.items() if product):
+                self._rules[atoms[0]] = expressions.polynomial(others)
+                return
 
     def decide(self, value: Integer, relation: Relation) -> bool:
         """Whether the value stands in that relation to 0, throughout the region from now on."""
-        condition = Condition(value, relation)
+        condition = Condition(value := self.simplified(value), relation)
         if (known := condition.decided(self.ranges)) is not None:
             return known
         holds: bool = condition.holds(evaluate(value, self.example))
         if (condition := condition if holds else condition.negated) not in self._conditions:
-            if self._closed:
+            if self._closed and find_size(self.ranges, (*self._conditions, condition.negated)):
                 raise RuntimeError(f"{value} {relation} 0 is asked too late: the plan's region is already fixed")
+            if self._closed:
+                return holds
             self._conditions[condition] = None
             self.ranges = condition.narrowed(self.ranges)
+            if condition.relation == "==":
+                self._learn(value)
         return holds
 
     def close(self) -> Region:
@@ -81,7 +115,7 @@ def _binary(plain: Callable[[Any, Any], Any], symbolic: Callable[..., Any] | Non
                 raise RuntimeError(f"{self!r} and {other!r} belong to different plans")
             other = int(other)
         if symbolic and isinstance(other, Symbolic | int | np.integer):
-            pair = (self.expression, other.expression if isinstance(other, Symbolic) else int(other))
+            pair = (frozen(self), frozen(other) if isinstance(other, Symbolic) else int(other))
             result = symbolic(self.trace, *(pair[::-1] if reflected else pair))
             return result if isinstance(result, bool) else self.trace.size(result)
         if not isinstance(other, Symbolic | int | float | np.generic | np.ndarray):
@@ -93,8 +127,9 @@ def _binary(plain: Callable[[Any, Any], Any], symbolic: Callable[..., Any] | Non
 
 def _quotient(trace: Trace, left: Integer, right: Integer) -> Integer:
     if trace.decide(add(right, -1), ">="):
-        if isinstance(right, Expression) and next(iter(terms_of(left).values())) < 0:  # so that `-(-a // b)` is simple
-            return subtract(0, expressions.divide(subtract(add(right, -1), left), right))
+        if isinstance(right, Expression) and bounds(left, trace.ranges)[1] < 0:  # `-(-a // b)` is then at least 1
+            exact = expressions.exact_quotient(left, right)
+            return subtract(-1, expressions.divide(subtract(-1, left), right)) if exact is None else exact
         return expressions.divide(left, right)
     if trace.decide(right, "=="):
         raise ZeroDivisionError("integer division by zero")
@@ -204,10 +239,7 @@ def is_symbolic(value: object) -> bool:
 
 def frozen(value: Any) -> Any:
     """A size as plain data: an `int` or an `Expression`. Those compare and hash by their form, as keys must."""
-    if type(value) is not Symbolic:
-        return value
-    low, high = bounds(value.expression, value.trace.ranges)
-    return low if low == high else value.expression
+    return value.trace.simplified(value.expression) if type(value) is Symbolic else value
 
 
 def example(size: int) -> int:
@@ -226,11 +258,14 @@ def most(size: int) -> int:
 
 def same(left: int, right: int) -> bool:
     """Whether they are known to be equal throughout the region."""
-    return frozen(left - right) == 0  # type: ignore[no-any-return]
+    difference = left - right
+    return not isinstance(difference, Symbolic) and bool(difference == 0)
 
 
 def common_divisor(*sizes: int) -> int:
     """As `math.gcd`, of what is known to divide them throughout the region."""
+    if Symbolic not in map(type, sizes):
+        return math.gcd(*sizes)
     return math.gcd(*(factor for size in sizes for factor in terms_of(frozen(size)).values()))
 
 
@@ -253,12 +288,30 @@ def maximum(*sizes: int) -> int:
     return reduce(lambda left, right: _extreme("max", left, right), sizes)
 
 
+def bounded(size: int, low: int, high: int) -> int:
+    """A size that the caller knows to lie between these, in a form whose bounds show it."""
+    return maximum(low, minimum(size, high)) if isinstance(size, Symbolic) else size
+
+
+def cache_plain(function: Callable[Concatenate[T, P], R]) -> Callable[Concatenate[T, P], R]:
+    """Caches it, unless its first argument is a record with a symbolic field, which hashing would fix."""
+    cached: Callable[..., R] = lru_cache(1024)(function)
+
+    def call(record: T, /, *args: P.args, **named: P.kwargs) -> R:
+        fields_are_plain = Symbolic not in map(type, vars(record).values())
+        return (cached if fields_are_plain else function)(record, *args, **named)
+
+    return call
+
+
 def mapped(value: T, function: Callable[[Any], Any]) -> T:
     """With the function's result for each `Symbolic` and `Expression` in it, through records, sequences and dicts.
 
     A part that has none is not copied.
     """
     found: Any = value
+    if type(found) in (int, str):
+        return value
     if isinstance(found, Symbolic | Expression):
         return cast("T", function(found))
     if isinstance(found, tuple | list):

@@ -18,6 +18,7 @@ from tuner.ops.core.tensor import MAX_ELEMENTS, TensorInfo, ceil_div, round_up
 from tuner.ops.core.traversal import farthest, offset_type
 from tuner.ops.views.vector_family import largest_group
 from tuner.plan.plan import Argument, Launch, Memory, Value, divisors, offsets, sizes, strides
+from tuner.plan.sizes import bounded, most
 from tuner.plan.sources import Defines, bundled_program, kernel_name
 
 JOIN_SOURCE = "attention/attention_join.cl"
@@ -43,13 +44,10 @@ class KeySplits:
     problem: Attention
     tensors: dict[str, TensorInfo]
     key_slice: int
+    slices: int
     partials: Memory | None
     masking: Masking
     extremes: Memory | None
-
-    @property
-    def slices(self) -> int:
-        return ceil_div(self.problem.keys, self.key_slice)
 
     @property
     def count(self) -> int:
@@ -78,7 +76,7 @@ class KeySplits:
             "KV_ALIGN": math.gcd(tensors["k"].align, tensors["v"].align),
             "OUT_ALIGN": tensors["out"].align,
             "OFFSET": offset_type(max(map(farthest, tensors.values())), builder.device),
-            "PARTIAL": self.slices > 1,
+            "PARTIAL": self.partials is not None,
         }
         kept = tensors.get("kept")
         common = (
@@ -120,9 +118,12 @@ class AttentionFamily(Family[Attention]):
     def _tiles(self, config: Config, problem: Attention) -> int:
         return problem.batch * problem.kv_heads * ceil_div(problem.rows, self.tile(config)[0])
 
+    def _slices(self, config: Config, problem: Attention) -> int:
+        return bounded(ceil_div(problem.keys, self._key_slice(config, problem)), 1, config.split_keys)
+
     def _partials(self, config: Config, problem: Attention) -> int:
-        slices = ceil_div(problem.keys, self._key_slice(config, problem))
-        return slices * problem.batch * problem.heads * problem.queries * _partial_row(problem) * (slices > 1)
+        slices = self._slices(config, problem)
+        return slices * problem.batch * problem.heads * problem.queries * _partial_row(problem) * (most(slices) > 1)
 
     def why_illegal_for_problem(self, config: Config, problem: Attention, device: Capabilities) -> str | None:
         if self._partials(config, problem) > min(MAX_ELEMENTS, device.max_allocation // 4):
@@ -146,7 +147,7 @@ class AttentionFamily(Family[Attention]):
         return Adaptation(Config(config, split_keys=1), self.split_configs(config, problem, device))
 
     def estimate(self, config: Config, problem: Attention, device: Capabilities) -> float:
-        slices, step = ceil_div(problem.keys, self._key_slice(config, problem)), self.tile(config)[1]
+        slices, step = self._slices(config, problem), self.tile(config)[1]
         steps = math.ceil(problem.seen_keys / slices / step) + problem.causal / 2
         join = pass_time(8 * self._partials(config, problem), device) if slices > 1 else 0
         return self.launch_time(config, problem, slices * self._tiles(config, problem), steps, device) + join
@@ -161,7 +162,8 @@ class AttentionFamily(Family[Attention]):
         partials = Memory(builder.scratch((count,), "float32").buffer) if count else None
         masking, matrices = call.variant or Masking(), problem.batch * problem.kv_heads
         extremes = Memory(builder.scratch((matrices, _SCAN_PARTS), "uint8").buffer) if masking.future else None
-        splits = KeySplits(problem, tensors, self._key_slice(config, problem), partials, masking, extremes)
+        key_slice, slices = self._key_slice(config, problem), self._slices(config, problem)
+        splits = KeySplits(problem, tensors, key_slice, slices, partials, masking, extremes)
         if extremes:
             size = 1 if builder.device.kind == "cpu" else largest_group(builder.device, 128)
             splits.launch(

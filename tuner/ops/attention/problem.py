@@ -16,6 +16,7 @@ from tuner.ops.core.fields import ElementType, Number, Size, Switch
 from tuner.ops.core.problem import Call, Case, Expected, Problem
 from tuner.ops.core.tensor import TensorInfo
 from tuner.plan.dtypes import DTYPES
+from tuner.plan.sizes import most
 
 MAX_DEPTH = 512
 _TOLERANCE = {"float32": 3e-5, "float16": 2e-3, "bfloat16": 1.6e-2}
@@ -42,7 +43,7 @@ class Attention(Problem):
 
     def __post_init__(self) -> None:
         self._check_fields()
-        self._settle(kv_heads=self.kv_heads or self.heads, causal=self.causal and self.queries > 1)
+        self._settle(kv_heads=self.kv_heads or self.heads, causal=self.causal and most(self.queries) > 1)
         if self.heads % self.kv_heads:
             raise InputError(f"the {self.kv_heads} heads of k and v must divide the {self.heads} heads of q")
         if self.depth > MAX_DEPTH:

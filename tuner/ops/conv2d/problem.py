@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Self, cast
 
 import numpy as np
 
@@ -29,6 +29,7 @@ from tuner.ops.matmul.problem import (
 )
 from tuner.plan.dtypes import DTYPES
 from tuner.plan.plan import divisors, sizes, strides
+from tuner.plan.sizes import maximum
 
 _PADDING = Numbers(
     "N|YxX|TOP,BOTTOM,LEFT,RIGHT",
@@ -81,7 +82,7 @@ class Conv2d(ImageProblem, GemmProblem):
             return tuple(self.padding)
         sides: list[int] = []
         for size, stride, reach in zip((self.h, self.w), self.stride, self._reach, strict=True):
-            total = max(0, (ceil_div(size, stride) - 1) * stride + reach - size) if self.padding == "same" else 0
+            total = maximum(0, (ceil_div(size, stride) - 1) * stride + reach - size) if self.padding == "same" else 0
             sides += [total // 2, total - total // 2]
         return tuple(sides)
 
@@ -103,11 +104,11 @@ class Conv2d(ImageProblem, GemmProblem):
 
     @cached_property
     def out_h(self) -> int:
-        return int((self.h + sum(self.padding[:2]) - self._reach[0]) // self.stride[0] + 1)
+        return cast("int", (self.h + sum(self.padding[:2]) - self._reach[0]) // self.stride[0] + 1)
 
     @cached_property
     def out_w(self) -> int:
-        return int((self.w + sum(self.padding[2:]) - self._reach[1]) // self.stride[1] + 1)
+        return cast("int", (self.w + sum(self.padding[2:]) - self._reach[1]) // self.stride[1] + 1)
 
     @property
     def group_channels(self) -> int:

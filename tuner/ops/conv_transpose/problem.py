@@ -56,7 +56,8 @@ class ConvTranspose(ImageProblem):
         return self._words(f"* {self.filters}x{self.kh}x{self.kw}")
 
     def _uncut(self, axis: int, size: int, taps: int) -> int:
-        return int((size - 1) * self.stride[axis] + (taps - 1) * self.dilation[axis] + 1 + self.output_padding[axis])
+        reach: int = (size - 1) * self.stride[axis] + (taps - 1) * self.dilation[axis] + 1 + self.output_padding[axis]
+        return reach
 
     @property
     def out_h(self) -> int:

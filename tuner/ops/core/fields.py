@@ -77,7 +77,7 @@ class Numbers(Field):
         if len(given) not in self.counts:
             raise InputError(f"{name} takes {' or '.join(map(str, self.counts))} numbers, not {value!r}")
         numbers = tuple(whole_number(name, number, self.least) for number in given)
-        if max(numbers) > _MAX_NUMBER:
+        if any(number > _MAX_NUMBER for number in numbers):
             raise InputError(f"{name} must be at most {_MAX_NUMBER}, not {value!r}")
         return tuple(number for number in numbers for _ in range(max(self.counts) // len(numbers)))
 

@@ -10,6 +10,7 @@ from tuner.ops.core.tensor import MAX_ALIGN, TensorInfo, ceil_div, round_up
 from tuner.ops.core.traversal import Axis, Traversal, Views, as_bits, folded, in_vectors, memory_order, positions
 from tuner.plan.dtypes import DTYPES, DType
 from tuner.plan.plan import Argument, Launch, Scalar, Value, sizes
+from tuner.plan.sizes import frozen, same
 from tuner.plan.sources import Defines
 
 SOURCE = "elementwise/map.cl"
@@ -37,9 +38,10 @@ class MapCode:
 def map_axes(views: Views) -> tuple[list[Axis], list[str]]:
     """Innermost in `out` first. Then the inputs that lie together along the second axis, and not along the first."""
     axes = folded(views, memory_order(views["out"]), "axis")
-    apart = [name for name, view in views.items() if name != "out" and axes[0].strides[name] not in (0, view.itemsize)]
+    steps = {name: frozen(step) for name, step in axes[0].strides.items() if name != "out"}
+    apart = [name for name, step in steps.items() if step not in (0, views[name].itemsize)]
     for axis in axes[1:]:
-        if turned := [name for name in apart if axis.strides[name] == views[name].itemsize]:
+        if turned := [name for name in apart if same(axis.strides[name], views[name].itemsize)]:
             return [axes[0], axis, *(other for other in axes[1:] if other is not axis)], turned
     return axes, []
 

@@ -7,7 +7,9 @@ from tuner.device.capabilities import Capabilities
 from tuner.ops.core.map_launch import copy_launch
 from tuner.ops.core.tensor import TensorInfo, dense_strides, round_up
 from tuner.plan.dtypes import DType
+from tuner.plan.joining import with_fixed_preparation
 from tuner.plan.plan import Image, Launch, Memory, Plan, Scratch, ScratchKind, Step, Transfer
+from tuner.plan.sizes import is_multiple, same
 
 Fits = Callable[[TensorInfo], bool]
 PIXEL = 4
@@ -69,7 +71,8 @@ class PlanBuilder:
 
     def finish(self) -> Plan:
         self.end_outputs()
-        return Plan(tuple(self._steps), tuple(self._preparation), tuple(self._scratch), tuple(self._images))
+        plan = Plan(tuple(self._steps), tuple(self._preparation), tuple(self._scratch), tuple(self._images))
+        return with_fixed_preparation(plan) if plan.preparation or plan.images else plan
 
     def scratch(self, shape: Sequence[int], dtype: str, *, row_multiple: int = 1, constant: bool = False) -> TensorInfo:
         """A new tensor, whose rows have room for a multiple of `row_multiple` elements."""
@@ -108,7 +111,7 @@ class PlanBuilder:
 
     def aligned(self, tensor: TensorInfo, elements: int) -> TensorInfo:
         """With aligned rows of whole chunks of `elements`: itself, or a copy that has zeros after each row."""
-        if tensor.has_rows and tensor.align >= elements * tensor.itemsize and tensor.shape[-1] % elements == 0:
+        if tensor.has_rows and tensor.align >= elements * tensor.itemsize and is_multiple(tensor.shape[-1], elements):
             return tensor
         copy = self.scratch(tensor.shape, tensor.dtype, row_multiple=elements, constant=tensor.constant)
         self.add(copy_launch(tensor, copy, self.device, pad_to=elements), constant=tensor.constant)
@@ -124,7 +127,7 @@ class PlanBuilder:
         return self._image(self.input(tensor, (1, tensor.size), is_dense), 0, False)
 
     def _image(self, rows: TensorInfo, height: int, writable: bool) -> Memory:
-        aliases = self._can_alias(rows) if height else rows.offset == 0
+        aliases = self._can_alias(rows) if height else same(rows.offset, 0)
         image = Image(
             f"image{len(self._images)}",
             rows.buffer,
@@ -137,12 +140,12 @@ class PlanBuilder:
             constant=rows.constant,
         )
         self._images.append(image)
-        if not image.alias_pitch and writable:
+        if not aliases and writable:
             self._endings.append(Transfer(image))
-        elif not image.alias_pitch:
+        elif not aliases:
             self.add(Transfer(image), constant=rows.constant)
         return Memory(image.name)
 
     def _can_alias(self, rows: TensorInfo) -> bool:
         alignment = self.device.image_pitch_alignment * PIXEL * rows.itemsize
-        return bool(alignment) and rows.offset == 0 and rows.strides[0] % alignment == 0
+        return bool(alignment) and same(rows.offset, 0) and is_multiple(rows.strides[0], alignment)

@@ -177,7 +177,7 @@ class Problem(ABC):
             object.__setattr__(self, name, kind.checked(name, getattr(self, name), self.op))
 
     def _check_elements(self, *counts: int) -> None:
-        if max(counts) > MAX_ELEMENTS:
+        if any(count > MAX_ELEMENTS for count in counts):
             raise TooLargeError(f"{self} is too large: a tensor has {max(counts):,} elements, over {MAX_ELEMENTS:,}")
 
 

@@ -1,9 +1,10 @@
 """Descriptions of tensors: where their elements lie, and which shapes they can take without a copy."""
 
 import math
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from typing import Any, Self
 
 import numpy as np
@@ -12,6 +13,7 @@ from numpy.typing import DTypeLike
 from tuner.errors import InputError
 from tuner.ops.core.dtypes import itemsize
 from tuner.plan.dtypes import DTYPES, DType
+from tuner.plan.sizes import common_divisor, is_multiple, is_symbolic, most, same
 
 MAX_ELEMENTS = 2**31 - 2**16
 """Kernels index with `int`, and a tile may reach a little past the last element."""
@@ -34,12 +36,15 @@ def fold_axes(shape: Sequence[int], *strides: Sequence[int]) -> list[tuple[int, 
     """The fewest axes that walk tensors of one shape together, outermost first: a size, then a stride for each."""
     axes: list[tuple[int, ...]] = []
     for size, *steps in zip(shape, *strides, strict=True):
-        if size == 1:
+        if same(size, 1):
             continue
-        if axes and all(outer == size * step for outer, step in zip(axes[-1][1:], steps, strict=True)):
+        if axes and all(same(outer, size * step) for outer, step in zip(axes[-1][1:], steps, strict=True)):
             size *= axes.pop()[0]
         axes.append((size, *steps))
     return axes
+
+
+_is_negative = partial(operator.gt, 0)
 
 
 @cache
@@ -54,7 +59,10 @@ def _dtype_text(dtype: DTypeLike) -> str:
 
 @dataclass(frozen=True)
 class TensorInfo:
-    """A tensor without its data. Strides and offset are in bytes; without strides it is row-major and dense."""
+    """A tensor without its data. Strides and offset are in bytes; without strides it is row-major and dense.
+
+    With symbolic sizes, its properties tell what is known at every size: an axis that may be 1 counts as longer.
+    """
 
     shape: tuple[int, ...]
     dtype: Any = "float32"
@@ -73,7 +81,7 @@ class TensorInfo:
         object.__setattr__(self, "shape", tuple(self.shape))
         object.__setattr__(self, "dtype", _dtype_text(self.dtype))
         object.__setattr__(self, "strides", tuple(self.strides or dense_strides(self.shape, self.itemsize)))
-        if len(self.strides) != len(self.shape) or min(self.shape, default=0) < 0:
+        if len(self.strides) != len(self.shape) or True in map(_is_negative, self.shape):
             raise InputError(f"the shape {self.shape} with the strides {self.strides} describes no tensor")
 
     @property
@@ -96,17 +104,18 @@ class TensorInfo:
     @property
     def has_rows(self) -> bool:
         """The elements of the last axis lie together."""
-        return self.shape[-1] == 1 or self.strides[-1] == self.itemsize
+        return same(self.shape[-1], 1) or same(self.strides[-1], self.itemsize)
 
     @property
     def is_dense(self) -> bool:
-        return fold_axes(self.shape, self.strides) in ([], [(self.size, self.itemsize)])
+        axes = fold_axes(self.shape, self.strides)
+        return not axes or (len(axes) == 1 and same(axes[0][1], self.itemsize))
 
     @property
     def align(self) -> int:
         """The largest power of two, up to 16, that divides the address of every row."""
-        outer = (stride for size, stride in zip(self.shape[:-1], self.strides[:-1], strict=True) if size > 1)
-        return math.gcd(MAX_ALIGN, self.offset, *outer)
+        outer = (stride for size, stride in zip(self.shape[:-1], self.strides[:-1], strict=True) if most(size) > 1)
+        return common_divisor(MAX_ALIGN, self.offset, *outer)
 
     def view(self, shape: Sequence[int], strides: Sequence[int]) -> Self:
         return replace(self, shape=tuple(shape), strides=tuple(strides))
@@ -116,9 +125,9 @@ class TensorInfo:
         axes, strides = fold_axes(self.shape, self.strides), []
         left, step = 1, self.itemsize
         for size in reversed(shape):
-            if left == 1 and size > 1:
+            if axes and same(left, 1) and most(size) > 1:
                 left, step = axes.pop()
-            if left % size:
+            if not is_multiple(left, size) if axes else left % size:
                 return None
             strides.append(step)
             left, step = left // size, step * size
@@ -135,5 +144,7 @@ class TensorInfo:
         return self.view((*shape[:axis], 1, *shape[axis:]), (*strides[:axis], self.itemsize, *strides[axis:]))
 
     def broadcast_to(self, shape: Sequence[int]) -> Self:
-        kept = (stride if size > 1 else 0 for size, stride in zip(self.shape, self.strides, strict=True))
+        wanted = (*self.shape, *shape)[len(shape) :]
+        axes = zip(self.shape, self.strides, wanted, strict=True)
+        kept = (step if (is_symbolic(size) and same(size, whole)) or size > 1 else 0 for size, step, whole in axes)
         return self.view(shape, (*[0] * (len(shape) - len(self.shape)), *kept))

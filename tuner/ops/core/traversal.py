@@ -11,6 +11,7 @@ from tuner.ops.core.dtypes import BITS
 from tuner.ops.core.tensor import MAX_ALIGN, TensorInfo, ceil_div, fold_axes, round_up
 from tuner.plan.dtypes import DTYPES, DType
 from tuner.plan.plan import Argument, Launch, Memory, Scalar, divisors, offsets, sizes, strides
+from tuner.plan.sizes import common_divisor, frozen, is_multiple, most
 from tuner.plan.sources import Defines, bundled_program, kernel_name
 
 HEADER = "common/axes.h"
@@ -52,7 +53,7 @@ def folded(views: Views, numbers: Sequence[int], prefix: str) -> list[Axis]:
 
 def memory_order(view: TensorInfo) -> list[int]:
     """The axes from the longest stride to the shortest. Those that broadcast come first."""
-    return sorted(range(len(view.shape)), key=lambda axis: -(abs(view.strides[axis]) or math.inf))
+    return sorted(range(len(view.shape)), key=lambda axis: -(most(abs(view.strides[axis])) or math.inf))
 
 
 def as_bits(view: TensorInfo) -> TensorInfo:
@@ -69,20 +70,21 @@ def type_name(dtype: DType) -> str:
 
 def farthest(tensor: TensorInfo) -> int:
     """No element lies more bytes from the start of the buffer, or from another element."""
-    return tensor.offset + sum(size * abs(stride) for size, stride in zip(tensor.shape, tensor.strides, strict=True))
+    spans = (size * abs(stride) for size, stride in zip(tensor.shape, tensor.strides, strict=True))
+    return most(tensor.offset + sum(spans))
 
 
-def offset_type(most: int, device: Capabilities) -> str:
+def offset_type(nbytes: int, device: Capabilities) -> str:
     """The C type for offsets of up to so many bytes. A mobile GPU takes some 25 instructions to multiply longs.
 
     A CPU gains nothing from int, and neither do NVIDIA's GPUs, which have a wide multiply-add.
     """
-    return "int" if most < 2**31 and device.kind == "gpu" and not device.inline_ptx else "long"
+    return "int" if nbytes < 2**31 and device.kind == "gpu" and not device.inline_ptx else "long"
 
 
 def fitted_width(width: int, length: int) -> int:
     """No wider than the power of two that holds `length` elements."""
-    return min(width, 1 << (length - 1).bit_length())
+    return min(width, 1 << (most(length) - 1).bit_length())
 
 
 def in_vectors(axes: Sequence[Axis], width: int) -> list[Axis]:
@@ -107,18 +109,20 @@ class Traversal:
     def access(self, name: str, along: Axis, device: Capabilities) -> int:
         """As `vectors.h` has it. What makes no difference on the device is left out, so that programs are shared."""
         view, step = self.views[name], along.strides.get(name, 0)
-        if along.block == 1 or step not in (0, view.itemsize):
+        if along.block == 1 or frozen(step) not in (0, view.itemsize):
             return _STRIDED
         if step == 0:
             return _BROADCAST
-        others = (axis.strides.get(name, 0) * axis.block for axis in (*self.grid, *self.loop) if axis.positions > 1)
+        others = (
+            axis.strides.get(name, 0) * axis.block for axis in (*self.grid, *self.loop) if most(axis.positions) > 1
+        )
         rows = (axis.strides.get(name, 0) for axis in self.grid if axis.block > 1 and axis is not along)
-        return 1 if device.kind == "cpu" else math.gcd(MAX_ALIGN, view.offset, *others, *rows)
+        return 1 if device.kind == "cpu" else common_divisor(MAX_ALIGN, view.offset, *others, *rows)
 
     def _farthest(self, name: str) -> int:
         """No place in that view, or a vector past its end, lies more bytes from the start of its buffer."""
         spans = (abs(axis.strides.get(name, 0)) * axis.block * axis.positions for axis in (*self.grid, *self.loop))
-        return abs(self.views[name].offset) + sum(spans)
+        return most(abs(self.views[name].offset) + sum(spans))
 
     def launch(
         self,
@@ -139,7 +143,7 @@ class Traversal:
         along, every_type = self.vector_axis, {*(view.element for view in self.views.values()), *types}
         options: dict[str, Any] = {
             "WIDTH": along.block,
-            "RAGGED": any(axis.size % axis.block for axis in (*self.grid, *self.loop)),
+            "RAGGED": not all(is_multiple(axis.size, axis.block) for axis in (*self.grid, *self.loop)),
             "CPU": device.kind == "cpu",
             "OFFSET": offset_type(max(map(self._farthest, self.views)), device),
             "WITH_BFLOAT": any(element.is_bfloat for element in every_type),

@@ -16,6 +16,7 @@ from tuner.ops.core.fields import Choice, ElementType, Size, Switch
 from tuner.ops.core.problem import Case, Expected, Problem
 from tuner.ops.core.tensor import TensorInfo
 from tuner.plan.dtypes import DTYPES
+from tuner.plan.sizes import is_multiple, least
 
 # Two roundings of the stored type, and for float32 the errors that OpenCL allows its built-in functions.
 _RELATIVE_ERROR = {"float32": 1e-5, "float16": 1e-3, "bfloat16": 8e-3}
@@ -116,7 +117,8 @@ class Select(Elementwise):
 
     def tensors(self) -> dict[str, TensorInfo]:
         # The problem does not say how many slices there are, so tuning takes a few long ones.
-        slices = max(count for count in range(1, min(64, math.isqrt(self.elements)) + 1) if self.elements % count == 0)
+        counts = range(1, min(64, math.isqrt(least(self.elements))) + 1)
+        slices = max(count for count in counts if is_multiple(self.elements, count))
         shape = (slices, self.elements // slices)
         condition = TensorInfo(shape, "uint8", (1, 0) if self.first_axis else ())
         return dict.fromkeys(("x", "y", "out"), TensorInfo(shape, self.dtype)) | {"condition": condition}

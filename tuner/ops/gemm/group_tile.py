@@ -12,6 +12,7 @@ from tuner.ops.core.tensor import ceil_div
 from tuner.ops.gemm.integers import in_words
 from tuner.ops.gemm.operands import Gemm, GemmProblem, GemmShape, unsplit
 from tuner.plan.plan import Scalar, divisors, sizes
+from tuner.plan.sizes import minimum
 from tuner.plan.sources import Defines
 
 BAND = Parameter(range(1, 65), 8, any_device=True)
@@ -72,7 +73,7 @@ class GroupTileFamily(Family[GemmProblem]):
 
     def band_args(self, config: Config, shape: GemmShape) -> tuple[Scalar, ...]:
         down, across = ceil_div(shape.m, config.tile_m), ceil_div(shape.n, config.tile_n)
-        band = min(config.band, down)
+        band = minimum(config.band, down)
         return *divisors(tiles=down * across, band_tiles=band * across), *sizes(band=band)
 
     def launch_tiles(self, config: Config, gemm: Gemm, builder: PlanBuilder, defines: Defines) -> None:

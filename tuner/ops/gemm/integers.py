@@ -5,7 +5,6 @@ a - za, less za times the column's sum of b. The columns' sums depend on the wei
 """
 
 from dataclasses import replace
-from functools import lru_cache
 
 from tuner.device.capabilities import Capabilities
 from tuner.ops.core.constants import constants
@@ -19,6 +18,7 @@ from tuner.ops.core.tensor import MAX_ALIGN, TensorInfo, ceil_div
 from tuner.ops.gemm.operands import Gemm, GemmProblem, GemmShape, Integers
 from tuner.plan.dtypes import DTYPES
 from tuner.plan.plan import Value, divisors, sizes
+from tuner.plan.sizes import cache_plain, most
 from tuner.plan.sources import Defines
 
 OPERANDS_SOURCE = "gemm/integer_operands.cl"
@@ -75,7 +75,7 @@ def _sums(gemm: Gemm, side: str, builder: PlanBuilder, terms: int = 0) -> Tensor
     sums = builder.scratch((shape.batch, 1, shape.m), "int32", constant=constant)
     runs = ceil_div(shape.channels if alone.window and shape.channels else shape.k, alone.lhs_align)
     threads = min(64, device.max_group_size)
-    lanes = 1 if shape.adj_lhs or device.kind == "cpu" else min(32, threads, 1 << (runs - 1).bit_length())
+    lanes = 1 if shape.adj_lhs or device.kind == "cpu" else min(32, threads, 1 << (most(runs) - 1).bit_length())
     lines = threads // lanes
     defines = {"LANES": lanes, "LINES": lines, "CENTRED": bool(terms)}
     items, group = (ceil_div(shape.m, lines) * lines * lanes, shape.batch), (lines * lanes, 1)
@@ -128,7 +128,7 @@ def in_words(shape: GemmShape, word_bytes: int) -> GemmShape:
     return shape if shape.lhs_type.is_float else _in_words(shape, word_bytes)
 
 
-@lru_cache(1024)
+@cache_plain
 def _in_words(shape: GemmShape, word_bytes: int) -> GemmShape:
     word, channels = DTYPES[BITS[word_bytes]], shape.channels and ceil_div(shape.channels, word_bytes)
     k = shape.k // shape.channels * channels if shape.channels and channels else ceil_div(shape.k, word_bytes)

@@ -1,6 +1,5 @@
 """The host's side of `gemm.h`: matmul and convolution as the matrix product that their families compute."""
 
-import math
 from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -20,6 +19,7 @@ from tuner.ops.core.tensor import MAX_ALIGN, MAX_ELEMENTS, TensorInfo, ceil_div,
 from tuner.ops.gemm.integer_sums import reach, why_sum_overflows
 from tuner.plan.dtypes import DType
 from tuner.plan.plan import Argument, Launch, Memory, divisors, offsets, sizes, strides
+from tuner.plan.sizes import bounded, common_divisor, mapped, most, same
 from tuner.plan.sources import Defines, bundled_program, kernel_name
 
 SPLIT_K = Parameter(range(1, 1025), 1, any_device=True)
@@ -71,7 +71,7 @@ class GemmShape:
         return round_up(ceil_div(self.k, split_k), step)
 
     def slices(self, split_k: int, step: int) -> int:
-        return ceil_div(self.k, self.k_slice(split_k, step))
+        return bounded(ceil_div(self.k, self.k_slice(split_k, step)), 1, split_k)
 
     def why_split_illegal(
         self, split_k: int, step: int, device: Capabilities, tile: tuple[int, int] = (1, 1)
@@ -79,7 +79,7 @@ class GemmShape:
         """A slice's sums are kept in whole tiles."""
         slices = self.slices(split_k, step)
         elements = slices * self.batch * round_up(self.m, tile[0]) * round_up(self.n, max(tile[1], _REDUCE_RUN))
-        if slices > 1 and elements > min(MAX_ELEMENTS, device.max_allocation // 4):
+        if most(slices) > 1 and elements > min(MAX_ELEMENTS, device.max_allocation // 4):
             return "the slices of split_k would not fit in a buffer"
         return None
 
@@ -142,7 +142,7 @@ class Integers:
     def args(self) -> tuple[Argument, ...]:
         args: list[Argument] = []
         for name, sums in (("row_sums", self.row_sums), ("column_sums", self.column_sums)):
-            apart = sums.shape[-1] if sums and sums.shape[0] > 1 else 0
+            apart = sums.shape[-1] if sums and most(sums.shape[0]) > 1 else 0
             args += [Memory(sums.buffer) if sums else None, *strides(**{f"{name}_batch": apart})]
         return tuple(args) if self.row_sums or self.column_sums else ()
 
@@ -202,9 +202,9 @@ class Gemm:
     def _residual_defines(self) -> Defines:
         if not (residual := self.residual):
             return {}
-        batch_stride = residual.strides[0] if self.shape.batch > 1 else 0
-        row_stride = residual.strides[1] if self.shape.m > 1 else 0
-        align = math.gcd(MAX_ALIGN, residual.offset, batch_stride, row_stride, self.shape.n * residual.itemsize)
+        batch_stride = residual.strides[0] if most(self.shape.batch) > 1 else 0
+        row_stride = residual.strides[1] if most(self.shape.m) > 1 else 0
+        align = common_divisor(MAX_ALIGN, residual.offset, batch_stride, row_stride, self.shape.n * residual.itemsize)
         return {"RESIDUAL_ALIGN": align, "IN_PLACE": residual.buffer == self.out.buffer}
 
     def args(self) -> tuple[Argument, ...]:
@@ -234,27 +234,36 @@ class Gemm:
         kernel: str | None = None,
         ptx_target: str | None = None,
         constant: bool = False,
+        form: tuple[int, ...] | None = None,
     ) -> None:
-        """Launches at least `items` work-items of a kernel that takes GEMM_ARGS and `args`; by default, the file's."""
+        """Launches at least `items` work-items of a kernel that takes GEMM_ARGS and `args`; by default, the file's.
+
+        `form` is for a kernel that lays rhs out as `out`: the settings on which that depends. Others share the result.
+        """
         program = bundled_program(source, {**self.defines(builder.device), **defines}, ptx_target)
         rounded = tuple(map(round_up, items, group))
         launch = Launch(program, kernel or kernel_name(source), rounded, group, (*self.args(), *args))
+        if constant and form is not None:
+            views = (replace(view, buffer="") for view in (self.rhs, self.out))
+            launch = replace(launch, form=repr((source, launch.kernel, form, self.shape.adj_rhs, *views)))
         builder.add(launch, constant=constant)
 
-    def weights_only(self, out: TensorInfo, rows: int = 1) -> Self:
+    def weights_only(self, out: TensorInfo) -> Self:
         """For a kernel that prepares `out` and reads no operand but rhs: it names no other buffer."""
-        shape, residual = replace(self.shape, m=rows), self.residual and replace(self.residual, buffer=self.rhs.buffer)
+        shape, residual = replace(self.shape, m=1), self.residual and replace(self.residual, buffer=self.rhs.buffer)
         integers = self.integers
         if integers and integers.row_sums:
             integers = replace(integers, row_sums=replace(integers.row_sums, buffer=self.rhs.buffer))
         alone = replace(self, shape=shape, lhs=self.rhs, out=out, bias=None, k_slice=None)
-        return replace(alone, residual=residual, integers=integers)
+        # Nor does it use their sizes, so it need not run again when those change.
+        window, residual, integers = mapped((self.window, residual, integers), lambda _: MAX_ALIGN)
+        return replace(alone, window=window, residual=residual, integers=integers)
 
     def split(self, builder: PlanBuilder, split_k: int, step: int, *, always: bool = False) -> Self:
         """The product that writes raw sums for each slice of K, or this one if there is one slice."""
         shape = self.shape
         slices = shape.slices(split_k, step)
-        if slices == 1 and not always:
+        if same(slices, 1) and not always:
             return self
         dtype = "float32" if shape.lhs_type.is_float else "int32"
         sums = builder.scratch((slices * shape.batch, shape.m, shape.n), dtype, row_multiple=_REDUCE_RUN)
@@ -272,7 +281,7 @@ class Gemm:
 
 
 def _matrix_args(name: str, matrix: TensorInfo) -> tuple[Argument, ...]:
-    apart = {f"{name}_batch": matrix.strides[0] if matrix.shape[0] > 1 else 0, f"{name}_row": matrix.strides[1]}
+    apart = {f"{name}_batch": matrix.strides[0] if most(matrix.shape[0]) > 1 else 0, f"{name}_row": matrix.strides[1]}
     return Memory(matrix.buffer), *offsets(**{name: matrix.offset}), *strides(**apart)
 
 

@@ -16,6 +16,7 @@ from tuner.ops.map.cases import non_finite_inputs, random_input, stable_expectat
 from tuner.ops.map.expression import TYPES, Expression, Input, cast, inputs_of
 from tuner.ops.map.text import Formula, parse
 from tuner.ops.views.axes import broadcast
+from tuner.plan.sizes import maximum, same
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,7 @@ class Map(Problem):
 
 def _layout(name: str, axes: Sequence[Axis], turned: Sequence[str]) -> str | None:
     """The one that is most like the input's view."""
-    moves = [bool(axis.strides[name]) or axis.size == 1 for axis in axes]
+    moves = [not same(axis.strides[name], 0) or same(axis.size, 1) for axis in axes]
     if name in turned:
         return "transposed"
     if not moves[0]:
@@ -114,4 +115,4 @@ def _call(expression: Expression, inputs: Sequence[TensorInfo], out: TensorInfo)
     axes, turned = map_axes(views)
     layouts = tuple((node.index, layout) for node in nodes if (layout := _layout(node.name, axes, turned)))
     text = Formula(expression, layouts).text(out.dtype)
-    return Call(Map(out.size // max(1, axes[0].size), axes[0].size, text, out.dtype), views)
+    return Call(Map(out.size // maximum(1, axes[0].size), axes[0].size, text, out.dtype), views)

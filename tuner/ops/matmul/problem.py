@@ -21,6 +21,7 @@ from tuner.ops.gemm.cases import Step, reduction_cases
 from tuner.ops.gemm.lowering import NO_EPILOGUE, EpilogueOptions, product_call
 from tuner.ops.gemm.operands import Gemm, GemmProblem, GemmShape, open_bias, open_residual
 from tuner.plan.dtypes import DTYPES
+from tuner.plan.sizes import most, same
 
 _SUMS = ("float32", "float16")
 FEW_ROWS = 32
@@ -110,7 +111,7 @@ class MatMul(GemmProblem):
         self._check_fields()
         if self.weights:
             self._settle_weights(self.weights)
-        broadcast = self.broadcast if self.batch > 1 else None
+        broadcast = self.broadcast if most(self.batch) > 1 else None
         self._settle(accumulate=accumulator(self.accumulate, self.dtype, self.precision), broadcast=broadcast)
         self._settle(out_dtype=result_type(self.out_dtype, self.dtype))
         self._check_elements(*map(math.prod, self._shapes().values()))
@@ -118,7 +119,7 @@ class MatMul(GemmProblem):
     def _settle_weights(self, name: str) -> None:
         FORMATS[name].check_row(self.k)
         dtype_name(self.dtype, FLOATS, "a matmul with block-quantized weights")
-        if self.adj_lhs or (self.batch > 1 and self.broadcast != "rhs"):
+        if self.adj_lhs or (self.broadcast != "rhs" and self.batch > 1):
             raise InputError("a matmul with block-quantized weights takes no adj_lhs, and a batch only as more rows")
         self._settle(m=self.m * self.batch, batch=1, adj_rhs=True, const_rhs=True)
 
@@ -228,7 +229,7 @@ def matmul_call(
     for role, view, adjoint in (("lhs", lhs, adj_lhs), ("rhs", rhs, adj_rhs)):
         flips = not fixed_layout and not view.has_rows and view.transposed().has_rows
         stored[role], fields[f"adj_{role}"] = view.transposed() if flips else view, adjoint != flips
-        if math.prod(view.shape[:-2]) == 1:
+        if same(math.prod(view.shape[:-2]), 1):
             fields["broadcast"] = role
         else:
             stored[role] = stored[role].broadcast_to((*batch, *stored[role].shape[-2:]))

@@ -16,6 +16,7 @@ from tuner.ops.core.problem import Call, Case
 from tuner.ops.core.tensor import TensorInfo
 from tuner.ops.core.traversal import memory_order
 from tuner.plan.dtypes import DTYPES
+from tuner.plan.sizes import maximum, minimum, most, same
 
 _SIDES = Numbers("N,H,W,C|N0,N1,H0,H1,W0,W1,C0,C1", (4, 8), 0, help="On both sides of each axis, or before and after.")
 _RANK = 4
@@ -63,10 +64,10 @@ def fill_values(value: float, dtype: str) -> dict[str, int]:
 
 
 def _cropped(x: TensorInfo, before: Sequence[int], after: Sequence[int]) -> TensorInfo:
-    shape = [size + min(a, 0) + min(b, 0) for size, a, b in zip(x.shape, before, after, strict=True)]
-    if min(shape, default=1) < 1:
+    shape = [size + minimum(a, 0) + minimum(b, 0) for size, a, b in zip(x.shape, before, after, strict=True)]
+    if any(size < 1 for size in shape):
         raise InputError(f"the negative padding leaves nothing of a tensor of shape {x.shape}")
-    skipped = sum(-min(count, 0) * stride for count, stride in zip(before, x.strides, strict=True))
+    skipped = sum(-minimum(count, 0) * stride for count, stride in zip(before, x.strides, strict=True))
     return replace(x.view(shape, x.strides), offset=x.offset + skipped)
 
 
@@ -76,11 +77,12 @@ def pad_call(x: TensorInfo, out: TensorInfo, before: Sequence[int], mode: str = 
         raise InputError(f"{x.dtype} of shape {x.shape} cannot be padded to {out.dtype} of shape {out.shape}")
     x = _cropped(x, before, [whole - size - a for whole, size, a in zip(out.shape, x.shape, before, strict=True)])
     axes: list[tuple[int, ...]] = []  # the sizes of x and out, what comes before, and the strides of x and out
-    for axis in (axis for axis in memory_order(out) if out.shape[axis] > 1):
+    for axis in (axis for axis in memory_order(out) if most(out.shape[axis]) > 1):
         size, whole, x_step, out_step = x.shape[axis], out.shape[axis], x.strides[axis], out.strides[axis]
-        if size == whole and axes and axes[-1][0] == axes[-1][1] and axes[-1][3:] == (size * x_step, size * out_step):
+        follows = axes and all(map(same, axes[-1][3:], (size * x_step, size * out_step)))
+        if follows and same(size, whole) and same(*axes[-1][:2]):
             size = whole = size * axes.pop()[0]
-        axes.append((size, whole, max(0, before[axis]), x_step, out_step))
+        axes.append((size, whole, maximum(0, before[axis]), x_step, out_step))
     if len(axes) > _RANK:
         raise InputError(f"a padding of {len(axes)} axes that cannot be merged is past the limit of {_RANK}")
     shape, wholes, firsts, x_strides, out_strides = zip(*[(1, 1, 0, 0, 0)] * (_RANK - len(axes)), *axes, strict=True)

@@ -16,6 +16,7 @@ from tuner.ops.core.nhwc import Dilation, ImageProblem, Padding, Stride
 from tuner.ops.core.problem import Call, Case
 from tuner.ops.core.tensor import TensorInfo, ceil_div
 from tuner.plan.dtypes import DTYPES
+from tuner.plan.sizes import maximum, minimum
 
 
 @dataclass(frozen=True)
@@ -48,12 +49,13 @@ class Pool(ImageProblem):
         return self._words(f"by {self.kh}x{self.kw}")
 
     def _windows(self, axis: int, size: int, taps: int) -> int:
-        (before, after), stride = self.padding[2 * axis : 2 * axis + 2], self.stride[axis]
-        room = size + before + after - self.dilation[axis] * (taps - 1) - 1
+        before, after = self.padding[2 * axis : 2 * axis + 2]
+        stride: int = self.stride[axis]
+        room: int = size + before + after - self.dilation[axis] * (taps - 1) - 1
         if not self.ceil_mode:
-            return int(room // stride + 1)
+            return room // stride + 1
         last = ceil_div(room, stride)
-        return last + bool(last * stride < size + before)  # no window starts after the input
+        return last + maximum(0, minimum(size + before - last * stride, 1))  # no window starts after the input
 
     @property
     def out_h(self) -> int:

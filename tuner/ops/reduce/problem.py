@@ -126,7 +126,8 @@ def reduce_call(reduction: str, x: TensorInfo, out: TensorInfo, axes: Sequence[i
     """`out` has the shape of x with those axes dropped, or kept with a size of 1."""
     numbers = axis_numbers(axes, len(x.shape))
     kept = [1 if axis in numbers else size for axis, size in enumerate(x.shape)]
-    if out.shape not in (tuple(kept), tuple(size for axis, size in enumerate(x.shape) if axis not in numbers)):
+    dropped = [size for axis, size in enumerate(x.shape) if axis not in numbers]
+    if list(out.shape) != (kept if len(out.shape) == len(kept) else dropped):
         raise InputError(f"out must have the shape {tuple(kept)}, with or without the reduced axes, not {out.shape}")
     if reduction in PLACES and (len(numbers) != 1 or out.dtype not in ("int32", "int64")):
         raise InputError(f"{reduction} takes one axis, and gives int32 or int64")

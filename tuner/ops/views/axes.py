@@ -6,12 +6,13 @@ from tuner.errors import InputError
 from tuner.ops.core.dtypes import FLOATS, dtype_name
 from tuner.ops.core.tensor import TensorInfo
 from tuner.ops.core.traversal import Axis, Traversal, Views, in_vectors
+from tuner.plan.sizes import most, same
 
 
 def axis_of(views: Views, number: int, name: str) -> Axis:
     """That axis of views that have the same size along it."""
     size = next(iter(views.values())).shape[number]
-    return Axis(name, size, {key: view.strides[number] if size > 1 else 0 for key, view in views.items()})
+    return Axis(name, size, {key: view.strides[number] if most(size) > 1 else 0 for key, view in views.items()})
 
 
 def permuted(view: TensorInfo, order: Sequence[int]) -> TensorInfo:
@@ -20,7 +21,7 @@ def permuted(view: TensorInfo, order: Sequence[int]) -> TensorInfo:
 
 def broadcast(name: str, view: TensorInfo, shape: Sequence[int]) -> TensorInfo:
     pairs = zip(reversed(view.shape), reversed(shape), strict=False)
-    if len(view.shape) > len(shape) or any(size not in (1, wanted) for size, wanted in pairs):
+    if len(view.shape) > len(shape) or not all(same(size, 1) or size in (wanted, 1) for size, wanted in pairs):
         raise InputError(f"{name} of shape {view.shape} does not broadcast to {tuple(shape)}")
     return view.broadcast_to(shape)
 

@@ -26,6 +26,7 @@ from tuner.ops.views.vector_family import (
     width_penalty,
 )
 from tuner.plan.plan import Argument, Launch, sizes
+from tuner.plan.sizes import most, same
 from tuner.plan.sources import Defines
 
 _HEADER = "reductions/slices.h"
@@ -76,7 +77,10 @@ def arranged(views: Views, axes: Sequence[int]) -> tuple[tuple[int, int, int], V
     `inner` is the axes on which the elements of x lie closer together than on any of `axes`.
     """
     shape = views["x"].shape
-    numbers, order = axis_numbers(axes, len(shape)), [axis for axis in memory_order(views["x"]) if shape[axis] != 1]
+    numbers, order = (
+        axis_numbers(axes, len(shape)),
+        [axis for axis in memory_order(views["x"]) if not same(shape[axis], 1)],
+    )
     last = max((place for place, axis in enumerate(order) if axis in numbers), default=-1)
     outer, inner = [axis for axis in order[: last + 1] if axis not in numbers], order[last + 1 :]
     along = [axis for axis in order if axis in numbers]
@@ -87,7 +91,12 @@ def arranged(views: Views, axes: Sequence[int]) -> tuple[tuple[int, int, int], V
 def runs_of(shape: Sequence[int], outer: int, length: int) -> tuple[int, int]:
     """Where the axes that multiply to `length` start and stop."""
     products = [math.prod(shape[:count]) for count in range(len(shape) + 1)]
-    return products.index(outer), products.index(outer * length)
+
+    def place(size: int) -> int:
+        known = [count for count, product in enumerate(products) if same(product, size)]
+        return known[0] if known else products.index(size)
+
+    return place(outer), place(outer * length)
 
 
 def slice_traversal(problem: SliceProblem, views: Views, width: int) -> Traversal:
@@ -213,7 +222,7 @@ class SliceFamily(Family[S]):
         """`part_size` is given where slices are split into parts of that many places."""
         places, width, lanes = positions(traversal.loop), traversal.vector_axis.block, config.lanes
         part_size = part_size or places
-        held, parts = ceil_div(part_size, lanes), ceil_div(places, part_size)
+        held, parts = most(ceil_div(part_size, lanes)), ceil_div(places, part_size)
         if device.kind == "cpu":  # one program serves all lengths, as its loops are not unrolled
             capacity = _HELD_ON_THE_STACK // width if lanes == 1 else 0
             held = capacity if held <= capacity else 0

@@ -14,6 +14,7 @@ from tuner.ops.core.plan_builder import Fits, PlanBuilder
 from tuner.ops.core.tensor import ceil_div, round_up
 from tuner.ops.gemm.nvidia.ring import ENGINE_REGISTERS, STATE_SOURCE, Registers, engine_takes, make_state, stages_in
 from tuner.plan.plan import Argument, Memory, divisors
+from tuner.plan.sizes import minimum
 
 
 def _wide(problem: Attention) -> int:
@@ -82,7 +83,7 @@ class Tma(AttentionFamily):
             "STAGES": _stages(config, problem, builder.device),
         }
         tiles = ceil_div(problem.rows, self.tile(config)[0])
-        groups = min(tiles * splits.count, builder.device.compute_units)
+        groups = minimum(tiles * splits.count, builder.device.compute_units)
         args: tuple[Argument, ...] = (*divisors(splits=splits.count, tiles=tiles), Memory(state))
         splits.launch(builder, self.sources[0], defines, (groups * threads,), (threads,), args, WGMMA_TARGET)
 

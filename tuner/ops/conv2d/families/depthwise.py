@@ -17,6 +17,7 @@ from tuner.ops.core.traversal import farthest, offset_type
 from tuner.ops.gemm.integers import integers_of
 from tuner.ops.gemm.register_tile import why_group_illegal
 from tuner.plan.plan import divisors, sizes
+from tuner.plan.sizes import common_divisor
 
 _MAX_PRODUCTS = 4096
 """The most multiply-adds that one work-item may unroll."""
@@ -133,8 +134,8 @@ class Depthwise(Family[Conv2d]):
             "WHOLE": problem.filters % config.n0 == 0,
             # Here a row is all the channels of a pixel, or all the weights, and not one group's.
             "LHS_ALIGN": x.align,
-            "RHS_ALIGN": math.gcd(MAX_ALIGN, gemm.rhs.offset, gemm.rhs.strides[1] * config.row_loop),
-            "OUT_ALIGN": math.gcd(MAX_ALIGN, gemm.out.offset, gemm.out.strides[1]),
+            "RHS_ALIGN": common_divisor(MAX_ALIGN, gemm.rhs.offset, gemm.rhs.strides[1] * config.row_loop),
+            "OUT_ALIGN": common_divisor(MAX_ALIGN, gemm.out.offset, gemm.out.strides[1]),
         }
         args = (*divisors(runs=runs, across=across, down=down), *sizes(total=total))
         integers = integers_of(gemm) if gemm.shape.lhs_type.is_integer else None

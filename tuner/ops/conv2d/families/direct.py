@@ -129,7 +129,8 @@ class Direct(Family[Conv2d]):
             taps, constant = problem.kh * problem.kw, gemm.rhs.constant
             lines = builder.scratch((taps, shape.m), "int32", constant=constant)
             table = Memory(lines.buffer)
-            gemm.weights_only(lines, shape.m).launch(
+            alone = gemm.weights_only(lines)
+            replace(alone, shape=shape, window=gemm.window).launch(
                 builder,
                 self.sources[0],
                 defines,

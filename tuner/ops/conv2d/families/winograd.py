@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from functools import lru_cache
 
 from tuner.device.capabilities import Capabilities
 from tuner.ops.conv2d.problem import Conv2d
@@ -19,6 +18,7 @@ from tuner.ops.matmul.families.reshaped import Reshaped
 from tuner.ops.matmul.families.tiled import Tiled
 from tuner.ops.matmul.problem import MatMul
 from tuner.plan.plan import Argument, Memory, divisors, sizes
+from tuner.plan.sizes import cache_plain, maximum, most
 
 _SOURCE = "conv/conv_winograd.cl"
 _PATCHES = (2, 4)
@@ -30,7 +30,7 @@ def _patches(problem: Conv2d, patch: int) -> tuple[int, int]:
     return ceil_div(problem.out_h, patch), ceil_div(problem.out_w, patch)
 
 
-@lru_cache(64)
+@cache_plain
 def _products(problem: Conv2d, patch: int) -> MatMul:
     rows = problem.n * math.prod(_patches(problem, patch))
     return MatMul(rows, problem.filters, problem.c, (patch + 2) ** 2, adj_rhs=True, const_rhs=problem.const_weights)
@@ -41,7 +41,7 @@ def _why_shape_illegal(problem: Conv2d, patch: int, device: Capabilities) -> str
     if not plain or problem.gemm_shape.lhs_type.bits != 32:
         return "Winograd needs float32 and a 3x3 filter, without stride, dilation or groups"
     rows = problem.n * math.prod(_patches(problem, patch))
-    largest = max(rows * problem.c, rows * problem.filters, problem.c * problem.filters) * (patch + 2) ** 2
+    largest = maximum(rows * problem.c, rows * problem.filters, problem.c * problem.filters) * (patch + 2) ** 2
     if largest > min(MAX_ELEMENTS, device.max_allocation // 4):
         return "the transformed tensors would not fit in a buffer"
     return None
@@ -116,12 +116,22 @@ class Winograd(Family[Conv2d]):
         def transform(of: Gemm, kernel: str, transformed: TensorInfo, pixels: Memory | None) -> None:
             _, count, channels = transformed.shape
             runs = channels // config.channel_run
-            down, across = _patches(problem, config.patch)
+            patches = _patches(problem, config.patch)
+            down, across = patches if pixels else map(most, patches)  # the weights' transform does not read them
             counts = (*sizes(count=count), *divisors(runs=runs), *sizes(down=down, across=across))
             args: tuple[Argument, ...] = (Memory(transformed.buffer), Memory(scales.buffer), pixels, *counts)
+            form = (config.patch, config.channel_run)
             group = (min(128, builder.device.max_group_size),)
             of.launch(
-                builder, _SOURCE, defines, (count * runs,), group, args, kernel=kernel, constant=transformed.constant
+                builder,
+                _SOURCE,
+                defines,
+                (count * runs,),
+                group,
+                args,
+                kernel=kernel,
+                constant=transformed.constant,
+                form=form,
             )
 
         transform(gemm.weights_only(planes["rhs"]), "winograd_weights", planes["rhs"], None)

@@ -2,7 +2,6 @@
 those that fall on each output pixel."""
 
 from collections.abc import Iterator
-from functools import lru_cache
 
 from tuner.device.capabilities import Capabilities
 from tuner.ops.conv_transpose.families.vector import VECTOR
@@ -17,6 +16,7 @@ from tuner.ops.core.plan_builder import PlanBuilder
 from tuner.ops.core.problem import Call
 from tuner.ops.core.tensor import MAX_ELEMENTS
 from tuner.ops.matmul.problem import MatMul
+from tuner.plan.sizes import at_example, cache_plain
 
 
 def _products(problem: ConvTranspose) -> int:
@@ -27,7 +27,7 @@ def _fits(problem: ConvTranspose, device: Capabilities) -> bool:
     return _products(problem) <= min(MAX_ELEMENTS, device.max_allocation // itemsize(problem.dtype))
 
 
-@lru_cache(256)
+@cache_plain
 def _matmul(problem: ConvTranspose) -> MatMul:
     m, n = problem.n * problem.h * problem.w, problem.kh * problem.kw * problem.group_filters
     return MatMul(m, n, problem.group_channels, problem.groups, problem.dtype, const_rhs=problem.const_weights)
@@ -77,7 +77,7 @@ class Products(Family[ConvTranspose]):
         }
         self._inner.add_launches(config, Call(matmul, tensors), builder)
         builder.end_outputs()
-        builder.add(window_sums(next(VECTOR.shortlist(problem, builder.device)), call, builder, products))
+        builder.add(window_sums(next(VECTOR.shortlist(at_example(problem), builder.device)), call, builder, products))
 
 
 FAMILIES = tuple(Products(family) for family in families("matmul").values())

@@ -11,10 +11,11 @@ from tuner.ops.views.slices import runs_of
 from tuner.ops.views.status import status_args
 from tuner.ops.views.vector_family import VectorFamily
 from tuner.plan.plan import Value
+from tuner.plan.sizes import most
 
 
 def _squeezed(view: TensorInfo) -> TensorInfo:
-    return permuted(view, [axis for axis, size in enumerate(view.shape) if size > 1])
+    return permuted(view, [axis for axis, size in enumerate(view.shape) if most(size) > 1])
 
 
 class Vector(VectorFamily[Gather]):
@@ -25,7 +26,7 @@ class Vector(VectorFamily[Gather]):
         problem = call.problem
         x, indices, out = _squeezed(as_bits(call["x"])), _squeezed(call["indices"]), _squeezed(as_bits(call["out"]))
         start, stop = runs_of(out.shape, problem.outer, problem.picks)
-        after = start + (problem.length > 1)
+        after = start + (most(problem.length) > 1)
         source = Axis("source", problem.length, {"x": sum(x.strides[start:after])})
         if not problem.per_element:
             indices = indices.view(out.shape, (*[0] * start, *indices.strides, *[0] * (len(out.shape) - stop)))

@@ -1,6 +1,5 @@
 """The host's side of `pipeline.h`: Hopper's work-groups that stay, with warps that load and warps that multiply."""
 
-import math
 from abc import abstractmethod
 from dataclasses import replace
 
@@ -16,6 +15,7 @@ from tuner.ops.gemm.nvidia.ring import ENGINE_REGISTERS, STATE_SOURCE, Registers
 from tuner.ops.gemm.operands import REDUCE_SOURCE, SPLIT_K, Gemm, GemmProblem, GemmShape
 from tuner.ops.gemm.register_tile import why_group_illegal
 from tuner.plan.plan import Memory, sizes, strides
+from tuner.plan.sizes import common_divisor, maximum, minimum, most
 
 SHARED_SOURCES = (STATE_SOURCE, REDUCE_SOURCE)
 LINE = 128
@@ -110,7 +110,7 @@ class Pipeline(GroupTileFamily):
 
     def why_illegal_for_problem(self, config: Config, problem: GemmProblem, device: Capabilities) -> str | None:
         shape = self.shape(problem)
-        if max(shape.m if shape.adj_lhs else 0, shape.n, shape.k) * 4 > _MAX_ROW_BYTES:
+        if maximum(shape.m if shape.adj_lhs else 0, shape.n, shape.k) * 4 > _MAX_ROW_BYTES:
             return "the rows are too long for the copy engine"
         if max(shape.filter_size) > _MAX_FILTER:
             return f"the filter must be at most {_MAX_FILTER} pixels high and wide"
@@ -142,14 +142,15 @@ class Pipeline(GroupTileFamily):
         gemm, packed = self._open(config, call, builder)
         shape, step = gemm.shape, self.tile_k(config)
         slices, tiles = shape.slices(config.split_k, step), shape.tiles(config.tile_m, config.tile_n)
-        joins = config.join and slices > 1
+        splits = most(slices) > 1
+        joins = config.join and splits
         if joins:
             parts = replace(gemm, k_slice=shape.k_slice(config.split_k, step))
             slice_sums = Memory(builder.scratch((slices, tiles, config.tile_m, config.tile_n), "float32").buffer)
         else:
             parts, slice_sums = gemm.split(builder, config.split_k, step), None
 
-        out, out_run = parts.out, math.gcd(parts.out.align, shape.n * parts.out.itemsize)
+        out, out_run = parts.out, common_divisor(parts.out.align, shape.n * parts.out.itemsize)
         whole_boxes = out_run == MAX_ALIGN and config.tile_n * out.itemsize % LINE == 0
         chunks = {
             "lhs": window_chunk(self.shape(call.problem)) if gemm.window else _chunk(gemm.lhs),
@@ -161,7 +162,7 @@ class Pipeline(GroupTileFamily):
             "rhs": None if packed else (gemm.rhs, config.tile_n if shape.adj_rhs else step),
             "out": (out, _SLOT_ROWS),
         }
-        counters = joins * tiles * 4 * config.warpgroups
+        counters = joins * most(tiles) * 4 * config.warpgroups
         state = make_state(
             builder, [None if chunks[name] else tensor_map for name, tensor_map in maps.items()], counters
         )
@@ -177,7 +178,7 @@ class Pipeline(GroupTileFamily):
             "OUT_SLOTS": 1 if chunks["out"] else config.out_slots,
             "STAGES": self.stages(config, shape.adj_rhs, builder.device),
             "JOIN": joins,
-            "PARTIAL": slices > 1 and not joins,
+            "PARTIAL": splits and not joins,
             "HALF_SUMS": False,
         }
         args = (
@@ -187,11 +188,11 @@ class Pipeline(GroupTileFamily):
             slice_sums,
             Memory(packed.buffer) if packed else None,
             *strides(
-                packed_batch=packed.strides[0] if packed and packed.shape[0] > 1 else 0,
+                packed_batch=packed.strides[0] if packed and most(packed.shape[0]) > 1 else 0,
                 packed_step=packed.strides[1] if packed else 0,
             ),
         )
-        groups, threads = min(tiles * slices, builder.device.compute_units), self.threads(config)
+        groups, threads = minimum(tiles * slices, builder.device.compute_units), self.threads(config)
         parts.launch(
             builder, self.sources[0], defines, (groups * threads,), (threads,), args, ptx_target=self.ptx_target
         )

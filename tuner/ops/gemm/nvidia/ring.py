@@ -8,6 +8,7 @@ from tuner.device.probes import WGMMA_TARGET
 from tuner.ops.core.plan_builder import PlanBuilder
 from tuner.ops.core.tensor import MAX_ALIGN, TensorInfo, ceil_div, round_up
 from tuner.plan.plan import Argument, Launch, Memory, sizes, strides
+from tuner.plan.sizes import least, most, same
 from tuner.plan.sources import Defines, bundled_program
 
 STATE_SOURCE = "nvidia/pipeline_state.cl"
@@ -51,7 +52,7 @@ def stages_in(device: Capabilities, stage_bytes: int, other_bytes: int = 0) -> i
 
 
 def engine_takes(matrices: TensorInfo) -> bool:
-    forwards = matrices.shape[-2] == 1 or matrices.strides[-2] > 0
+    forwards = same(matrices.shape[-2], 1) or least(matrices.strides[-2]) > 0
     return matrices.has_rows and matrices.align == MAX_ALIGN and forwards
 
 
@@ -59,7 +60,7 @@ def _map_args(index: int, mapped: Mapped) -> tuple[Argument, ...]:
     matrices, box_rows = mapped or (TensorInfo((0, 0)), 0)
     rows, cols = matrices.shape[-2:]
     counts = {f"map{index}_units": cols * matrices.itemsize // 2, f"map{index}_rows": rows, f"map{index}_box": box_rows}
-    return *sizes(**counts), *strides(**{f"map{index}_row": matrices.strides[-2] if rows > 1 else MAX_ALIGN})
+    return *sizes(**counts), *strides(**{f"map{index}_row": matrices.strides[-2] if most(rows) > 1 else MAX_ALIGN})
 
 
 def make_state(builder: PlanBuilder, maps: Sequence[Mapped], counters: int = 0) -> str:

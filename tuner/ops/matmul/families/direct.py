@@ -22,6 +22,7 @@ from tuner.ops.gemm.register_tile import (
 )
 from tuner.ops.matmul.problem import MatMul
 from tuner.plan.plan import Argument, sizes
+from tuner.plan.sizes import most
 
 _WIDTHS = ", ".join(map(str, VECTOR_WIDTHS))
 
@@ -95,7 +96,7 @@ class Direct(Family[MatMul]):
         image: tuple[Argument, ...] = ()
         if config.export_rhs_to_cl_image:
             batches, rows, _ = gemm.rhs.shape
-            image = (builder.image(gemm.rhs), *sizes(image_batch_rows=rows if batches > 1 else 0))
+            image = (builder.image(gemm.rhs), *sizes(image_batch_rows=rows if most(batches) > 1 else 0))
         shape = gemm.shape
         defines = {**tile_defines(config, shape.lhs_type, builder.device), "RHS_IMAGE": bool(image)}
         items = (ceil_div(shape.n, config.n0), ceil_div(shape.m, config.m0), shape.batch)

@@ -12,6 +12,7 @@ from tuner.ops.core.problem import Call
 from tuner.ops.core.tensor import ceil_div
 from tuner.ops.gemm.cpu_vector import WIDTH, native_width, vector_registers
 from tuner.ops.matmul.problem import MatMul
+from tuner.plan.sizes import example
 
 
 class Dots(Family[MatMul]):
@@ -59,7 +60,7 @@ class Dots(Family[MatMul]):
             problem = replace(problem, adj_rhs=True)
         gemm = problem.open_gemm(call, builder)
         shape = gemm.shape
-        wide_m = shape.m > shape.n
+        wide_m = example(shape.m) > example(shape.n)
         down, across = ceil_div(shape.m, config.m0), ceil_div(shape.n, config.n0)
         defines = {"M0": config.m0, "N0": config.n0, "WIDTH": config.vector_width, "WIDE_M": wide_m, "HALF_SUMS": False}
         items = (across, down, shape.batch) if wide_m else (down, across, shape.batch)

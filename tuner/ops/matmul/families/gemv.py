@@ -16,13 +16,14 @@ from tuner.ops.gemm.operands import REDUCE_SOURCE, SPLIT_K, GemmShape, unsplit
 from tuner.ops.gemm.register_tile import tile_defines, why_group_illegal, why_local_memory_illegal, within_registers
 from tuner.ops.matmul.problem import MatMul
 from tuner.plan.dtypes import DType
+from tuner.plan.sizes import example
 
 _THIN = 32
 _CACHE_LINE = 128
 
 
 def _wide_m(shape: GemmShape) -> bool:
-    return shape.m > shape.n
+    return example(shape.m) > example(shape.n)
 
 
 def _k_first(shape: GemmShape) -> bool:

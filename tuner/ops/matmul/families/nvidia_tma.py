@@ -80,7 +80,8 @@ class Bf16x3(PipelineFamily):
         packed = builder.scratch((batch, steps, 8 * sets * _PACKED_COLUMN), "uint8", constant=gemm.rhs.constant)
         packing = replace(gemm.weights_only(packed), shape=replace(shape, m=1, batch=batch), window=None, lhs_align=16)
         args = (*sizes(sets=sets, steps=steps), *divisors(inner=steps if shape.adj_rhs else sets))
-        packing.launch(builder, _SPLIT_SOURCE, {}, (32 * sets * steps, batch), (256, 1), args, constant=packed.constant)
+        items = (32 * sets * steps, batch)
+        packing.launch(builder, _SPLIT_SOURCE, {}, items, (256, 1), args, constant=packed.constant, form=())
         return packed
 
 

@@ -16,6 +16,7 @@ from tuner.ops.gemm.integers import OPERANDS_SOURCE, QUAD, in_words, open_words,
 from tuner.ops.gemm.operands import REDUCE_SOURCE, SPLIT_K, Gemm, GemmProblem, GemmShape, unsplit
 from tuner.ops.gemm.register_tile import why_local_memory_illegal
 from tuner.plan.plan import Memory, sizes
+from tuner.plan.sizes import most
 from tuner.plan.sources import Defines
 
 
@@ -140,7 +141,7 @@ class Packed(Family[GemmProblem]):
     def _carried(self, config: Config, gemm: Gemm, builder: PlanBuilder) -> Memory | None:
         """Where integer sums wait between blocks of K."""
         shape = gemm.shape
-        if (gemm.k_slice or shape.k) <= config.block_k:
+        if most(gemm.k_slice or shape.k) <= config.block_k:
             return None
         tiles = (gemm.layers, round_up(shape.m, config.m0), round_up(shape.n, config.n0))
         return Memory(builder.scratch(tiles, "int32").buffer)
@@ -149,8 +150,10 @@ class Packed(Family[GemmProblem]):
         batch, panels = gemm.rhs.shape[0], ceil_div(gemm.shape.n, config.n0)
         panel = round_up(gemm.shape.k, config.vector_width) * config.n0
         packed = builder.scratch((batch, panels, panel), "float32", constant=True)
-        packing = gemm.weights_only(packed)
-        packing.launch(builder, self.sources[0], defines, (panels, batch), (1, 1), kernel="pack_rhs", constant=True)
+        packing, form = gemm.weights_only(packed), (config.n0, config.vector_width)
+        packing.launch(
+            builder, self.sources[0], defines, (panels, batch), (1, 1), kernel="pack_rhs", constant=True, form=form
+        )
         return packed
 
 

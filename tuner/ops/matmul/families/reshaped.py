@@ -16,6 +16,7 @@ from tuner.ops.gemm.integers import OPERANDS_SOURCE, QUAD, dot_cost, dot_defines
 from tuner.ops.gemm.operands import REDUCE_SOURCE, SPLIT_K, GemmProblem, GemmShape, unsplit
 from tuner.ops.gemm.register_tile import GROUP, tile_suits, why_group_illegal
 from tuner.plan.plan import Argument, sizes
+from tuner.plan.sizes import common_divisor, is_multiple, is_symbolic, most
 
 _TILES = ((4, 8), (2, 12), (3, 8), (2, 8), (4, 4), (2, 4), (1, 8))
 
@@ -58,17 +59,20 @@ def _product_work(config: Config, problem: GemmProblem, device: Capabilities) ->
 def _columns(config: Config, n: int, device: Capabilities) -> int:
     """Of a copy of rhs: whole tiles, and a few more where an image can then lie over it and needs no second copy."""
     whole = round_up(n, config.n0)
-    aliased = round_up(whole, PIXEL * max(device.image_pitch_alignment, 1))
+    pitch = PIXEL * max(device.image_pitch_alignment, 1)
+    if is_symbolic(n):
+        return round_up(n, math.lcm(config.n0, pitch)) if config.rhs_image else whole
+    aliased = round_up(whole, pitch)
     return aliased if config.rhs_image and aliased < 2 * whole else whole
 
 
 def _in_whole_tiles(rhs: TensorInfo, config: Config, builder: PlanBuilder) -> TensorInfo:
     """rhs as [batch, k, n], with aligned rows that reach to the end of their last tile."""
     *outer, n = rhs.shape
-    if rhs.has_rows and n % config.n0 == 0 and rhs.align >= math.gcd(MAX_ALIGN, config.n0 * rhs.itemsize):
+    if rhs.has_rows and is_multiple(n, config.n0) and rhs.align >= math.gcd(MAX_ALIGN, config.n0 * rhs.itemsize):
         return rhs
     columns = _columns(config, n, builder.device)
-    copy = builder.aligned(rhs, columns)
+    copy = builder.aligned(rhs, common_divisor(columns))
     return copy.view((*outer, columns), copy.strides)
 
 
@@ -157,12 +161,12 @@ class Reshaped(Family[GemmProblem]):
         gemm = replace(gemm, shape=shape, rhs=rhs)
         image: tuple[Argument, ...] = ()
         if config.rhs_image:
-            image = (builder.image(rhs), *sizes(image_batch_rows=shape.k if rhs.shape[0] > 1 else 0))
+            image = (builder.image(rhs), *sizes(image_batch_rows=shape.k if most(rhs.shape[0]) > 1 else 0))
         parts = gemm.split(builder, config.split_k, config.k0)
         defines = {
             **{name.upper(): config[name] for name in ("m0", "n0", "k0", "rhs_image")},
-            "LAYERED": parts.layers > 1,
-            "WHOLE_STEPS": _run(shape) % config.k0 == 0,
+            "LAYERED": most(parts.layers) > 1,
+            "WHOLE_STEPS": is_multiple(_run(shape), config.k0),
             **(dot_defines(builder.device) if gemm.integers else {}),
         }
         if gemm.window and parts is not gemm:  # a slice may start within a pixel's channels

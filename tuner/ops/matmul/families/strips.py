@@ -14,13 +14,14 @@ from tuner.ops.gemm.cpu_vector import WIDTH, native_width
 from tuner.ops.gemm.operands import GemmShape
 from tuner.ops.matmul.problem import MatMul
 from tuner.plan.plan import sizes
+from tuner.plan.sizes import example
 
 _FEW_ROWS = 16
 
 
 def _strip(config: Config, shape: GemmShape, device: Capabilities) -> int:
     """At most `block_n` columns, shared evenly between the cores."""
-    cores = device.compute_units // math.gcd(device.compute_units, shape.tiles(config.m0, shape.n))
+    cores = device.compute_units // math.gcd(device.compute_units, example(shape.tiles(config.m0, shape.n)))
     return round_up(ceil_div(shape.n, round_up(ceil_div(shape.n, config.block_n), cores)), config.vector_width)
 
 

@@ -13,6 +13,7 @@ from tuner.ops.gemm.group_tile import BAND, GroupTileFamily
 from tuner.ops.gemm.integers import OPERANDS_SOURCE, QUAD, dot_cost, dot_defines, open_words, words_time
 from tuner.ops.gemm.operands import REDUCE_SOURCE, SPLIT_K, GemmProblem
 from tuner.ops.gemm.register_tile import why_group_illegal, why_local_memory_illegal
+from tuner.plan.sizes import is_multiple
 
 _CHUNK = 4
 _SHORTLIST_KEYS = ("tile_m", "tile_n", "tile_k", "m0", "n0", "group_k")
@@ -141,12 +142,12 @@ class Tiled(GroupTileFamily):
         gemm = open_words(call, builder, QUAD, _CHUNK if config.realign else 1, dot=True)
 
         def width(align: int, row_length: int) -> int:
-            whole = config.realign or row_length % _CHUNK == 0
+            whole = config.realign or is_multiple(row_length, _CHUNK)
             return _CHUNK if whole and align >= _CHUNK * gemm.lhs.itemsize else 1
 
         defines = {
             **{name.upper(): config[name] for name in ("tile_k", "m0", "n0", "lanes_n", "group_k", "columns_first")},
-            "WHOLE_STEPS": gemm.shape.k % config.tile_k == 0,
+            "WHOLE_STEPS": is_multiple(gemm.shape.k, config.tile_k),
             "LHS_WIDTH": width(gemm.lhs_align, gemm.shape.lhs_row_length),
             "RHS_WIDTH": width(gemm.rhs.align, gemm.shape.rhs_row_length),
             **(dot_defines(builder.device) if gemm.integers else {}),

@@ -8,6 +8,7 @@ from tuner.ops.core.traversal import positions
 from tuner.ops.normalize.problem import Normalize
 from tuner.ops.views.slices import SplitSliceFamily, slice_traversal
 from tuner.plan.plan import Argument, Memory, Scalar, Value, offsets
+from tuner.plan.sizes import bounded, most
 from tuner.plan.sources import Defines
 
 
@@ -19,9 +20,9 @@ class Slices(SplitSliceFamily[Normalize]):
         defines |= {"RESIDUAL": problem.with_residual, "TOTALS": problem.with_total}
         traversal = slice_traversal(problem, views, config.vector_width)
         part_size = ceil_div(positions(traversal.loop), config.parts)
-        parts = ceil_div(positions(traversal.loop), part_size)
+        parts = bounded(ceil_div(positions(traversal.loop), part_size), 1, config.parts)
         shape = (positions(traversal.grid), parts, 3, traversal.vector_axis.block)
-        moments = builder.scratch(shape, "float32") if parts > 1 else None
+        moments = builder.scratch(shape, "float32") if most(parts) > 1 else None
         args: list[Argument] = [Memory(moments.buffer) if moments else None]
         args += *offsets(moments=moments.offset if moments else 0), Scalar("float32", problem.length)
         args.append(Value("float32", "epsilon"))

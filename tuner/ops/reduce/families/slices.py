@@ -12,6 +12,7 @@ from tuner.ops.views.slices import SplitSliceFamily, slice_traversal
 from tuner.ops.views.status import status_args
 from tuner.plan.dtypes import DTYPES, DType
 from tuner.plan.plan import sizes, strides
+from tuner.plan.sizes import bounded, most, same
 from tuner.plan.sources import Defines
 
 # BEFORE, COMBINE and AFTER of the kernel.
@@ -63,14 +64,14 @@ class Slices(SplitSliceFamily[Reduce]):
         before, combine, after = _STEPS[problem.reduction]
         places = positions(whole.loop)
         part_size = ceil_div(places, config.parts)
-        parts = ceil_div(places, part_size)
+        parts = bounded(ceil_div(places, part_size), 1, config.parts)
 
         def add(config: Config, traversal: Traversal, defines: Defines, size: int = 0, stride: int = 0) -> None:
             args = (*strides(part=stride), *sizes(count=problem.length), *status_args(call))
             defines = {**defines, "CHECKED": "status" in call.tensors}
             builder.add(self.launch(config, traversal, builder.device, defines, args, size))
 
-        if parts == 1:
+        if same(parts, 1):
             add(config, whole, _defines(problem, before, combine, after))
             return
         # Its rows are aligned, so that a store's alignment does not depend on its part.
@@ -78,7 +79,7 @@ class Slices(SplitSliceFamily[Reduce]):
         results = builder.scratch(shape, _number(problem).name, row_multiple=4)
         first, second = _through(whole, results)
         add(config, first, _defines(problem, before, combine, "SAME"), part_size, results.strides[0])
-        lanes = min(config.lanes, 1 << (parts - 1).bit_length())
+        lanes = min(config.lanes, 1 << (most(parts) - 1).bit_length())
         add(Config(config, lanes=lanes, subgroups=False), second, _defines(problem, "SAME", combine, after))
 
 
