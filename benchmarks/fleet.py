@@ -22,6 +22,7 @@ from pathlib import Path
 import click
 
 from tuner.device.capabilities import Capabilities
+from tuner.ops.core.context import CallKey
 from tuner.ops.core.problem import Problem
 from tuner.report.grid import aligned
 from tuner.search.journal import Journal, Trial, journal_beside
@@ -128,7 +129,7 @@ def main(path: Path, problems: int, workers: str, delay: float, commit: float | 
         with tempfile.TemporaryDirectory() as directory:
             cluster = SimulatedCluster(recordings, delay, commit, time.process_time)
             options = Options(table=directory, journal=":memory:")
-            [group] = tune_with(cluster, workers, Counter(list(recordings)), options, Listener(), math.inf)
+            [group] = tune_with(cluster, workers, Counter(map(CallKey, recordings)), options, Listener(), math.inf)
             elapsed = cluster.now()
             assert len(Table.load(group.table_path)) == problems
         gain, busy = sum(seconds) / elapsed, 1 - cluster.waited / elapsed

@@ -8,6 +8,8 @@
 #pragma OPENCL EXTENSION cl_khr_fp64 : enable
 #endif
 
+#define ANY_VALUE 0x7FC0A11Fu  // an expected float with these bits, a NaN, matches every result
+
 #define EACH_ELEMENT(i, count) \
     for (long piece = get_global_id(0) * SPAN; piece < (count); piece += get_global_size(0) * SPAN) \
         for (long i = piece, end = min(piece + SPAN, (count)); i < end; i++)
@@ -41,7 +43,8 @@ kernel void compare(global const STORED *out, global const EXPECTED *expected, l
         const ulong gap = got > wanted ? (ulong)got - (ulong)wanted : (ulong)wanted - (ulong)got;
         const bool right = gap <= absolute + relative * fabs((float)wanted);
 #else
-        const bool right = got == wanted || (got != got && wanted != wanted) ||
+        const bool unjudged = sizeof(EXPECTED) == 4 && ((global const uint *)expected)[i] == ANY_VALUE;
+        const bool right = unjudged || got == wanted || (got != got && wanted != wanted) ||
                            (wanted - wanted == 0 && fabs(got - wanted) <= absolute + relative * fabs(wanted));
 #endif
         if (!right) wrong++, example = i;

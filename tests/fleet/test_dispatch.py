@@ -11,6 +11,7 @@ from tests.check.tables import GPU, entry, table
 from tuner import Floor, Table
 from tuner.errors import InputError, TuningError
 from tuner.measure.outcome import Measurement, Outcome, Timing
+from tuner.ops.core.context import CallKey
 from tuner.search.journal import Trial
 from tuner.tuning.cluster.protocol import Failed, Joined, Lost, WorkerInfo
 from tuner.tuning.fleet import table_paths, tune_with
@@ -45,7 +46,9 @@ class Cluster(SimulatedCluster):
 @pytest.fixture
 def run(tmp_path):
     def tune(cluster, *workers, ends_at=math.inf):
-        return tune_with(cluster, workers, Counter(PROBLEMS), Options(table=tmp_path), Listener(), ends_at)
+        return tune_with(
+            cluster, workers, Counter(map(CallKey, PROBLEMS)), Options(table=tmp_path), Listener(), ends_at
+        )
 
     return tune
 

@@ -64,7 +64,7 @@ def test_a_slower_winner_does_not_displace_what_another_tuner_found_meanwhile(tm
     update_table(path, GPU, [fast], seen={})
     update_table(path, GPU, [slow], seen={})
     assert Table.load(path).entries[problem].config == fast.config
-    update_table(path, GPU, [slow], seen=Table.load(path).entries)  # it has raced the entry, whatever that recorded
+    update_table(path, GPU, [slow], seen=Table.load(path).by_key)  # it has raced the entry, whatever that recorded
     assert Table.load(path).entries[problem].config == slow.config
 
 

@@ -13,9 +13,9 @@ from tuner.tuning.progress import Listener
 def test_a_device_that_slows_down_for_the_finals_leaves_the_runners_up_behind_the_winner(tmp_path, monkeypatch):
     start_race = Pool.start_race
 
-    def slowed(*arguments):
-        timings = Future()
-        timings.set_result([replace(true, time_us=1000 * true.time_us) for true in start_race(*arguments).result()])
+    def slowed(*arguments, **options):
+        timings, raced = Future(), start_race(*arguments, **options)
+        timings.set_result([replace(true, time_us=1000 * true.time_us) for true in raced.result()])
         return timings
 
     monkeypatch.setattr(Pool, "start_race", slowed)

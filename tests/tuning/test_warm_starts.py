@@ -5,6 +5,7 @@ from importlib import resources
 import pytest
 
 from tuner import MatMul, Table
+from tuner.ops.core.context import CallKey
 from tuner.table.lookup import Lookup
 from tuner.tuning.budget import TimeShare
 from tuner.tuning.options import Options
@@ -22,6 +23,6 @@ def test_the_prediction_comes_before_the_nearest_winners(tmp_path):
     else:
         pytest.fail("no prediction is a candidate and differs from the nearest winners")
     with ResultStore(tmp_path / "t.json", shipped.device, Options()) as store:
-        starts = store.task(problem, 1, TimeShare(), fresh=False).starts
+        starts = store.task(CallKey(problem), 1, TimeShare(), fresh=False).starts
     wanted = list(dict.fromkeys((predicted, *winners)))
     assert starts[: len(wanted)] == wanted

@@ -1,8 +1,7 @@
 """Benchmarking a whole model with a table and with the defaults."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 from tuner.device.backend import Backend
@@ -11,12 +10,10 @@ from tuner.graph.joining import ModelPlan
 from tuner.graph.layout import Schedule
 from tuner.graph.tensor import Array
 from tuner.measure.clocks.timing import Clock, events_keep_time
-from tuner.measure.models import DeviceModel, RefusedStepError
 from tuner.measure.outcome import Timing
-from tuner.runtime.fallback import Fallback
-from tuner.runtime.model_plans import model_plan
 from tuner.table.lookup import Lookup
 from tuner.table.table import identity
+from tuner.tuning.model_loading import ModelLoader
 
 
 @dataclass(frozen=True)
@@ -40,33 +37,14 @@ class Benchmark:
         return {"device": identity(self.device), **times, "launches": self.plan.launches, "steps": steps}
 
 
-def _first_launched(schedule: Schedule, fallback: Fallback, load: Callable[[ModelPlan], DeviceModel]) -> DeviceModel:
-    """With the table's configs, or where the driver refuses one, with the next that builds and launches."""
-    while True:
-        plan = model_plan(schedule, fallback)
-        try:
-            (model := load(plan)).try_launches()
-        except RefusedStepError as error:
-            step = next(step for step in plan.steps if step.plan is error.plan)
-            fallback.launch_failed(step.problem, step.plan, error, step.choice)
-        else:
-            return model
-
-
 def benchmark(
     schedule: Schedule, inputs: Mapping[str, Array], lookup: Lookup, backend: Backend, threads: int | None = None
 ) -> Benchmark:
     """The timings are interleaved, so that a drifting clock affects both alike. `threads` build the programs."""
     device = backend.describe()
-    tuned, untuned = (
-        Fallback(device, source, backend.build, threads, backend.private_bytes)
-        for source in (lookup, Lookup([], device))
-    )
-    with_defaults = partial(model_plan, fallback=untuned)
-    load = partial(DeviceModel, backend, inputs=inputs, with_defaults=with_defaults)
-    models = [_first_launched(schedule, tuned, partial(load, shared={}))]
-    if with_defaults(schedule).plan != (plan := models[0].plan).plan:
-        models.append(_first_launched(schedule, untuned, partial(load, shared=models[0].weights)))
+    loader = ModelLoader(schedule, inputs, backend, threads)
+    tuned = loader.load(lookup)
+    plan, models = tuned.plan, list(dict.fromkeys((tuned, loader.load(loader.defaults, tuned))))
     outputs = [model.outputs() for model in models]
     clock = Clock(backend)
     clock.host_clock = clock.host_clock or not events_keep_time(backend)

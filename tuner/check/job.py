@@ -14,6 +14,7 @@ from tuner.custom.tuning import kernel_problems
 from tuner.device.capabilities import Capabilities
 from tuner.device.discovery import DeviceChoice
 from tuner.errors import InputError
+from tuner.graph.choices import raced_plan
 from tuner.interrupts import WAKE_SECONDS, deferred_interrupts
 from tuner.measure.cases import CaseStore
 from tuner.measure.limits import Limits
@@ -21,6 +22,7 @@ from tuner.measure.machines import Machine, open_machine
 from tuner.measure.outcome import CandidateError, Outcome, Timing
 from tuner.measure.pool import Pool
 from tuner.ops.core.config import Config
+from tuner.ops.core.context import CallKey
 from tuner.ops.core.epilogue import PLAIN, Epilogue
 from tuner.ops.core.family import make_plan
 from tuner.ops.core.problem import Problem
@@ -32,6 +34,7 @@ from tuner.tuning.options import Options
 from tuner.tuning.problem_run import blas_threads_for, case_store
 from tuner.tuning.progress import Listener
 from tuner.tuning.store import require_writable
+from tuner.tuning.trials import with_launches
 
 _TIMEOUT = 120.0
 _MOST_AT_ONCE = 64
@@ -46,7 +49,7 @@ class Checked:
     """Of the table as it is now, so after any retuning."""
     passed_over: int
     criteria: Criteria
-    fixed: Mapping[Problem, Status] = field(default_factory=dict)
+    fixed: Mapping[CallKey, Status] = field(default_factory=dict)
     """The earlier status of each entry that retuning has fixed."""
 
     @property
@@ -56,7 +59,7 @@ class Checked:
 
 @dataclass(frozen=True)
 class _PoolRunner:
-    problem: Problem
+    key: CallKey
     pool: Pool
     cases: CaseStore
     limits: Limits
@@ -69,14 +72,18 @@ class _PoolRunner:
                 self._verify(config, epilogue)
 
     def _verify(self, config: Config, epilogue: Epilogue) -> None:
-        plan = make_plan(config, self.problem.dense_call(epilogue), self.pool.device)
+        key, device = self.key, self.pool.device
+        plain = epilogue == PLAIN
+        plan = raced_plan(key, config, device) if plain else make_plan(config, key.problem.dense_call(epilogue), device)
         measurement = self.pool.verify(self.cases, plan, self.limits, epilogue).result()
         if measurement.outcome is not Outcome.OK:
             raise CandidateError(measurement.outcome, measurement.message)
 
     def race(self, configs: Sequence[Config]) -> list[Timing] | None:
-        plans = [make_plan(config, self.problem.dense_call(), self.pool.device) for config in configs]
-        return self.pool.start_race(self.cases, plans, self.limits).result()
+        device = self.pool.device
+        plans = [raced_plan(self.key, config, device) for config in configs]
+        timings = self.pool.start_race(self.cases, plans, self.limits).result()
+        return timings and [with_launches(self.key, *pair, device) for pair in zip(timings, plans, strict=True)]
 
 
 def _device_for(machine: Machine, table: Table, choice: DeviceChoice) -> int:
@@ -104,16 +111,16 @@ def _runnable_entries(
 
 def _judge_all(
     entries: Sequence[Entry], machine: Machine, index: int, options: Options, criteria: Criteria, listener: Listener
-) -> dict[Problem, Finding]:
+) -> dict[CallKey, Finding]:
     """Several entries at once, each in a thread, and the largest first. The pool keeps their timings apart."""
     limits, device = Limits(options.timeout_seconds or _TIMEOUT), machine.describe(index)
     waiting = deque(sorted(entries, key=lambda entry: -entry.problem.flops))
-    futures: dict[Problem, Future[Finding]] = {}
+    futures: dict[CallKey, Future[Finding]] = {}
     under_way: dict[Future[Finding], int] = {}
 
     def judge_one(entry: Entry, cases: CaseStore) -> Finding:
         with closing(cases):
-            return judge(entry, device, _PoolRunner(entry.problem, pool, cases, limits), criteria)
+            return judge(entry, device, _PoolRunner(entry.key, pool, cases, limits), criteria)
 
     def has_room_for(nbytes: int) -> bool:
         most = pool.width + (_AHEAD if device.kind == "gpu" else 0)
@@ -134,17 +141,17 @@ def _judge_all(
             if waiting and has_room_for(waiting[0].problem.nbytes):
                 entry = waiting.popleft()
                 listener.started(entry.problem, len(futures) + 1, len(entries))
-                cases = case_store(entry.problem, pool, options.seed)
+                cases = case_store(entry.problem, pool, options.seed, entry.context)
                 if not futures and device.kind == "gpu":
                     pool.start_workers(len(entries), cases)
-                futures[entry.problem] = threads.submit(judge_one, entry, cases)
-                under_way[futures[entry.problem]] = entry.problem.nbytes
+                futures[entry.key] = threads.submit(judge_one, entry, cases)
+                under_way[futures[entry.key]] = entry.problem.nbytes
                 continue
             for future in wait(under_way, WAKE_SECONDS, FIRST_COMPLETED).done:
                 del under_way[future]
                 future.result()
             pool.deliver_notices()
-    return {entry.problem: futures[entry.problem].result() for entry in entries}
+    return {entry.key: futures[entry.key].result() for entry in entries}
 
 
 def with_specs(table: Table, specs: Iterable[KernelSpec]) -> dict[Problem, Problem]:
@@ -198,21 +205,21 @@ def check(
     for warning in timing_warnings(list(findings.values())):
         listener.notice(warning)
 
-    faults = {problem: finding.status for problem, finding in findings.items() if finding.status is not Status.OK}
+    faults = {key: finding.status for key, finding in findings.items() if finding.status is not Status.OK}
     if fix and faults:
         listener.notice(f"Retuning {len(faults):,} of the {len(entries):,} entries:")
         # For these the journal holds a result that the device has just contradicted.
-        afresh = {problem for problem, status in faults.items() if status in (Status.WRONG, Status.SLOWER)}
+        afresh = {key for key, status in faults.items() if status in (Status.WRONG, Status.SLOWER)}
         retuning = replace(options, device=index, table=path)
         Job(list(faults), retuning, listener, afresh=afresh).run()
-        if for_energy := [problem for problem in faults if findings[problem].frugal_status is not Status.OK]:
+        if for_energy := [key for key in faults if findings[key].frugal_status is not Status.OK]:
             try:
                 Job(for_energy, replace(retuning, objective="energy"), listener, afresh=afresh).run()
             except InputError as error:
                 listener.notice(f"The frugal configs are not retuned: {error}")
         listener.notice("Checking the retuned entries:")
         after = _runnable_entries(Table.load(path), device, runnable or {}, listener)
-        retuned = [entry for entry in after if entry.problem in faults]
+        retuned = [entry for entry in after if entry.key in faults]
         findings |= _judge_all(retuned, machine, index, options, criteria, listener)
-    fixed = {problem: status for problem, status in faults.items() if findings[problem].status is Status.OK}
+    fixed = {key: status for key, status in faults.items() if findings[key].status is Status.OK}
     return Checked(device, list(findings.values()), len(stored) + foreign - len(entries), criteria, fixed)

@@ -7,9 +7,11 @@ from enum import StrEnum
 from typing import Any, Protocol
 
 from tuner.device.capabilities import Capabilities
+from tuner.graph.choices import default_for
 from tuner.measure.outcome import CandidateError, Timing
 from tuner.ops.core.config import Config
-from tuner.ops.core.family import default_config, why_illegal
+from tuner.ops.core.context import call_member
+from tuner.ops.core.family import why_illegal
 from tuner.table.entry import Entry, rounded, with_problem
 
 _COMPARISONS = 3
@@ -61,6 +63,7 @@ class Finding:
     def to_json(self) -> dict[str, Any]:
         return {
             "problem": self.entry.problem.to_json(),
+            **call_member(self.entry.context),
             "config": dict(self.entry.config),
             "status": self.status.value,
             "reason": self.reason,
@@ -113,7 +116,7 @@ def _verified(entry: Entry, device: Capabilities, runner: Runner) -> Finding:
 
 def _timed(finding: Finding, device: Capabilities, runner: Runner, criteria: Criteria) -> Finding:
     entry = finding.entry
-    baseline = default_config(entry.problem, device)
+    baseline = default_for(entry.key, device)
     configs = list(dict.fromkeys((entry.config, baseline)))
     for _ in range(_COMPARISONS):
         # The default may be the one that fails, and then the entry is timed alone.

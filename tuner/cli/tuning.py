@@ -1,6 +1,6 @@
 """What every tuning command does once it has its problems."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from tuner.table.models import ModelRecord
     from tuner.tuning.cluster.dispatch import Group
     from tuner.tuning.job import Job, Problems
+    from tuner.workloads.workload import RunnableModel
 
 fleet_options = together(
     click.option(
@@ -48,6 +49,7 @@ def tune_problems(
     as_json: bool,
     train: bool = False,
     models: Collection["ModelRecord"] = (),
+    runnable: Sequence["RunnableModel"] = (),
     **options: Any,
 ) -> None:
     """Each table that it tunes into remembers the `models`."""
@@ -79,14 +81,14 @@ def tune_problems(
         whole = replace(Options(**options), exhaustive=True, trials=None)
         _list_configs(Job(problems, whole, listener), as_json)
     else:
-        job = Job(problems, Options(**options), listener)
+        job = Job(problems, Options(**options), listener, models=runnable)
         remember_models(job.table_path, job.device, models)
         with listener:
             job.run()
             if train:
                 job.train_predictors()
         if as_json:
-            print_json(_document(job))
+            print_json(_document(job) | ({"model": job.model_results[-1].to_json()} if job.model_results else {}))
         else:
             click.echo(summary(job.results, job.table_path))
         require_winners(job.results)
@@ -100,8 +102,8 @@ def _document(done: "Job | Group") -> dict[str, Any]:
 
 
 def _list_configs(job: "Job", as_json: bool) -> None:
-    listed = {problem: job.space.candidates(problem) for problem in job.counts}
-    for problem in filter(job.space.unlisted, job.counts):
+    listed = {problem: job.space.candidates(problem) for problem in job.problems}
+    for problem in filter(job.space.unlisted, job.problems):
         click.echo(f"{problem} has too many configs to list, so these are a draw. Tuning searches them all.", err=True)
     if as_json:
         configs = dict.fromkeys(config for candidates in listed.values() for config in candidates)

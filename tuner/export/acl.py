@@ -32,7 +32,7 @@ def _unusual_options(problem: MatMul) -> tuple[bool, ...]:
 
 
 def _from_library(table: Table) -> Iterator[_Choice]:
-    for entry in table:
+    for entry in table.one_for_each_problem():
         if isinstance(entry.problem, Kernel) and entry.problem.name == NAME:
             configs = [config for config in ranked(entry) if is_tile(config)]
             plain = next((config for config in configs if not config.uses_images), None)
@@ -43,7 +43,7 @@ def _from_library(table: Table) -> Iterator[_Choice]:
 
 
 def _from_operator(table: Table) -> Iterator[_Choice]:
-    matmuls = [(entry.problem, entry) for entry in table if isinstance(entry.problem, MatMul)]
+    matmuls = [(entry.problem, entry) for entry in table.one_for_each_problem() if isinstance(entry.problem, MatMul)]
     # A row has only sizes, so among entries of the same sizes the one with default options is exported.
     for problem, entry in sorted(matmuls, key=lambda pair: _unusual_options(pair[0])):
         if problem.weights:

@@ -113,5 +113,5 @@ def exportable_configs(
 
 def direct_configs(table: Table) -> list[tuple[MatMul, Config | None]]:
     """Each matmul entry with its best `direct` config without an image, if it has one."""
-    matmuls = ((entry.problem, entry) for entry in table if isinstance(entry.problem, MatMul))
+    matmuls = ((entry.problem, entry) for entry in table.one_for_each_problem() if isinstance(entry.problem, MatMul))
     return [(problem, best_direct(entry, images=False)) for problem, entry in matmuls if not problem.weights]

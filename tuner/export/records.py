@@ -2,6 +2,7 @@
 
 import csv
 import io
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import fields, replace
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from tuner.errors import InputError
 from tuner.export.choices import exported_problems, runtime_lookup
 from tuner.ops.core.config import Config, spell
+from tuner.ops.core.context import Context
 from tuner.ops.core.problem import Problem
 from tuner.search.journal import Journal, Trial, journal_beside, of_one_version
 from tuner.sheets import escaped
@@ -91,24 +93,33 @@ def entries_csv(table: Table, workload: Workload | None = None) -> str:
 def read_trials(
     table: Table, journal: Path, further: Iterable[Problem] = (), *, as_tuned: bool = False
 ) -> dict[Problem, list[Trial]]:
-    """Of each entry and further problem, in order. Of a kernel that changed: the latest version's, or the entry's."""
+    """Of each entry and further problem, in order. Of a kernel that changed: the latest version's, or the entry's.
+
+    A problem has the trials of all its calls, or `as_tuned` only those behind its entry.
+    """
     if not journal.is_file():
         raise InputError(f"there is no journal at {journal} to read the trials from; name it with --journal")
     found = {}
     with Journal(journal) as opened:
+        contexts: dict[Problem, list[Context | None]] = defaultdict(list)
+        for key in opened.calls():
+            contexts[key.problem].append(key.context)
         for problem in exported_problems(table, further):
             entry = table.entries.get(problem)
             device = replace(table.device, driver=entry.driver) if entry and entry.driver else table.device
             version = entry.fingerprint if entry and as_tuned else None
-            found[problem] = of_one_version(opened.trials(device, problem), table.device, version)
+            wanted = [entry.context] if entry and as_tuned else contexts[problem]
+            each_call = (of_one_version(opened.trials(device, problem, own), table.device, version) for own in wanted)
+            found[problem] = [trial for trials in each_call for trial in trials]
     return {problem: trials for problem, trials in found.items() if trials}
 
 
 def _trial_records(trials: Mapping[Problem, Sequence[Trial]]) -> list[Record]:
     records: list[Record] = []
     for problem, listed in trials.items():
-        described = {"problem": str(problem)} | _problem_cells(problem)
         for number, trial in enumerate(listed, start=1):
+            described = {"problem": str(problem)} | _problem_cells(problem)
+            described |= {"call": str(trial.context)} if trial.context else {}
             result = trial.measurement
             spread = result.timing.spread if result.timing else None
             values = (number, result.outcome.value, result.time_us, spread, result.seconds, result.message)

@@ -5,9 +5,12 @@ from typing import Any
 
 from tuner.device.capabilities import Capabilities
 from tuner.ops.core.config import Config
-from tuner.ops.core.family import complete, estimate, make_plan, shortlist, why_illegal
+from tuner.ops.core.context import CallKey, context_of
+from tuner.ops.core.family import complete, default_config, estimate, make_plan, shortlist, why_illegal
 from tuner.ops.core.launch_count import launch_cost, launch_count, with_one_launch
 from tuner.ops.core.problem import Call
+from tuner.plan.packing import packed_plan
+from tuner.plan.plan import Plan
 from tuner.table.lookup import Choice, Lookup
 
 _MAX_GROWTH = 1.5
@@ -19,9 +22,9 @@ _CLOSE = 1.15
 
 
 def _fewest_launches(call: Call[Any], choice: Choice, lookup: Lookup, device: Capabilities) -> Choice:
-    """A runner-up of the entry, if it saves the host more than it costs the device."""
-    entry = lookup.entry(call.problem)
-    if device.kind == "cpu" or not entry or entry.config != choice.config:
+    """A runner-up of a plain entry, if it saves the host more than it costs the device. A call's times count that."""
+    entry = lookup.entry(call.problem, context_of(call))
+    if device.kind == "cpu" or not entry or entry.context or entry.config != choice.config:
         return choice
     if (launches := launch_count(entry.config, call, device)) == 1:
         return choice
@@ -41,7 +44,7 @@ def model_choice(call: Call[Any], lookup: Lookup, device: Capabilities) -> Choic
     padded or widened are worth their memory, since the kernels that do without are many times slower.
     """
     problem, weights = call.problem, sum(tensor.nbytes for tensor in call.tensors.values() if tensor.constant)
-    if (choice := lookup.choose(problem)).source not in ("predicted", "default"):
+    if (choice := lookup.choose(problem, context_of(call))).source not in ("predicted", "default"):
         return _fewest_launches(call, choice, lookup, device)
 
     def kept(config: Config) -> int:
@@ -57,3 +60,33 @@ def model_choice(call: Call[Any], lookup: Lookup, device: Capabilities) -> Choic
     if device.kind == "cpu":  # its launches cost far less than estimates can be wrong between families
         single = (config for config in single if config.family == own.family)
     return replace(choice, config=next((config for config in single if kept(config) <= max(room, kept(own))), own))
+
+
+def default_for(key: CallKey, device: Capabilities) -> Config:
+    """What runs where no table says better."""
+    if not key.context:
+        return default_config(key.problem, device)
+    return model_choice(key.call, Lookup([], device), device).config
+
+
+def for_driver(plan: Plan, device: Capabilities) -> Plan:
+    """A step's plan as a model runs it."""
+    return packed_plan(plan) if device.inline_ptx else plan
+
+
+def raced_plan(key: CallKey, config: Config, device: Capabilities) -> Plan:
+    """What the finals verify and time."""
+    plan = key.plan(config, device)
+    return for_driver(plan, device) if key.context else plan
+
+
+def is_timed(call: Call[Any], config: Config, lookup: Lookup, device: Capabilities) -> bool:
+    """Whether a model's step runs the very programs that were timed for its entry, under this driver."""
+    entry = lookup.entry(call.problem, context_of(call))
+    if not entry or config not in dict(entry.timed) or entry.staleness(device.driver, device):
+        return False
+    if why_illegal(config, entry.problem, device):
+        return False
+    plans = (raced_plan(entry.key, config, device), for_driver(make_plan(config, call, device), device))
+    timed, run = ([(launch.program, launch.kernel) for launch in plan.launches] for plan in plans)
+    return timed == run

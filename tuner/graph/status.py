@@ -58,9 +58,7 @@ class Check:
 
 def span(view: TensorInfo) -> range:
     """From its first byte to its last."""
-    reaches = [(size - 1) * stride for size, stride in zip(view.shape, view.strides, strict=True)]
-    first = view.offset + sum(min(reach, 0) for reach in reaches)
-    return range(first, first + (sum(map(abs, reaches)) + view.itemsize) * bool(view.size))
+    return view.span
 
 
 def _rounds(node: Node) -> bool:

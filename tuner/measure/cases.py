@@ -30,6 +30,7 @@ class StoredOutput:
     absolute: float
     relative: float
     compared: bool = True
+    before: Path | None = None
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,7 @@ class StoredCase:
     epilogue: Epilogue
     winners_only: bool = False
     cold: bool = False
+    warm: tuple[str, ...] = ()
 
 
 def store_cases(cases: list[Case], directory: Path) -> list[StoredCase]:
@@ -53,13 +55,14 @@ def store_cases(cases: list[Case], directory: Path) -> list[StoredCase]:
             np.save(paths[id(array)], np.ascontiguousarray(array))
         return paths[id(array)]
 
+    def stored_output(out: Expected) -> StoredOutput:
+        before = None if out.before is None else store(out.before)
+        return StoredOutput(store(out.values), out.dtype, out.absolute, out.relative, out.compared, before)
+
     def stored(case: Case) -> StoredCase:
         inputs = {name: store(array) for name, array in case.inputs.items()}
-        outputs = {
-            name: StoredOutput(store(o.values), o.dtype, o.absolute, o.relative, o.compared)
-            for name, o in case.outputs.items()
-        }
-        return StoredCase(inputs, outputs, case.values, case.epilogue, case.winners_only, case.cold)
+        outputs = {name: stored_output(expected) for name, expected in case.outputs.items()}
+        return StoredCase(inputs, outputs, case.values, case.epilogue, case.winners_only, case.cold, case.warm)
 
     return list(map(stored, cases))
 

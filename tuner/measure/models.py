@@ -74,7 +74,7 @@ class DeviceModel:
         self._memory |= {view.buffer: self._upload(inputs[name]) for name, view in plan.inputs.items()}
         if plan.status_bytes:
             backend.write(self._memory[STATUS], np.zeros(plan.status_bytes, np.uint8))
-        self.whole = self._bound(plan.plan)
+        self.whole = self.bound(plan.plan)
 
     def _upload(self, array: Array) -> Region:
         data = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
@@ -108,10 +108,10 @@ class DeviceModel:
         except DeviceError:
             for step in self.plan.steps:
                 with self._blaming(step.plan):
-                    self._backend.run(self._bound(step.plan).handle)
+                    self._backend.run(self.bound(step.plan).handle)
             raise
 
-    def _bound(self, plan: Plan) -> _Bound:
+    def bound(self, plan: Plan) -> _Bound:
         fills = (step for step in plan.preparation if isinstance(step, Transfer))
         plan = replace(plan, preparation=(*fills, *plan.setup.values()))
         sources = {image.name: image.buffer for image in plan.images if image.constant}
@@ -144,7 +144,7 @@ class DeviceModel:
 
         found = []
         for step in self.plan.steps:
-            bound = self._bound(step.plan)
+            bound = self.bound(step.plan)
             self._backend.run(bound.handle)
             found.append(inspect(step, partial(read, step.check.result)))
         return found
@@ -162,4 +162,4 @@ class DeviceModel:
 
     def step_timings(self, clock: Clock) -> list[Timing]:
         """Each step alone, in order, so that each finds its true inputs."""
-        return [clock.time(self._bound(step.plan), math.nan, math.inf) for step in self.plan.steps]
+        return [clock.time(self.bound(step.plan), math.nan, math.inf) for step in self.plan.steps]

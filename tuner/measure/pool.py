@@ -153,12 +153,14 @@ class Pool:
     def race(self, store: CaseStore, plans: Sequence[Plan], limits: Limits) -> list[Timing] | None:
         return self.awaited(self.start_race(store, plans, limits))
 
-    def start_race(self, store: CaseStore, plans: Sequence[Plan], limits: Limits) -> Future[list[Timing] | None]:
+    def start_race(
+        self, store: CaseStore, plans: Sequence[Plan], limits: Limits, *, as_winners: bool = False
+    ) -> Future[list[Timing] | None]:
         """Verifies the plans again and times them interleaved. None if any of them failed."""
 
         def steps(session: WorkerSession) -> list[Timing]:
             self._start_heat_watch(session)
-            session.run(plans, Verify(), before_running=partial(self._raise_clock, session))
+            session.run(plans, Verify(), as_winner=as_winners, before_running=partial(self._raise_clock, session))
             return self._steady(session, Race, lambda timings: sum(timing.time_us for timing in timings))
 
         return self._compare(store, plans, limits, steps)

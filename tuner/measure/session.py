@@ -85,6 +85,9 @@ class WorkerSession:
         if self.task.ticket:
             self._await_device(self.task.ticket)
         store = self.worker.loaded = self.task.store.directory
+        for number, case in enumerate(case for case in cases if as_winner and case.winners_only):
+            self.set_up(Load(store / str(number), [case]))  # as from another store, so that the others' memory is freed
+            self.call(request)
         self.set_up(Load(store, [case for case in cases if not case.winners_only]))
         before_running()
         if screened and self.task.limits.best_us < math.inf:
@@ -92,11 +95,7 @@ class WorkerSession:
         if isinstance(request, Verify) and self.task.store.verifier:
             self._verify_on_host(plans)
             return cast(Answer, None)
-        answer = self.call(request)
-        for number, case in enumerate(case for case in cases if as_winner and case.winners_only):
-            self.set_up(Load(store / str(number), [case]))  # as from another store, so that the others' memory is freed
-            self.call(request)
-        return answer
+        return self.call(request)
 
     def _await_device(self, ticket: Ticket) -> None:
         ticket.overdue_at = time.monotonic() + max(self.seconds, _LEAST_BUILD_SECONDS)

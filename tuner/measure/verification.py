@@ -79,32 +79,35 @@ class Checker:
     def run(
         self, kernel: str, dtypes: tuple[str, str], buffers: Mapping[str, Region], count: int, *rest: Argument
     ) -> None:
+        self.backend.run(self._bound(kernel, dtypes, buffers, count, *rest))
+
+    def _bound(
+        self, kernel: str, dtypes: tuple[str, str], buffers: Mapping[str, Region], count: int, *rest: Argument
+    ) -> Handle:
         stored, expected = dtypes
         defines = {**element_defines(DTYPES[stored]), "EXPECTED": DTYPES[expected].stored, "SPAN": self._span}
         program = bundled_program("harness/verify.cl", defines)
         args = (*map(Memory, buffers), Scalar("int64", count), *rest)
         built = self._build(Plan((Launch(program, kernel, (self._items(count),), (self._group,), args),)))
-        self.backend.run(self.backend.bind(built, {**buffers, "report": self._report}, {}))
+        return self.backend.bind(built, {**buffers, "report": self._report}, {})
 
     @cached_property
-    def _evicting(self) -> Region:
+    def emptying_caches(self) -> Handle:
+        """By reading other memory. Writing would leave lines that the next kernel has to wait for."""
         device = self.backend.describe()
         wanted = max(_EVICTION_BYTES, _EVICTION_BYTES_A_UNIT * device.compute_units)
-        return self.backend.allocate(min(wanted, device.max_allocation // 2, device.global_memory // 8))
+        return self.reading(self.backend.allocate(min(wanted, device.max_allocation // 2, device.global_memory // 8)))
 
-    def empty_caches(self) -> None:
-        """By reading other memory. Writing would leave lines that the next kernel has to wait for."""
-        self.run(
-            "digest", ("float32", "float32"), {"words": self._evicting}, self._evicting.nbytes // 4, Memory("report")
-        )
+    def reading(self, region: Region) -> Handle:
+        """The bound plan that reads all of it, and reports its digest."""
+        return self._bound("digest", ("float32", "float32"), {"words": region}, region.nbytes // 4, Memory("report"))
 
     def read_report(self, count: int) -> Pending[bytes]:
         return self.backend.read(self._report.part(0, 16 * self._items(count)))
 
     def digest(self, memory: Guarded) -> Pending[bytes]:
-        count = memory.whole.nbytes // 4
-        self.run("digest", ("float32", "float32"), {"words": memory.whole}, count, Memory("report"))
-        return self.read_report(count)
+        self.backend.run(self.reading(memory.whole))
+        return self.read_report(memory.whole.nbytes // 4)
 
 
 class _Input:
@@ -123,6 +126,7 @@ class _Output:
         self._checker, self._stored = checker, stored
         self._host = np.load(stored.expected, mmap_mode="r")
         self._expected = checker.upload(self._host)
+        self._before = checker.upload(np.load(stored.before, mmap_mode="r")) if stored.before else None
         self.memory = checker.writable(self._host.size * itemsize(stored.dtype))
 
     @cached_property
@@ -136,7 +140,10 @@ class _Output:
         self._checker.run(kernel, (self._stored.dtype, self._host.dtype.name), buffers, self._host.size, *rest)
 
     def poison(self) -> None:
-        self._run("poison")
+        if self._before:
+            self._checker.backend.write(self.memory.inner, self._before)
+        else:
+            self._run("poison")
 
     def clear(self) -> None:
         self._checker.backend.write(self.memory.inner, np.zeros(self.memory.inner.nbytes, np.uint8))
@@ -171,7 +178,7 @@ class _Output:
         self.poison()
         first = float(self._host.flat[0])
         allowed = self._stored.absolute + self._stored.relative * abs(first)
-        findable = not math.isnan(first) and allowed < 2 ** (8 * self._host.itemsize - 2)
+        findable = not (math.isnan(first) or self._before) and allowed < 2 ** (8 * self._host.itemsize - 2)
         if not self.compare()() and findable and self._stored.compared:
             raise TuningError("the device does not run the verification kernels correctly")
 
@@ -205,8 +212,7 @@ class Run:
         inputs |= {name: inputs[name].under_image for name in aliased & inputs.keys()}
         outputs |= {name: outputs[name].under_image for name in aliased & outputs.keys()}
         self._restored = inputs.keys() & outputs.keys()
-        self._cold = case.cold
-        self.batchable = not (self._restored or self._cold)  # restoring and emptying must stay out of the time
+        self.batchable = not (self._restored or case.cold)  # restoring and emptying must stay out of the time
         scratch = {
             scratch.name: self._checker.writable(scratch.nbytes, under_image=scratch.name in aliased)
             for scratch in plan.scratch
@@ -214,6 +220,8 @@ class Run:
         self._written = scratch | {name: output.memory for name, output in outputs.items()}
         memory = {name: tensor.memory for name, tensor in inputs.items()} | self._written
         self._bound = self._backend.bind(built, {name: guarded.inner for name, guarded in memory.items()}, case.values)
+        warm = (self._checker.reading(memory[name].whole) for name in case.warm)
+        self._cooling = [self._checker.emptying_caches, *warm] if case.cold else []
 
     def _restore(self) -> None:
         """A tensor that is both input and output gets its input back."""
@@ -222,8 +230,8 @@ class Run:
 
     def time(self, count: int, delay: Handle | None) -> Pending[Elapsed]:
         self._restore()
-        if self._cold:
-            self._checker.empty_caches()
+        for bound in self._cooling:
+            self._backend.run(bound)
         return self._backend.time(self._bound, count, delay)
 
     def poison(self) -> None:

@@ -26,7 +26,7 @@ def select_entries(
         if op in (None, entry.problem.op)
         and dtype in (None, getattr(entry.problem, "dtype", None))
         and family in (None, entry.config.family)
-        and match.lower() in f"{entry.problem} {entry.config}".lower()
+        and match.lower() in f"{entry.key} {entry.config}".lower()
     )
     return sorted(kept, key=_ORDERS[order])
 
@@ -47,7 +47,7 @@ def entries_text(table: Table, entries: Sequence[Entry], *, runners_up: bool) ->
         is_stale = entry.staleness(table.device.driver) is not None
         stale += staleness(entry, table.device.driver) is not None
         marks = " *" * is_stale + " (unverified)" * (not entry.verified)
-        timed = [(str(entry.problem) + marks, entry.config, entry.time_us)]
+        timed = [(str(entry.key) + marks, entry.config, entry.time_us)]
         if frugal := entry.frugal:
             label = f"least energy: {energy(frugal.energy_j)}" + f", not {energy(entry.energy_j)}" * bool(
                 entry.energy_j and frugal.config != entry.config

@@ -24,7 +24,7 @@ def _row(finding: Finding, was: Status | None) -> list[str]:
         finding.status.value
         + (", stale" if finding.stale and finding.status is not Status.STALE else "")
         + ("" if finding.entry.verified else ", unverified"),
-        one_line(finding.entry.problem),
+        one_line(finding.entry.key),
         duration(finding.timing.time_us if finding.timing else None),
         duration(finding.entry.time_us),
         duration(finding.default_timing.time_us if finding.default_timing else None),
@@ -43,10 +43,8 @@ def _tally(checked: Checked) -> str:
 def findings_text(checked: Checked, *, markdown: bool) -> str:
     """Markdown leaves out the entries about which there is nothing to say."""
     device, fixed = checked.device, checked.fixed
-    shown = [
-        finding for finding in checked.findings if not markdown or _reason(finding) or finding.entry.problem in fixed
-    ]
-    rows = [_HEADING, *(_row(finding, fixed.get(finding.entry.problem)) for finding in shown)]
+    shown = [finding for finding in checked.findings if not markdown or _reason(finding) or finding.entry.key in fixed]
+    rows = [_HEADING, *(_row(finding, fixed.get(finding.entry.key)) for finding in shown)]
     if markdown:
         title = f"### Check on {code(device.name)}, driver {code(device.driver)}"
         grid = markdown_table(rows, text=(1, 5), right=_NUMBERS)

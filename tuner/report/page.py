@@ -9,6 +9,7 @@ from plotly.offline import get_plotlyjs  # type: ignore[import-untyped]
 
 from tuner.files import package_text
 from tuner.graph.layout import Schedule, Step
+from tuner.ops.core.context import CallKey, context_of
 from tuner.ops.core.problem import Problem
 from tuner.report import charts, units
 from tuner.report.analysis import failures_by_kind, importances, leading_family, spread_of, times_of
@@ -35,7 +36,10 @@ def _search(label: str, trials: Sequence[Trial], entry: Entry | None, *, metered
 
 
 def _steps(schedule: Schedule, table: Table) -> list[tuple[Step, Entry | None]]:
-    return [(step, table.entries.get(step.call.problem)) for step in schedule.steps]
+    return [
+        (step, table.get(CallKey(step.call.problem, context_of(step.call))) or table.entries.get(step.call.problem))
+        for step in schedule.steps
+    ]
 
 
 def report_page(
@@ -44,7 +48,9 @@ def report_page(
     """With a workload, the page shows its problems, names and counts. `missing` says why there are no trials."""
     counts: Mapping[Problem, int] = workload.counts if workload else dict.fromkeys(table.entries, 1)
     names = workload.names if workload else {}
-    entries = sorted((e for e in table if e.problem in counts), key=lambda e: -counts[e.problem] * e.time_us)
+    entries = sorted(
+        (e for e in table.one_for_each_problem() if e.problem in counts), key=lambda e: -counts[e.problem] * e.time_us
+    )
     untuned = [problem for problem in counts if problem not in table.entries]
     searched = {
         problem: trials[problem] for problem in (*(entry.problem for entry in entries), *untuned) if problem in trials

@@ -12,7 +12,7 @@ _SLOWEST_LISTED = 5
 
 
 def _result_lines(result: Result) -> Iterator[str]:
-    yield str(result.problem) + (f"  (x{result.count})" if result.count > 1 else "")
+    yield str(result.key) + (f"  (x{result.count})" if result.count > 1 else "")
     if result.time_us is not None:
         yield f"  config   {result.config}"
         yield f"  time     {duration(result.time_us)}, {rate(result.problem, result.time_us)}"
@@ -37,7 +37,7 @@ def _workload_lines(results: Sequence[Result]) -> Iterator[str]:
     if len(tuned) > 1:
         yield f"Total, weighted by count: {duration(before)} before, {duration(after)} after, {gain(before, after)}"
         for result, time_us in sorted(tuned, key=lambda pair: -pair[1])[:_SLOWEST_LISTED]:
-            yield f"  {time_us / after:4.0%}  {result.problem}"
+            yield f"  {time_us / after:4.0%}  {result.key}"
         yield ""
 
 

@@ -3,27 +3,21 @@
 import math
 from typing import Any
 
-from tuner.device.capabilities import Capabilities
 from tuner.errors import InputError
-from tuner.graph.choices import model_choice
+from tuner.graph.choices import for_driver, model_choice
 from tuner.graph.joining import ModelPlan, joined
 from tuner.graph.layout import Schedule
 from tuner.ops.core.family import make_plan
 from tuner.ops.core.problem import Call
-from tuner.plan.packing import packed_plan
 from tuner.plan.plan import Plan
 from tuner.runtime.fallback import Fallback
 from tuner.table.lookup import Choice
 
 
-def _for_driver(plan: Plan, device: Capabilities) -> Plan:
-    return packed_plan(plan) if device.inline_ptx else plan
-
-
 def build_programs(schedule: Schedule, fallback: Fallback, *, progress: bool = True, seconds: float = math.inf) -> None:
     """Those of the table's configs, in parallel and into the cache."""
     device, calls = fallback.device, (step.call for step in schedule.steps)
-    plans = (_for_driver(make_plan(model_choice(c, fallback.lookup, device).config, c, device), device) for c in calls)
+    plans = (for_driver(make_plan(model_choice(c, fallback.lookup, device).config, c, device), device) for c in calls)
     fallback.build_all({launch.program: launch for plan in plans for launch in plan.launches}, progress, seconds)
 
 
@@ -37,6 +31,6 @@ def model_plan(schedule: Schedule, fallback: Fallback, *, progress: bool = True)
 
     def planned(call: Call[Any]) -> tuple[Choice, Plan]:
         choice = model_choice(call, fallback.lookup, device)
-        return fallback.first_built(call, choice, lambda choice, plan: (choice, _for_driver(plan, device)))
+        return fallback.first_built(call, choice, lambda choice, plan: (choice, for_driver(plan, device)))
 
     return joined(schedule, planned)

@@ -13,9 +13,9 @@ from tuner.device.capabilities import Capabilities
 from tuner.errors import CltuneError, InputError, TuningError, UnsupportedError
 from tuner.measure.outcome import Energy, Measurement, Outcome, Timing
 from tuner.ops.core.config import Config
+from tuner.ops.core.context import CallKey, Context
 from tuner.ops.core.family import complete
 from tuner.ops.core.problem import Problem
-from tuner.ops.core.registry import problem_from_json
 from tuner.table.fingerprint import is_current, version_of
 
 FORMAT = 1
@@ -47,10 +47,11 @@ class Trial:
     fingerprint: str
     """Of the config's plan, when it was measured."""
     finished: float = field(default_factory=time.time)
+    context: Context | None = None
 
     def is_current(self, device: Capabilities) -> bool:
         known = self.config.family in self.problem.families()
-        return known and is_current(self.fingerprint, self.config, self.problem, device)
+        return known and is_current(self.fingerprint, self.config, self.problem, device, self.context)
 
 
 def of_one_version(trials: Sequence[Trial], device: Capabilities, fingerprint: str | None = None) -> list[Trial]:
@@ -78,8 +79,8 @@ def journal_beside(table: Path) -> Path:
     return table.with_suffix(".journal.sqlite")
 
 
-def _problem_key(problem: Problem) -> str:
-    return json.dumps(problem.to_json(), sort_keys=True)
+def _problem_key(problem: Problem, context: Context | None) -> str:
+    return json.dumps(CallKey(problem, context).to_json(), sort_keys=True)
 
 
 class Journal:
@@ -134,7 +135,7 @@ class Journal:
         measurement, timing, config = trial.measurement, trial.measurement.timing, json.dumps(dict(trial.config))
         row = (
             *(device.vendor, device.name, device.driver),
-            *(_problem_key(trial.problem), trial.fingerprint, config, measurement.outcome.value),
+            *(_problem_key(trial.problem, trial.context), trial.fingerprint, config, measurement.outcome.value),
             *((timing.time_us, timing.spread, timing.host_clock) if timing else (None, None, None)),
             *(measurement.message[:_MAX_MESSAGE], measurement.seconds, trial.finished),
         )
@@ -152,32 +153,35 @@ class Journal:
             for trial in trials:
                 self.add(device, trial)
 
-    def _energies(self, problem: Problem) -> dict[int, Energy]:
+    def _energies(self, key: str) -> dict[int, Energy]:
         """By the ids of their trials."""
         if not self._database.execute("SELECT 1 FROM sqlite_master WHERE name = 'energies'").fetchone():
             return {}
         query = "SELECT trial, joules, watts, sensor FROM trials JOIN energies ON trial = id WHERE problem = ?"
-        return {trial: Energy(*values) for trial, *values in self._database.execute(query, (_problem_key(problem),))}
+        return {trial: Energy(*values) for trial, *values in self._database.execute(query, (key,))}
 
     def problems(self) -> list[Problem]:
+        return list(dict.fromkeys(call.problem for call in self.calls()))
+
+    def calls(self) -> list[CallKey]:
         """Of every device, in the order of their first trials. Those of a later release are left out."""
         found = []
         with self._failing_as(InputError, "read"):
             for (key,) in self._database.execute("SELECT problem FROM trials GROUP BY problem ORDER BY min(id)"):
                 with suppress(UnsupportedError):
-                    found.append(problem_from_json(json.loads(key)))
+                    found.append(CallKey.from_json(json.loads(key)))
         return found
 
-    def trials(self, device: Capabilities, problem: Problem) -> list[Trial]:
+    def trials(self, device: Capabilities, problem: Problem, context: Context | None = None) -> list[Trial]:
         """The latest trial of each config and fingerprint under this driver, in the order in which they finished."""
         latest: dict[tuple[Config, str], Trial] = {}
-        outcomes = set(Outcome)
+        outcomes, key = set(Outcome), _problem_key(problem, context)
         with self._failing_as(InputError, "read"):
-            energies = self._energies(problem)
+            energies = self._energies(key)
             rows = self._database.execute(
                 "SELECT id, config, fingerprint, outcome, time_us, spread, host_clock, message, seconds, finished "
                 "FROM trials WHERE problem = ? AND vendor = ? AND device IN (?, ?) AND driver = ? ORDER BY id",
-                (_problem_key(problem), device.vendor, device.name, device.as_reported.name, device.driver),
+                (key, device.vendor, device.name, device.as_reported.name, device.driver),
             )
             for row, values, fingerprint, outcome, time_us, spread, host_clock, message, seconds, finished in rows:
                 if outcome not in outcomes:  # a later release's
@@ -186,5 +190,5 @@ class Journal:
                 timing = None if time_us is None else Timing(time_us, spread, bool(host_clock))
                 latest.pop((config, fingerprint), None)
                 measurement = Measurement(Outcome(outcome), timing, message, seconds, energies.get(row))
-                latest[config, fingerprint] = Trial(problem, config, measurement, fingerprint, finished)
+                latest[config, fingerprint] = Trial(problem, config, measurement, fingerprint, finished, context)
         return list(latest.values())

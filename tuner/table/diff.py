@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from tuner.ops.core.config import spell
+from tuner.ops.core.context import Context, call_member
+from tuner.table.entry import Entry
 from tuner.table.table import Table
 
 
@@ -18,6 +20,7 @@ class Side:
     config: Mapping[str, Any]
     time_us: float | None
     objective: str = "time"
+    context: Context | None = None
 
     def settings(self, other: "Side | None" = None) -> str:
         """The family and its parameters; beside a config of the same family, only those that differ."""
@@ -45,7 +48,8 @@ class Change:
 
     def to_json(self) -> dict[str, Any]:
         sides = {"before": self.before, "after": self.after}
-        return {"change": self.kind, "problem": self.either.problem, "objective": self.either.objective} | {
+        subject = {"problem": self.either.problem, **call_member(self.either.context)}
+        return {"change": self.kind, **subject, "objective": self.either.objective} | {
             name: side and {"config": dict(side.config), "time_us": side.time_us} for name, side in sides.items()
         }
 
@@ -58,7 +62,7 @@ class Difference:
 
 def foreign_key(document: Mapping[str, Any]) -> str:
     """What tells apart the entries of operators that this version does not know."""
-    return json.dumps(document["problem"], sort_keys=True)
+    return json.dumps(document["problem"] | {key: document[key] for key in document.keys() & {"call"}}, sort_keys=True)
 
 
 def foreign_time(document: Mapping[str, Any]) -> float | None:
@@ -67,12 +71,12 @@ def foreign_time(document: Mapping[str, Any]) -> float | None:
 
 
 def _sides(table: Table) -> dict[object, Side]:
-    sides: dict[object, Side] = {
-        entry.problem: Side(str(entry.problem), entry.problem.to_json(), entry.config, entry.time_us) for entry in table
-    }
+    def side(entry: Entry, label: str, objective: str) -> Side:
+        return Side(label, entry.problem.to_json(), entry.config, entry.time_us, objective, entry.context)
+
+    sides: dict[object, Side] = {entry.key: side(entry, str(entry.key), "time") for entry in table}
     for frugal in (entry.frugal for entry in table if entry.frugal):
-        label, problem = f"{frugal.problem}, for energy", frugal.problem
-        sides[problem, "energy"] = Side(label, problem.to_json(), frugal.config, frugal.time_us, "energy")
+        sides[frugal.key, "energy"] = side(frugal, f"{frugal.key}, for energy", "energy")
     for document in table.foreign:
         key, config = foreign_key(document), document.get("config")
         settings = config if isinstance(config, dict) else {"config": json.dumps(config)}

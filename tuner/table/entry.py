@@ -8,10 +8,11 @@ from weakref import WeakValueDictionary
 from tuner.device.capabilities import Capabilities
 from tuner.errors import InputError
 from tuner.ops.core.config import Config
+from tuner.ops.core.context import CallKey, Context, call_member
 from tuner.ops.core.family import complete
 from tuner.ops.core.problem import Problem
 from tuner.ops.core.registry import problem_from_json
-from tuner.table.fingerprint import is_current
+from tuner.table.fingerprint import fingerprint, is_current
 
 _SHARED: WeakValueDictionary[tuple[str, str], Config] = WeakValueDictionary()
 """A large table repeats a few configs, and one object for each saves most of its memory and loading time."""
@@ -21,6 +22,8 @@ _SHARED: WeakValueDictionary[tuple[str, str], Config] = WeakValueDictionary()
 class RunnerUp:
     config: Config
     time_us: float
+    close: bool = False
+    """For a call: it was verified like the winner, and is so little slower that a model tries it in place."""
 
 
 @dataclass(frozen=True)
@@ -53,11 +56,30 @@ class Entry:
     """The config that takes the least energy, with its own time, fingerprint and runners-up."""
     verified: bool = True
     """False for a user's kernel that was tuned with `--no-verify`."""
+    context: Context | None = None
+    """Where it was tuned as a model calls it. Its times are then of that call."""
+
+    @property
+    def key(self) -> CallKey:
+        return CallKey(self.problem, self.context)
 
     @property
     def timed(self) -> list[tuple[Config, float]]:
         """The winner and then the runners-up, each with its microseconds."""
         return [(self.config, self.time_us), *((other.config, other.time_us) for other in self.runners_up)]
+
+    def won_by(self, config: Config, device: Capabilities) -> Self:
+        """With a runner-up or the default in the place of its winner."""
+        others = [RunnerUp(self.config, self.time_us, close=True), *(o for o in self.runners_up if o.config != config)]
+        return replace(
+            self,
+            config=config,
+            time_us=dict(self.timed).get(config) or self.default_time_us or self.time_us,
+            fingerprint=fingerprint(config, self.problem, device, self.context),
+            runners_up=tuple(sorted(others, key=lambda other: other.time_us)),
+            slowdowns=(),
+            energy_j=None,
+        )
 
     def staleness(self, driver: str, device: Capabilities | None = None) -> str | None:
         """Why the entry's times may no longer hold. A stale entry still runs, and tuning replaces it.
@@ -67,13 +89,14 @@ class Entry:
         config, known = self.config, self.config.family in self.problem.families()
         if self.driver != driver:
             return f"it was tuned with the driver {self.driver or '(unknown)'}, not {driver}"
-        if known and not is_current(self.fingerprint, config, self.problem, device or self.device):
+        if known and not is_current(self.fingerprint, config, self.problem, device or self.device, self.context):
             return f"the kernels or launches of {config.family} have changed since it was tuned"
         return None
 
     def to_json(self) -> dict[str, Any]:
         return {
             "problem": self.problem.to_json(),
+            **call_member(self.context),
             "config": dict(self.config),
             "time_us": rounded(self.time_us),
             "default_time_us": self.default_time_us and rounded(self.default_time_us),
@@ -84,9 +107,18 @@ class Entry:
             "trials": self.trials,
             **({"slowdowns": list(self.slowdowns)} if self.slowdowns else {}),
             **({"energy_j": rounded(self.energy_j), "sensor": self.sensor} if self.energy_j else {}),
-            **({"frugal": {k: v for k, v in self.frugal.to_json().items() if k != "problem"}} if self.frugal else {}),
+            **(
+                {"frugal": {k: v for k, v in self.frugal.to_json().items() if k not in _SUBJECT}} if self.frugal else {}
+            ),
             **self.extra,
-            "runners_up": [{"config": dict(config), "time_us": rounded(us)} for config, us in self.timed[1:]],
+            "runners_up": [
+                {
+                    "config": dict(other.config),
+                    "time_us": rounded(other.time_us),
+                    **({"close": True} if other.close else {}),
+                }
+                for other in self.runners_up
+            ],
         }
 
     @classmethod
@@ -95,10 +127,14 @@ class Entry:
         problem = problem_from_json(member(document, "problem", dict))
         frugal = None
         if document.get("frugal") is not None:
-            own = {"problem": document["problem"], "frugal": None}
+            own = {key: document[key] for key in _SUBJECT if key in document} | {"frugal": None}
             frugal = cls.from_json(member(document, "frugal", dict) | own, driver, device)
         runners_up = tuple(
-            RunnerUp(config_from_json(runner_up, problem), _time(runner_up, "time_us"))
+            RunnerUp(
+                config_from_json(runner_up, problem),
+                _time(runner_up, "time_us"),
+                member(runner_up, "close", bool, False),
+            )
             for runner_up in member(document, "runners_up", list, [])
         )
         return cls(
@@ -118,10 +154,12 @@ class Entry:
             sensor=member(document, "sensor", str, ""),
             frugal=frugal,
             verified=member(document, "verified", bool, True),
+            context=Context.from_json(document["call"], problem) if "call" in document else None,
         )
 
 
-_KEYS = {field.name for field in fields(Entry)} - {"extra", "device"}
+_KEYS = {field.name for field in fields(Entry)} - {"extra", "device", "context"} | {"call"}
+_SUBJECT = ("problem", "call")
 
 
 def with_problem(entry: Entry, problem: Problem) -> Entry:

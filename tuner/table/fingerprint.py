@@ -9,7 +9,7 @@ from contextlib import suppress
 from tuner.device.capabilities import Capabilities
 from tuner.errors import InputError
 from tuner.ops.core.config import Config
-from tuner.ops.core.family import make_plan
+from tuner.ops.core.context import CallKey, Context
 from tuner.ops.core.problem import Problem
 from tuner.plan.digest import plan_digest, short_digest
 
@@ -18,18 +18,20 @@ def version_of(recorded: str) -> str:
     return recorded.partition("-")[0]
 
 
-def fingerprint(config: Config, problem: Problem, device: Capabilities) -> str:
+def fingerprint(config: Config, problem: Problem, device: Capabilities, context: Context | None = None) -> str:
     family = problem.families()[config.family]
-    digest = plan_digest(make_plan(config, problem.dense_call(), device))
+    digest = plan_digest(CallKey(problem, context).plan(config, device))
     if family.verification:
         digest = short_digest((digest, family.verification))
     return f"{family.version}-{digest}"
 
 
-def is_current(recorded: str, config: Config, problem: Problem, device: Capabilities | None) -> bool:
+def is_current(
+    recorded: str, config: Config, problem: Problem, device: Capabilities | None, context: Context | None = None
+) -> bool:
     """Whether a config of a known family still runs the code that had the fingerprint `recorded`."""
     family, (version, _, digest) = problem.families()[config.family], recorded.partition("-")
     with suppress(InputError):  # an illegal config has no plan
         if device:
-            return fingerprint(config, problem, device).endswith(f"-{digest}")
+            return fingerprint(config, problem, device, context).endswith(f"-{digest}")
     return version == family.version

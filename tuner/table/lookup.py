@@ -3,7 +3,7 @@
 import warnings
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 from typing import Literal
 
@@ -12,6 +12,7 @@ import numpy as np
 from tuner.device.capabilities import Capabilities
 from tuner.errors import CltuneWarning
 from tuner.ops.core.config import Config
+from tuner.ops.core.context import CallKey, Context
 from tuner.ops.core.family import default_config, why_illegal
 from tuner.ops.core.problem import Problem
 from tuner.table.entry import Entry
@@ -59,10 +60,10 @@ class Lookup:
     def __init__(self, tables: Sequence[Table], device: Capabilities) -> None:
         self._device = device
         self.models = model_records(tables)
-        self._layers = [dict(table.entries) for table in tables]
+        self._layers = [replace(table, entries=dict(table.entries), calls=dict(table.calls)) for table in tables]
         categories: dict[Hashable, list[Entry]] = defaultdict(list)
         for layer in self._layers:
-            for entry in layer.values():
+            for entry in layer.entries.values():
                 categories[entry.problem.category].append(entry)
         self._categories = {key: _Category(entries) for key, entries in categories.items()}
         self._predictors = [(dict(table.predictors), table.device) for table in tables]
@@ -72,7 +73,7 @@ class Lookup:
 
     def add(self, entry: Entry) -> None:
         """Puts it into the first table. An entry that it displaces goes on serving as a neighbour."""
-        self._layers[0][entry.problem] = entry
+        self._layers[0].put(entry)
         if category := self._categories.get(entry.problem.category):
             category.add(entry)
         else:
@@ -87,8 +88,8 @@ class Lookup:
         self._substitutes |= {problem: choice} if choice else {}
         self.choose.cache_clear()
 
-    def entry(self, problem: Problem) -> Entry | None:
-        return next(self._exact(problem), None)
+    def entry(self, problem: Problem, context: Context | None = None) -> Entry | None:
+        return next(self._exact(problem, context), None)
 
     def alternatives(self, problem: Problem) -> Iterator[Config]:
         """Configs that did well on this problem, and then on its nearest neighbours. Some may be illegal."""
@@ -116,20 +117,23 @@ class Lookup:
                 )
         return None
 
-    def _exact(self, problem: Problem) -> Iterator[Entry]:
+    def _exact(self, problem: Problem, context: Context | None = None) -> Iterator[Entry]:
+        """In each table the call's own entry comes first, and then the problem's."""
         for wanted in dict.fromkeys((problem, problem.without_constant())):
-            yield from (layer[wanted] for layer in self._layers if wanted in layer)
+            for layer in self._layers:
+                own, plain = layer.calls.get(CallKey(wanted, context)), layer.entries.get(wanted)
+                yield from filter(None, (own, None if plain is own else plain))
 
-    def choose_afresh(self, problem: Problem) -> Choice:
+    def choose_afresh(self, problem: Problem, context: Context | None = None) -> Choice:
         """`choose` without its cache."""
         if substitute := self._substitutes.get(problem):
             return substitute
-        for entry in self._exact(problem):
+        for entry in self._exact(problem, context):
             reason = why_illegal(entry.config, problem, self._device)
             if reason is None:
-                return Choice(entry.config, "exact", f"the table has an entry for {entry.problem}")
+                return Choice(entry.config, "exact", f"the table has an entry for {entry.key}")
             warnings.warn(f"the entry for {entry.problem} is passed over: {reason}", CltuneWarning, stacklevel=2)
-        for entry in self._exact(problem.with_precision("default")) if problem.is_strict else ():
+        for entry in self._exact(problem.with_precision("default"), context) if problem.is_strict else ():
             for config, _ in entry.timed:
                 if why_illegal(config, problem, self._device) is None:
                     reason = f"it is the fastest that is exact enough in the entry for {entry.problem}"

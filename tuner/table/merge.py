@@ -18,7 +18,7 @@ def _version(driver: str) -> tuple[list[int], str]:
 
 
 def merge_tables(tables: Mapping[str, Table], driver: str | None = None) -> Table:
-    """For each problem a usable entry wins, then a verified one, then a current one, and then the faster.
+    """For each problem or call a usable entry wins, then a verified one, then a current one, and then the faster.
 
     Frugal configs are chosen in the same way, by their energy. Of two predictors, that of the current driver is kept,
     and then the one with more trials. What they remember of a model adds up.
@@ -46,7 +46,7 @@ def merge_tables(tables: Mapping[str, Table], driver: str | None = None) -> Tabl
         return unusable, not entry.verified, entry.staleness(current) is not None, cost or math.inf, str(entry.config)
 
     for entry in (entry for table in tables.values() for entry in table):
-        other = merged.entries.get(entry.problem)
+        other = merged.get(entry.key)
         if other and other != entry:
             frugal = [source.frugal for source in (other, entry) if source.frugal]
             if len({candidate.sensor for candidate in frugal}) > 1:

@@ -13,6 +13,7 @@ from filelock import FileLock
 from tuner.device.capabilities import DOT_PRODUCTS, KINDS, Capabilities
 from tuner.errors import InputError, UnsupportedError
 from tuner.files import replace_file
+from tuner.ops.core.context import CallKey
 from tuner.ops.core.problem import Problem
 from tuner.ops.core.registry import PROBLEMS, check_known_keys
 from tuner.table import checked_objective
@@ -35,6 +36,7 @@ class Table:
 
     device: Capabilities
     entries: dict[Problem, Entry] = field(default_factory=dict)
+    """For each problem its plain entry. Where it has none, that of one of its calls stands in."""
     foreign: list[dict[str, Any]] = field(default_factory=list)
     """Entries with an operator, a problem's key, a dtype or a choice that this version lacks. They stay in the file."""
     described: bool = True
@@ -43,22 +45,43 @@ class Table:
     """By the category of problems that each serves."""
     models: dict[str, ModelRecord] = field(default_factory=dict)
     """By their digests."""
+    calls: dict[CallKey, Entry] = field(default_factory=dict)
+    """The entries that name a context."""
+
+    @property
+    def by_key(self) -> dict[CallKey, Entry]:
+        """All the entries."""
+        return {entry.key: entry for entry in self.entries.values()} | self.calls
 
     def __len__(self) -> int:
-        return len(self.entries)
+        return len(self.by_key)
 
     def __iter__(self) -> Iterator[Entry]:
         """In the order of the file."""
-        return iter(sorted(self.entries.values(), key=_order))
+        return iter(sorted(self.by_key.values(), key=_order))
 
     def put(self, entry: Entry) -> None:
-        self.entries[entry.problem] = entry
+        if entry.context:
+            self.calls[entry.key] = entry
+        other = self.entries.get(entry.problem)
+        if not other or other.key == entry.key or _plainness(entry) < _plainness(other):
+            self.entries[entry.problem] = entry
+
+    def get(self, key: CallKey) -> Entry | None:
+        """The entry of that very call."""
+        entry = self.calls.get(key) if key.context else self.entries.get(key.problem)
+        return entry if entry and entry.key == key else None
+
+    def one_for_each_problem(self) -> Self:
+        """For a format that knows no calls."""
+        return replace(self, calls={})
 
     def for_objective(self, objective: str) -> Self:
         """With that objective's winners as its entries. Where energy was not tuned, the fastest config serves."""
         if checked_objective(objective) == "time":
             return self
-        return replace(self, entries={problem: entry.frugal or entry for problem, entry in self.entries.items()})
+        entries = {problem: entry.frugal or entry for problem, entry in self.entries.items()}
+        return replace(self, entries=entries, calls={key: entry.frugal or entry for key, entry in self.calls.items()})
 
     def is_for(self, device: Capabilities) -> bool:
         return self.device.is_model(device)
@@ -115,7 +138,7 @@ class Table:
         except UnsupportedError:
             if op in PROBLEMS:  # what this version knows of the entry must still be sound
                 check_known_keys(problem)
-                Entry.from_json(item | {"problem": _ANY_PROBLEM}, self.device.driver)
+                Entry.from_json(item | {"problem": _ANY_PROBLEM, "call": {}}, self.device.driver)
             self.foreign.append(item)
 
     def to_json(self) -> dict[str, Any]:
@@ -165,7 +188,7 @@ def editing_table(path: Path, device: Capabilities) -> Iterator[Table]:
 
 
 def update_table(
-    path: Path, device: Capabilities, entries: Iterable[Entry], seen: Mapping[Problem, Entry] | None = None
+    path: Path, device: Capabilities, entries: Iterable[Entry], seen: Mapping[CallKey, Entry] | None = None
 ) -> None:
     """Puts the entries into the file.
 
@@ -174,8 +197,8 @@ def update_table(
     """
     with editing_table(path, device) as table:
         for entry in entries:
-            stored = table.entries.get(entry.problem)
-            unseen = stored and seen is not None and stored != seen.get(entry.problem)
+            stored = table.get(entry.key)
+            unseen = stored and seen is not None and stored != seen.get(entry.key)
             faster = stored and unseen and stored.time_us < entry.time_us and not stored.staleness(device.driver)
             frugal, other = entry.frugal, stored.frugal if stored else None
             if other and (not frugal or (unseen and _is_more_frugal(other, frugal, device))):
@@ -205,7 +228,13 @@ def _device(record: dict[str, Any]) -> Capabilities:
 
 def _order(entry: Entry) -> tuple[Any, ...]:
     problem = entry.problem
-    return problem.op, str(problem.category), problem.sizes, str(problem)
+    return problem.op, str(problem.category), problem.sizes, str(problem), _plainness(entry)
+
+
+def _plainness(entry: Entry) -> tuple[int, str]:
+    """Least for a plain entry, and then for the call with the shortest description."""
+    text = json.dumps(replace(entry.context, cold=False).to_json()) if entry.context else ""
+    return len(text), text
 
 
 def _block(brackets: str, lines: Iterable[str], depth: int) -> str:

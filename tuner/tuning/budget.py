@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from tuner.device.capabilities import Capabilities
+from tuner.ops.core.context import CallKey
 from tuner.ops.core.family import default_config, estimate
-from tuner.ops.core.problem import Problem
 
 _TRIAL_SECONDS = 3.0
 """Most trials on a GPU take less, their build included."""
@@ -25,17 +25,17 @@ class TimeShare:
     """Further seconds for running trials to finish. Abandoning one kills its worker, which is slow to restart."""
 
 
-def weights(counts: Mapping[Problem, int], device: Capabilities) -> dict[Problem, float]:
+def weights(counts: Mapping[CallKey, int], device: Capabilities) -> dict[CallKey, float]:
     """The square root of each problem's part of the workload's run time, since further trials gain less and less."""
     return {
-        problem: math.sqrt(count * estimate(default_config(problem, device), problem, device))
-        for problem, count in counts.items()
+        key: math.sqrt(count * estimate(default_config(key.problem, device), key.problem, device))
+        for key, count in counts.items()
     }
 
 
 def time_share(
-    problem: Problem,
-    waiting: Mapping[Problem, float],
+    key: CallKey,
+    waiting: Mapping[CallKey, float],
     seconds_left: float,
     finals_seconds: float,
     *,
@@ -53,7 +53,7 @@ def time_share(
     if seconds_left == math.inf:
         return TimeShare()
     spare = devices * seconds_left - reserved - len(waiting) * finals_seconds
-    seconds = min(spare * waiting[problem] / sum(waiting.values()), seconds_left - finals_seconds)
+    seconds = min(spare * waiting[key] / sum(waiting.values()), seconds_left - finals_seconds)
     if seconds <= 0:
         return TimeShare(0.0)
     seconds *= 0.9 if finals_seconds else 0.75
@@ -76,22 +76,22 @@ class Budget:
     The clock is charged to problems by the number of workers that each keeps busy.
     """
 
-    def __init__(self, weights: Mapping[Problem, float], ends_at: float) -> None:
+    def __init__(self, weights: Mapping[CallKey, float], ends_at: float) -> None:
         self.weights, self.ends_at = weights, ends_at
-        self._used: dict[Problem, float] = {}
+        self._used: dict[CallKey, float] = {}
         """By each search that is under way."""
         self._weight_left, self._unlisted = sum(weights.values()), len(weights)
         self._trial_seconds = self._build_seconds = self._finals_seconds = self._listing_seconds = 0.0
         """Moving averages. That of builds is the highest yet, as many trials find theirs in a cache."""
         self._latest_builds = 0.0
 
-    def open(self, problem: Problem, listing_seconds: float) -> None:
-        self._used[problem], self._unlisted = 0.0, self._unlisted - 1
+    def open(self, key: CallKey, listing_seconds: float) -> None:
+        self._used[key], self._unlisted = 0.0, self._unlisted - 1
         self._listing_seconds = smoothed(self._listing_seconds, listing_seconds)
 
-    def charge(self, problem: Problem, seconds: float) -> None:
-        if problem in self._used:
-            self._used[problem] += seconds
+    def charge(self, key: CallKey, seconds: float) -> None:
+        if key in self._used:
+            self._used[key] += seconds
 
     def trial_took(self, seconds: float, build_seconds: float) -> None:
         self._trial_seconds = smoothed(self._trial_seconds, seconds)
@@ -109,13 +109,13 @@ class Budget:
         spare = self.ends_at - time.monotonic() - needed - finals - self._trial_seconds
         if not blocked:
             return spare
-        used, weight = sum(self._used.values()), sum(self.weights[problem] for problem in self._used)
+        used, weight = sum(self._used.values()), sum(self.weights[key] for key in self._used)
         return min(spare, (spare + used) * weight / self._weight_left - used)
 
-    def close(self, problem: Problem) -> float:
+    def close(self, key: CallKey) -> float:
         """Ends its search, and gives the time at which its trials are abandoned. That kills their workers."""
-        used, now = self._used.pop(problem), time.monotonic()
-        self._weight_left = max(self._weight_left - self.weights[problem], 1e-12)
+        used, now = self._used.pop(key), time.monotonic()
+        self._weight_left = max(self._weight_left - self.weights[key], 1e-12)
         grace = max(0.1 * used, _TRIAL_SECONDS, 3 * self._trial_seconds)
         return now + min(grace, max(0.0, self.ends_at - now) / 2)
 
@@ -123,14 +123,14 @@ class Budget:
 class FixedShare(Budget):
     """For one problem whose share was worked out elsewhere, with its finals left out."""
 
-    def __init__(self, problem: Problem, share: TimeShare) -> None:
-        super().__init__({problem: 1.0}, time.monotonic() + share.seconds + share.grace)
+    def __init__(self, key: CallKey, share: TimeShare) -> None:
+        super().__init__({key: 1.0}, time.monotonic() + share.seconds + share.grace)
         self.stop_at = time.monotonic() + share.seconds
 
     def seconds_left(self, workers: int, *, blocked: bool = False) -> float:
         # Setting up can use all of a short share, and the first trials are the likeliest winners.
         return (self.stop_at if self._trial_seconds else self.ends_at) - time.monotonic()
 
-    def close(self, problem: Problem) -> float:
+    def close(self, key: CallKey) -> float:
         self.stop_at = min(self.stop_at, time.monotonic())
         return self.ends_at

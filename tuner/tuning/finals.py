@@ -4,8 +4,9 @@ import hashlib
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
-from itertools import starmap
+from itertools import islice
 
+from tuner.graph.choices import raced_plan
 from tuner.measure.limits import Steps, result_of
 from tuner.measure.outcome import Measurement, Outcome, Timing
 from tuner.ops.core.config import Config
@@ -15,11 +16,15 @@ from tuner.ops.core.hooks import OwnSpace
 from tuner.table.entry import Entry, RunnerUp, with_problem
 from tuner.table.fingerprint import fingerprint
 from tuner.tuning.progress import Listener
-from tuner.tuning.trials import FINALISTS, Trials
+from tuner.tuning.trials import FINALISTS, Trials, with_launches
 from tuner.tuning.winner import Policy, Winner, choose_winner
 
 _FINALIST_RATIO = 1.25
 """A finalist's trial took at most this many times as long as the best."""
+_CLOSE = 1.15
+"""A call's runner-up within this factor of its winner may be the faster in the model."""
+_SURE = 1.05
+"""The gain over the default that one trial must show, to be stored for a call without its finals."""
 _NOISY = 0.1
 _NEIGHBOURS_WINNERS = 4
 
@@ -40,10 +45,12 @@ class Finals:
         self._problem, self._device, self._narrowed = trials.problem, trials.pool.device, trials.narrowed
         self._policy = Policy(replace=trials.task.options.replace)
         stored = self._if_legal(trials.task.present)
-        self._baselines = [trials.default, *([stored.config] if stored else [])]
-        """Timed beside the finalists: the default config, and the present entry's if it is legal."""
+        self._baselines = [trials.default, *filter(None, [stored.config if stored else None, trials.task.serving])]
+        """Timed beside the finalists: the default config, and the one that the table has it run, if that is legal."""
         self._present = self._if_current(stored)
         """The table's entry, if it is legal and not stale."""
+        self._passed: set[Config] = set()
+        """The finalists of a call that were right on all its cases."""
 
     def _if_legal(self, stored: Entry | None) -> Entry | None:
         entry = stored and with_problem(stored, self._problem)
@@ -91,6 +98,11 @@ class Finals:
         timings, best = timings_of(trials.known), next(iter(trials.ranking()), None)
         if best is None or (present and timings[best].time_us >= present.time_us):
             return None
+        if trials.key.context and not self._narrowed:  # no last round will follow, so the model must lose nothing
+            if not timings.keys() >= set(self._baselines):
+                return None
+            safe = min(self._baselines, key=lambda config: timings[config].time_us)
+            best = best if Policy(least_margin=_SURE - 1).is_faster(timings[best], timings[safe]) else safe
         return replace(self._entry(best, timings), trials="")
 
     def _may_win(self, config: Config) -> bool:
@@ -100,20 +112,39 @@ class Finals:
 
     def _finalists(self) -> list[Config]:
         baselines = filter(self._may_win, [self._trials.default] if self._policy.replace else self._baselines)
-        return list(dict.fromkeys((*leaders(self._trials.ranking(), _FINALIST_RATIO, FINALISTS), *baselines)))
+        ranking = self._trials.ranking()
+        if not self._trials.key.context:
+            return list(dict.fromkeys((*leaders(ranking, _FINALIST_RATIO, FINALISTS), *baselines)))
+        close = leaders(ranking, _CLOSE, len(ranking))
+        return list(dict.fromkeys((*close[: FINALISTS - 1], *self._best_of_each_kind(close), *baselines)))
+
+    def _best_of_each_kind(self, configs: list[Config]) -> list[Config]:
+        """Of these, the first of each family with and without images, and the first with one launch.
+
+        They differ in how the weights lie in memory and in what they cost the host, which counts most in a model.
+        """
+        best: dict[tuple[str, bool], Config] = {}
+        for config in configs:
+            best.setdefault((config.family, config.uses_images), config)
+        return [*best.values(), *islice((config for config in configs if len(self._trials.plan(config).steps) == 1), 1)]
 
     def _race(self, configs: list[Config]) -> Steps[dict[Config, Timing]]:
         trials, configs = self._trials, list(dict.fromkeys(configs))
-        plans = [trials.plan(config) for config in configs]
-        timings = yield from result_of(trials.pool.start_race(trials.cases, plans, trials.limits))
+        plans, of_call = [raced_plan(trials.key, config, self._device) for config in configs], bool(trials.key.context)
+        timings = yield from result_of(trials.pool.start_race(trials.cases, plans, trials.limits, as_winners=of_call))
         if timings is not None:
-            return dict(zip(configs, timings, strict=True))
+            self._passed.update(configs if of_call else ())
+            raced = zip(configs, timings, plans, strict=True)
+            return {config: with_launches(trials.key, timing, plan, self._device) for config, timing, plan in raced}
         yield from trials.measure(configs)  # one of them failed this time; measuring each alone shows which
+        for config in configs if of_call else ():
+            if trials.known[config].timing and (yield from self._passes_all_cases(config)):
+                self._passed.add(config)
         return {config: timing for config in configs if (timing := trials.known[config].timing)}
 
     def _passes_all_cases(self, config: Config) -> Steps[bool]:
         trials = self._trials
-        for epilogue in trials.cases.winners_epilogues():
+        for epilogue in () if config in self._passed else trials.cases.winners_epilogues():
             measurement = yield from result_of(trials.submit(config, epilogue))
             if measurement.outcome is not Outcome.OK:
                 tried = "extreme inputs" if epilogue == PLAIN else "bias and activation"
@@ -147,17 +178,19 @@ class Finals:
         """`others` are the runners-up with their times, by default those for speed."""
         default = timings.get(self._trials.default)
         others = self._runners_up(winner, timings) if others is None else others
+        limit_us = _CLOSE * timings[winner].time_us
         return Entry(
             self._problem,
             winner,
             timings[winner].time_us,
             default.time_us if default else None,
-            fingerprint(winner, self._problem, self._device),
+            fingerprint(winner, self._problem, self._device, self._trials.key.context),
             self._device.driver,
-            tuple(starmap(RunnerUp, others.items())),
+            tuple(RunnerUp(config, us, config in self._passed and us <= limit_us) for config, us in others.items()),
             self._narrowed,
             self._digest(),
             verified=self._problem.verified,
+            context=self._trials.key.context,
         )
 
     def _comparable_times(self, timings: dict[Config, Timing]) -> dict[Config, float]:
@@ -172,13 +205,9 @@ class Finals:
 
         A prediction needs to know where those did badly. The best with one launch is kept too, for models.
         """
-        best: dict[tuple[str, bool], Config] = {}
         times = self._comparable_times(timings)
         legal = [c for c in sorted(times, key=times.__getitem__) if not why_illegal(c, self._problem, self._device)]
-        for config in legal:
-            best.setdefault((config.family, config.uses_images), config)
-        single = next((config for config in legal if len(self._trials.plan(config).steps) == 1), winner)
-        kept = {winner, single, *best.values(), *(timings.keys() & set(self._finalists()))}
+        kept = {winner, *self._best_of_each_kind(legal), *(timings.keys() & set(self._finalists()))}
         elsewhere = [config for config in self._trials.neighbours_winners() if config in times and config not in kept]
         kept.update(elsewhere[:_NEIGHBOURS_WINNERS])
         return {config: times[config] for config in sorted(kept - {winner}, key=lambda c: (times[c], str(c)))}

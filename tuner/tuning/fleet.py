@@ -12,7 +12,7 @@ from pathlib import Path
 
 from tuner.device.capabilities import Capabilities
 from tuner.errors import InputError
-from tuner.ops.core.problem import Problem
+from tuner.ops.core.context import CallKey
 from tuner.table.finding import default_path
 from tuner.tuning.cluster.dispatch import Dispatcher, Group, GroupKey, group_key
 from tuner.tuning.cluster.protocol import Cluster, WorkerInfo
@@ -48,7 +48,7 @@ def _directory(options: Options) -> Path:
 def tune_with(
     cluster: Cluster,
     workers: Sequence[WorkerInfo],
-    counts: Mapping[Problem, int],
+    counts: Mapping[CallKey, int],
     options: Options,
     listener: Listener,
     ends_at: float,

@@ -5,22 +5,27 @@ import os
 import time
 import warnings
 from collections import Counter
-from collections.abc import Collection, Container, Iterable, Mapping
-from dataclasses import fields
+from collections.abc import Container, Iterable, Mapping, Sequence
+from dataclasses import fields, replace
 from functools import partial
+from itertools import repeat
 from pathlib import Path
 from typing import Any
 
 from tuner.device.capabilities import Capabilities
-from tuner.errors import CltuneWarning, InputError, TooLargeError, TuningError
+from tuner.errors import CltuneError, CltuneWarning, InputError, TooLargeError, TuningError
 from tuner.measure.energy.power import Sensor
 from tuner.measure.machines import Machine, open_machine
 from tuner.measure.pool import Pool
+from tuner.ops.core.context import CallKey
 from tuner.ops.core.problem import Problem
 from tuner.ops.core.registry import problem_from_json
 from tuner.ops.gemm.operands import GemmProblem
+from tuner.table.entry import Entry
 from tuner.table.finding import default_path
 from tuner.tuning.budget import Budget, TimeShare, weights
+from tuner.tuning.last_round import LastRound, seconds_needed
+from tuner.tuning.model_result import ModelResult
 from tuner.tuning.options import Options
 from tuner.tuning.problem_run import Outputs, blas_threads_for
 from tuner.tuning.progress import Listener, Result
@@ -29,21 +34,26 @@ from tuner.tuning.space import Space
 from tuner.tuning.store import ResultStore, journal_path
 from tuner.tuning.task import Task
 from tuner.tuning.training import train_predictors
+from tuner.workloads.workload import RunnableModel
 
-Problems = Problem | Mapping[Problem, int] | Iterable[Problem | Mapping[str, Any]]
+Problems = Problem | Mapping[Problem, int] | Mapping[CallKey, int] | Iterable[Problem | CallKey | Mapping[str, Any]]
 
 _BUSY_LOAD = 1.25
 """For each core. Above 1, because the load average still holds the command that ran just before."""
+_MOST_RESERVED = 0.3
+"""Of the time, for the last rounds."""
 _REFERENCE_BYTES = 30
 """The least that computing a product's test cases takes for each element of its result."""
 
 
-def count_problems(problems: Problems) -> Counter[Problem]:
+def count_problems(problems: Problems) -> Counter[CallKey]:
     if isinstance(problems, Problem) or (isinstance(problems, Mapping) and "op" in problems):
         problems = [problems]  # type: ignore[list-item]
-    if isinstance(problems, Mapping):
-        return Counter(problems)
-    return Counter(problem_from_json(problem) if isinstance(problem, Mapping) else problem for problem in problems)
+    counts = Counter[CallKey]()
+    for given, count in problems.items() if isinstance(problems, Mapping) else zip(problems, repeat(1)):
+        one = problem_from_json(given) if isinstance(given, Mapping) else given
+        counts[one if isinstance(one, CallKey) else CallKey(one)] += count
+    return counts
 
 
 def require_room(problem: Problem, device: Capabilities) -> None:
@@ -68,23 +78,24 @@ def require_room(problem: Problem, device: Capabilities) -> None:
 
 
 def without_too_large(
-    counts: Mapping[Problem, int], options: Options, device: Capabilities, listener: Listener
-) -> Counter[Problem]:
+    counts: Mapping[CallKey, int], options: Options, device: Capabilities, listener: Listener
+) -> Counter[CallKey]:
     """All of them, unless the options ask to skip those that the device cannot hold."""
     kept = Counter(counts)
-    for problem in counts if options.skip_too_large else ():
+    for key in counts if options.skip_too_large else ():
         try:
-            require_room(problem, device)
+            require_room(key.problem, device)
         except TooLargeError as error:
             listener.notice(f"Passed over: {error}.")
-            del kept[problem]
+            del kept[key]
     if counts and not kept:
         raise InputError(f"every problem is too large for {device.name}")
     return kept
 
 
-def checked_space(problems: Collection[Problem], options: Options, device: Capabilities) -> Space:
+def checked_space(keys: Iterable[CallKey], options: Options, device: Capabilities) -> Space:
     """The space, once every problem is known to fit the device and to have a candidate in it."""
+    problems = dict.fromkeys(key.problem for key in keys)
     space = Space(options, device, problems)
     for problem in problems:
         require_room(problem, device)
@@ -106,10 +117,19 @@ def sensor_for(machine: Machine, index: int, options: Options) -> Sensor | None:
 
 
 class Job:
-    """Making one checks all its input, and touches no file. The journal is ignored for the problems in `afresh`."""
+    """Making one checks all its input, and touches no file. The journal is ignored for the calls in `afresh`.
+
+    `models` get a last round, whose time comes out of the budget. Their calls should be among the problems.
+    """
 
     def __init__(
-        self, problems: Problems, options: Options, listener: Listener | None = None, *, afresh: Container[Problem] = ()
+        self,
+        problems: Problems,
+        options: Options,
+        listener: Listener | None = None,
+        *,
+        afresh: Container[CallKey] = (),
+        models: Sequence[RunnableModel] = (),
     ) -> None:
         self._ends_at = time.monotonic() + (options.time_seconds or math.inf)
         counts = count_problems(problems)
@@ -122,6 +142,12 @@ class Job:
         self.table_path = Path(options.table or default_path(Path("results"), self.device))
         self.results: list[Result] = []
         """Of the problems that are done."""
+        self._models = [model for model in models if self.counts.keys() >= set(model.calls)]
+        self.model_results: list[ModelResult] = []
+
+    @property
+    def problems(self) -> list[Problem]:
+        return list(dict.fromkeys(key.problem for key in self.counts))
 
     def run(self) -> list[Result]:
         """An interrupt saves the best verified result so far, and then passes through."""
@@ -137,7 +163,7 @@ class Job:
 
     def train_predictors(self) -> None:
         """For problems like the job's, where the journal has enough trials and the space was not narrowed."""
-        whole = (problem for problem in self.counts if not self.space.is_narrowed(problem))
+        whole = (problem for problem in self.problems if not self.space.is_narrowed(problem))
         journal = journal_path(self.table_path, self._options)
         for predictor in train_predictors(self.table_path, journal, self.device, whole):
             self._listener.notice(
@@ -146,11 +172,33 @@ class Job:
             )
 
     def _run(self, sensor: Sensor | None) -> None:
+        needed = [seconds_needed(model, self.device) for model in self._models]
+        reserved = min(sum(needed), _MOST_RESERVED * (self._options.time_seconds or math.inf))
+        with ResultStore(self.table_path, self.device, self._options) as store:
+            self._search(store, sensor, self._ends_at - reserved)
+            if self._models and all(result.config for result in self.results):
+                self._last_rounds(store, needed)
+
+    def _last_rounds(self, store: ResultStore, needed: list[float]) -> None:
+        """A model that cannot be loaded loses only its last round."""
+        settled: set[CallKey] = set()
+        for number, model in enumerate(self._models):
+            now = time.monotonic()
+            ends_at = now + (self._ends_at - now) * needed[number] / sum(needed[number:])
+            try:
+                with self._machine.backend(self._index) as backend:
+                    last = LastRound(model, store, backend, self._machine.build_threads, settled)
+                    self.model_results.append(last.run(ends_at))
+            except CltuneError as error:
+                self._listener.notice(f"The table was not tried on the whole of {model.name}: {error}")
+        entries = (store.table.get(result.key) for result in self.results)
+        self.results = list(map(_as_stored, self.results, entries))
+
+    def _search(self, store: ResultStore, sensor: Sensor | None, ends_at: float) -> None:
         options, device = self._options, self.device
         debug = self.table_path.with_suffix(".debug").resolve() if options.debug else None
         with (
-            ResultStore(self.table_path, device, options) as store,
-            blas_threads_for(self.counts, device),
+            blas_threads_for(self.problems, device),
             self._machine.pool(self._index, device, options.workers, debug, sensor) as pool,
         ):
             if device.kind == "cpu":
@@ -162,20 +210,28 @@ class Job:
                 self._listener.notice(f"Energy is measured by {sensor.name}.")
             if debug:
                 self._listener.notice(f"Each program's source, options and build log are kept in {debug}")
-            self._tune_all(pool, store)
+            self._tune_all(pool, store, ends_at)
 
-    def _tune_all(self, pool: Pool, store: ResultStore) -> None:
-        def task_of(problem: Problem) -> Task:
-            fresh = self._options.fresh or problem in self._afresh
-            return store.task(problem, self.counts[problem], TimeShare(), fresh=fresh)
+    def _tune_all(self, pool: Pool, store: ResultStore, ends_at: float) -> None:
+        def task_of(key: CallKey) -> Task:
+            return store.task(key, self.counts[key], TimeShare(), fresh=self._options.fresh or key in self._afresh)
 
-        budget = Budget(weights(self.counts, self.device), self._ends_at)
+        budget, keys = Budget(weights(self.counts, self.device), ends_at), list(self.counts)
+        if self._models:  # those that take most of the time are the first to be searched
+            keys.sort(key=budget.weights.__getitem__, reverse=True)
         outputs = Outputs(partial(store.journal.add, self.device), store.put, self._listener)
         scheduler = Scheduler(self.space, pool, budget, outputs)
         try:
-            scheduler.run(list(self.counts), task_of)
+            scheduler.run(keys, task_of)
         finally:
-            self.results = [scheduler.results[problem] for problem in self.counts if problem in scheduler.results]
+            self.results = [scheduler.results[key] for key in self.counts if key in scheduler.results]
+
+
+def _as_stored(result: Result, entry: Entry | None) -> Result:
+    """The last round may have put another config in the place of a call's winner."""
+    if not (entry and entry.context) or entry.narrowed or result.fastest or result.config not in dict(entry.timed):
+        return result
+    return replace(result, config=entry.config, time_us=entry.time_us)
 
 
 class _WarningListener(Listener):

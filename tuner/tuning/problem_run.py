@@ -15,6 +15,8 @@ from tuner.device.capabilities import Capabilities
 from tuner.measure.cases import CaseStore
 from tuner.measure.limits import Steps
 from tuner.measure.pool import Pool
+from tuner.ops.core.call_cases import cases_of
+from tuner.ops.core.context import CallKey, Context
 from tuner.ops.core.problem import Problem
 from tuner.search.journal import Trial
 from tuner.search.transfer import History
@@ -34,8 +36,9 @@ class Outputs:
     listener: Listener
 
 
-def case_store(problem: Problem, pool: Pool, seed: int) -> CaseStore:
-    return CaseStore(lambda: problem.cases(np.random.default_rng(seed)), pool.directory, pool.host_work)
+def case_store(problem: Problem, pool: Pool, seed: int, context: Context | None = None) -> CaseStore:
+    key = CallKey(problem, context)
+    return CaseStore(lambda: cases_of(key, np.random.default_rng(seed)), pool.directory, pool.host_work)
 
 
 def blas_threads_for(problems: Iterable[Problem], device: Capabilities) -> AbstractContextManager[object]:
@@ -70,6 +73,7 @@ class ProblemRun:
 
     def __init__(self, trials: Trials, outputs: Outputs) -> None:
         self.trials, self.problem, self._outputs = trials, trials.problem, outputs
+        self.key = trials.key
         self.searching = True
         """More trials may begin."""
         self.finals_began: float | None = None
@@ -107,6 +111,7 @@ class ProblemRun:
         yield from trials.prefetched.values()  # unused prefetches still read the test inputs
         trials.cases.close()
         result = Result(self.problem, None, None, None, trials.counts, trials.resumed, trials.task.count)
+        result = replace(result, context=self.key.context)
         if not winner:
             return replace(result, failure=failure_of(trials))
         fastest = replace(result, config=winner.config, time_us=winner.time_us, default_time_us=winner.default_time_us)

@@ -6,6 +6,7 @@ from typing import Any
 
 from tuner.measure.outcome import Outcome
 from tuner.ops.core.config import Config
+from tuner.ops.core.context import CallKey, Context, call_member
 from tuner.ops.core.problem import Problem
 from tuner.table.entry import rounded
 
@@ -38,6 +39,11 @@ class Result:
     """Under the objective energy, where `config` is the most frugal."""
     fastest: "Result | None" = None
     """Under that objective, the winner by time."""
+    context: Context | None = None
+
+    @property
+    def key(self) -> CallKey:
+        return CallKey(self.problem, self.context)
 
     def to_json(self) -> dict[str, Any]:
         document = self._winner() | {
@@ -46,7 +52,7 @@ class Result:
             "resumed": self.resumed,
             "count": self.count,
         }
-        return {"problem": self.problem.to_json(), **document} | (
+        return {"problem": self.problem.to_json(), **call_member(self.context), **document} | (
             {"fastest": self.fastest._winner()} if self.fastest else {}
         )
 

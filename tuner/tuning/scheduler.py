@@ -13,8 +13,8 @@ from typing import Any
 
 from tuner.interrupts import WAKE_SECONDS, deferred_interrupts
 from tuner.measure.pool import Pool
+from tuner.ops.core.context import CallKey
 from tuner.ops.core.hooks import OwnSpace
-from tuner.ops.core.problem import Problem
 from tuner.search.transfer import History
 from tuner.tuning.budget import Budget, FixedShare
 from tuner.tuning.problem_run import Outputs, ProblemRun, case_store, prepare
@@ -61,23 +61,23 @@ class Scheduler:
         self._listener = outputs.listener
         self._room = pool.room_for_problems()
         self._preparing: Future[Trials] | None = None
-        self._waiting: deque[Problem] = deque()
+        self._waiting: deque[CallKey] = deque()
         self._runs: list[ProblemRun] = []
-        self.results: dict[Problem, Result] = {}
+        self.results: dict[CallKey, Result] = {}
         self._related: dict[Hashable, list[History]] = defaultdict(list)
         self._freed: list[Trials] = []
         """The problems whose trials have just ended."""
         self._begun_at: dict[Future[Any], float] = {}
         self._charged_at = self._opened_at = time.monotonic()
 
-    def run(self, problems: Sequence[Problem], task_of: Callable[[Problem], Task]) -> None:
+    def run(self, keys: Sequence[CallKey], task_of: Callable[[CallKey], Task]) -> None:
         """An interrupt stores each problem's best verified result, and then passes through."""
-        self._waiting, self._pool.notice = deque(problems), self._listener.notice
+        self._waiting, self._pool.notice = deque(keys), self._listener.notice
         try:
             with _quick_thread_switches(), deferred_interrupts() as handle_interrupts:
                 while self._waiting or self._preparing or self._runs:
                     if self._may_open():
-                        self._open(task_of(self._waiting.popleft()), len(problems))
+                        self._open(task_of(self._waiting.popleft()), len(keys))
                     self._wait()
                     handle_interrupts()
                     self._collect()
@@ -93,7 +93,7 @@ class Scheduler:
         """The next problem must wait until an open one is done."""
         if not (self._waiting and self._runs):
             return False
-        nbytes = self._waiting[0].nbytes + sum(run.problem.nbytes for run in self._runs)
+        nbytes = self._waiting[0].problem.nbytes + sum(run.problem.nbytes for run in self._runs)
         candidates = sum(run.trials.candidates for run in self._runs)
         return nbytes > self._room or len(self._runs) >= _MOST_OPEN or candidates > _MOST_CANDIDATES
 
@@ -110,7 +110,7 @@ class Scheduler:
             for caveat in family.caveats(problem) if isinstance(family, OwnSpace) else ():
                 self._listener.notice(caveat)
         pool.make_room(max([problem.nbytes, *(run.problem.nbytes for run in self._runs)]))
-        cases = case_store(problem, pool, task.options.seed)
+        cases = case_store(problem, pool, task.options.seed, task.context)
         if not task.earlier:
             cases.start()
             if number == 1 and pool.device.kind == "gpu":
@@ -125,14 +125,14 @@ class Scheduler:
         seconds, self._charged_at = time.monotonic() - self._charged_at, time.monotonic()
         for run, own in busy.items():
             if own and len(run.trials.in_space) > run.trials.resumed:  # the wait for workers to start is nobody's
-                self._budget.charge(run.problem, seconds * len(own) / len(futures))
+                self._budget.charge(run.key, seconds * len(own) / len(futures))
         self._pool.deliver_notices()
 
     def _collect(self) -> None:
         if self._preparing and self._preparing.done():
             trials, self._preparing = self._preparing.result(), None
             self._runs.append(ProblemRun(trials, self._outputs))
-            self._budget.open(trials.problem, time.monotonic() - self._opened_at)
+            self._budget.open(trials.key, time.monotonic() - self._opened_at)
             trials.limits.cut_off = self._budget.ends_at
             if self._pool.width > FINALISTS and trials.wants_more():
                 trials.prefetch_default()
@@ -155,7 +155,7 @@ class Scheduler:
         for run in sorted(tried, key=lambda run: run.trials.expected_gain()):
             trials = run.trials
             if not (trials.wants_more() or trials.pending) or (self._seconds_left() <= 0 and not self._fills_in(run)):
-                run.searching, cut_off = False, self._budget.close(run.problem)
+                run.searching, cut_off = False, self._budget.close(run.key)
                 if trials.pending:
                     trials.limits.cut_off = cut_off
 
@@ -170,7 +170,7 @@ class Scheduler:
                 self._runs.remove(run)
                 self._budget.finals_took(time.monotonic() - (run.finals_began or 0.0))
                 self._pool.deliver_notices()
-                self.results[run.problem] = result
+                self.results[run.key] = result
                 self._listener.finished(result)
 
     def _spare_workers(self) -> int:
@@ -193,7 +193,7 @@ class Scheduler:
 
 def tune_problem(task: Task, space: Space, pool: Pool, outputs: Outputs) -> TaskDone:
     """Within the task's share, as a fleet's worker does."""
-    budget = FixedShare(task.problem, task.share)
+    budget = FixedShare(task.key, task.share)
     scheduler = Scheduler(space, pool, budget, outputs)
-    scheduler.run([task.problem], lambda _: task)
-    return TaskDone(scheduler.results[task.problem], time.monotonic() - budget.stop_at)
+    scheduler.run([task.key], lambda _: task)
+    return TaskDone(scheduler.results[task.key], time.monotonic() - budget.stop_at)

@@ -2,13 +2,16 @@
 
 import os
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
 from tuner.device.capabilities import Capabilities
 from tuner.errors import InputError, TuningError
+from tuner.graph.choices import model_choice
 from tuner.ops.core.config import Config
+from tuner.ops.core.context import CallKey
 from tuner.ops.core.problem import Problem
 from tuner.search.journal import Journal, journal_beside
 from tuner.table.entry import Entry
@@ -16,7 +19,7 @@ from tuner.table.finding import shipped_table
 from tuner.table.lookup import Lookup
 from tuner.table.models import ModelRecord, joined_records
 from tuner.table.prediction.from_entries import trained
-from tuner.table.table import editing_table, open_table, update_table
+from tuner.table.table import Table, editing_table, open_table, update_table
 from tuner.tuning.budget import TimeShare
 from tuner.tuning.options import Options
 from tuner.tuning.task import Task
@@ -60,10 +63,11 @@ class ResultStore:
         require_writable(path)
         self._path, self._device, self._options = path, device, options
         self.table = open_table(path, device)
-        self._seen = None if options.replace else dict(self.table.entries)
+        self._seen = None if options.replace else self.table.by_key
         self._pending: list[Entry] = []
         self._next_write = 0.0
-        self._lookup = Lookup([self.table, *filter(None, [shipped_table(device)])], device)
+        self._tables = [self.table, *filter(None, [shipped_table(device)])]
+        self.lookup = Lookup(self._tables, device)
         self._journal_path = journal_path(path, options)
         if self._journal_path.resolve() == path.resolve():
             raise InputError("--journal and --table must be different files")
@@ -76,14 +80,33 @@ class ResultStore:
         with self.journal:
             self._write()
 
-    def task(self, problem: Problem, count: int, share: TimeShare, *, fresh: bool) -> Task:
-        earlier = [] if fresh else self.journal.trials(self._device, problem)
-        present = self.table.entries.get(problem)
-        return Task(problem, count, present, earlier, self._starts(problem), self._options, share)
+    def task(self, key: CallKey, count: int, share: TimeShare, *, fresh: bool) -> Task:
+        problem, context, present = key.problem, key.context, self.table.get(key)
+        earlier = [] if fresh else self.journal.trials(self._device, problem, context)
+        task = Task(problem, count, present, earlier, self._starts(problem), self._options, share, context)
+        if not context:
+            return task
+        choice = model_choice(key.call, self.lookup, self._device)
+        serving = [choice.config] if choice.source == "exact" else []
+        plain = [] if fresh else self.journal.trials(self._device, problem)
+        starts = list(dict.fromkeys((*serving, *task.starts)))
+        return replace(task, starts=starts, serving=None if present else next(iter(serving), None), plain_trials=plain)
+
+    def lookup_with(self, entries: Iterable[Entry]) -> Lookup:
+        """As if these were stored."""
+        first = Table(self._device)
+        for entry in entries:
+            first.put(entry)
+        return Lookup([replace(first, entries={}), *self._tables], self._device)
+
+    def overrule(self, entry: Entry) -> None:
+        """Stores it in the place of this job's own winner, which may be faster alone."""
+        self._seen = None
+        self.put(entry)
 
     def put(self, entry: Entry) -> None:
         self.table.put(entry)
-        self._lookup.add(trained(entry, self._device))
+        self.lookup.add(trained(entry, self._device))
         self._pending.append(entry)
         if time.monotonic() >= self._next_write:
             self._write(final=False)
@@ -103,6 +126,6 @@ class ResultStore:
 
     def _starts(self, problem: Problem) -> list[Config]:
         """What the runtime would predict, then the winners of similar problems."""
-        near = self._lookup.neighbours(problem, _NEIGHBOURS)
+        near = self.lookup.neighbours(problem, _NEIGHBOURS)
         seconds = (runner_up.config for entry in near[:1] for runner_up in entry.runners_up[:2])
-        return list(dict.fromkeys((self._lookup.infer(problem).config, *(entry.config for entry in near), *seconds)))
+        return list(dict.fromkeys((self.lookup.infer(problem).config, *(entry.config for entry in near), *seconds)))

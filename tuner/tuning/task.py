@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tuner.ops.core.config import Config
+from tuner.ops.core.context import CallKey, Context
 from tuner.ops.core.problem import Problem
 from tuner.search.journal import Trial
 from tuner.table.entry import Entry
@@ -19,13 +20,22 @@ class Task:
     problem: Problem
     count: int
     present: Entry | None
-    """The table's entry for the problem."""
+    """The table's entry for this very call."""
     earlier: Sequence[Trial]
     """The journal's trials, stale ones included."""
     starts: Sequence[Config]
     """Configs to try first, where they are candidates."""
     options: Options
     share: TimeShare
+    context: Context | None = None
+    serving: Config | None = None
+    """For a call with no entry of its own: what another entry of its problem has it run now."""
+    plain_trials: Sequence[Trial] = ()
+    """For a call: the journal's trials of its bare problem, to learn from."""
+
+    @property
+    def key(self) -> CallKey:
+        return CallKey(self.problem, self.context)
 
 
 @dataclass(frozen=True)

@@ -6,18 +6,21 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
-from itertools import islice
+from dataclasses import replace
+from itertools import chain, islice
 
 from tuner.device.capabilities import Capabilities
+from tuner.graph.choices import default_for
 from tuner.measure.cases import CaseStore
 from tuner.measure.limits import CancelledError, Limits, Steps, Ticket, result_of
-from tuner.measure.outcome import Measurement, Outcome
+from tuner.measure.outcome import Measurement, Outcome, Timing
 from tuner.measure.pool import Pool
 from tuner.ops.core.config import Config
+from tuner.ops.core.context import CallKey
 from tuner.ops.core.epilogue import PLAIN, Epilogue
-from tuner.ops.core.family import default_config, estimate, fallback_configs, make_plan, shortlist, why_illegal
+from tuner.ops.core.family import estimate, fallback_configs, make_plan, shortlist, why_illegal
 from tuner.ops.core.hooks import ConfigSpace
-from tuner.ops.core.launch_count import with_one_launch
+from tuner.ops.core.launch_count import paced, with_one_launch
 from tuner.ops.core.spill_choice import least_spilling, replacements
 from tuner.plan.plan import Plan
 from tuner.search.journal import Trial
@@ -47,6 +50,11 @@ def reusable(trial: Trial, device: Capabilities, options: Options) -> bool:
     return trial.is_current(device) and not (timed_out and (options.timeout_seconds or 0) > trial.measurement.seconds)
 
 
+def with_launches(key: CallKey, timing: Timing, plan: Plan, device: Capabilities) -> Timing:
+    """For a model's call, what its launches cost the host is part of its time."""
+    return replace(timing, time_us=paced(timing.time_us, len(plan.steps), device)) if key.context else timing
+
+
 class Trials:
     """A finished trial goes to `log` before it is used. That is `Journal.add`, or a message to a fleet's client."""
 
@@ -60,14 +68,21 @@ class Trials:
         related: list[History],
     ) -> None:
         self.task, self.problem, self.pool, self.cases = task, task.problem, pool, cases
+        self.key = task.key
         self._options, self._log = task.options, log
         self._candidates, self.narrowed = space.candidates(task.problem), space.is_narrowed(task.problem)
+        self.default = default_for(self.key, pool.device)
+        if task.context and not self.narrowed and self.default not in self._candidates:
+            self._candidates = [self.default, *self._candidates]
         self._indexes = {config: index for index, config in enumerate(self._candidates)}
         self._unlisted, self._drawn_at = space.unlisted(task.problem), 0
-        self.default = default_config(self.problem, pool.device)
         self.limits = Limits(
             self._options.timeout_seconds or _FIRST_TIMEOUT, meter_under_us=math.inf if pool.sensor else 0
         )
+        if plain := [trial for trial in task.plain_trials if trial.config in self._indexes]:
+            bare = history_of(self.problem, related, self._estimate(self.default))
+            for trial in plain:
+                bare.record(trial.config, self._estimate(trial.config), trial.measurement.time_us)
         self._history = history_of(self.problem, related, self._estimate(self.default))
         self.known: dict[Config, Measurement] = {}
         """Every trial, in the order in which they finished. `in_space` has only those of candidates."""
@@ -110,6 +125,8 @@ class Trials:
         return [config for config in leaders if config in self.in_space]
 
     def plan(self, config: Config, epilogue: Epilogue = PLAIN) -> Plan:
+        if epilogue == PLAIN:
+            return self.key.plan(config, self.pool.device)
         return make_plan(config, self.problem.dense_call(epilogue), self.pool.device)
 
     def cost(self, measurement: Measurement) -> float | None:
@@ -136,7 +153,11 @@ class Trials:
             self._last_gain = (len(self.in_space), cost)
 
     def record(self, config: Config, measurement: Measurement) -> None:
-        self._log(Trial(self.problem, config, measurement, fingerprint(config, self.problem, self.pool.device)))
+        if measurement.timing and self.key.context and self.pool.device.launch_us:
+            timing = with_launches(self.key, measurement.timing, self.plan(config), self.pool.device)
+            measurement = replace(measurement, timing=timing)
+        timed = fingerprint(config, self.problem, self.pool.device, self.key.context)
+        self._log(Trial(self.problem, config, measurement, timed, context=self.key.context))
         self._learn(config, measurement)
 
     def submit(self, config: Config, epilogue: Epilogue | None = None) -> Future[Measurement]:
@@ -155,7 +176,7 @@ class Trials:
 
     def settle_default(self) -> Steps[None]:
         """Where the driver refuses the default config, or it spills, takes the next that the runtime would."""
-        for config in () if self.narrowed else fallback_configs(self.problem, self.pool.device):
+        for config in () if self.narrowed else chain([self.default], fallback_configs(self.problem, self.pool.device)):
             if config not in self.known:
                 yield from self.measure([config])
             if self.known[config].outcome not in (Outcome.BUILD_ERROR, Outcome.LAUNCH_ERROR):
@@ -186,8 +207,8 @@ class Trials:
             self.prefetched[self.default, None] = self.submit(self.default)
 
     def prefetch_winners(self) -> None:
-        """Verifies the fastest configs as winners, once."""
-        if self.cases.ready and not any(epilogue for _, epilogue in self.prefetched):
+        """Verifies the fastest configs as winners, once. The race of a call does that itself."""
+        if self.cases.ready and not self.key.context and not any(epilogue for _, epilogue in self.prefetched):
             for config in islice(self.ranking(), FINALISTS):
                 for epilogue in self.cases.winners_epilogues():
                     self.prefetched[config, epilogue] = self.submit(config, epilogue)
@@ -209,7 +230,7 @@ class Trials:
         starts = dict.fromkeys((*under_way, self.default, *self.task.starts))
         usual = shortlist(self.problem, self.pool.device)[:_SHORTLISTED]
         if self.pool.device.kind == "gpu":  # a model may prefer these, as runners-up
-            usual[:0] = islice(with_one_launch(self.default, self.problem.dense_call(), self.pool.device, 1.5), 2)
+            usual[:0] = islice(with_one_launch(self.default, self.key.call, self.pool.device, 1.5), 2)
         if self._unlisted:
             self._draw_candidates(self._unlisted, (*starts, *usual))
         search = Search(
@@ -275,7 +296,7 @@ class Trials:
             self._history.forget(self._candidates[index])
             return False
         self.record(self._candidates[index], future.result())
-        self._search.tell(index, self.cost(future.result()))
+        self._search.tell(index, self.cost(self.known[self._candidates[index]]))
         self._withdraw_outdated()
         return True
 

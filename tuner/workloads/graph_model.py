@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from tuner.errors import InputError
@@ -78,4 +79,5 @@ def add_model(
     elif dtype not in EIGHT_BIT:
         sizes = ", ".join(f"{name}={size}" for name, size in dims.items() if name in workload.dims)
         again = path in workload.models and sizes
-        workload.models[path.with_name(f"{path.name} with {sizes}".replace("/", "_")) if again else path] = schedule
+        name = path.with_name(f"{path.name} with {sizes}".replace("/", "_")) if again else path
+        workload.models[name], workload.model_inputs[name] = schedule, partial(example_inputs, inputs, samples, model)

@@ -1,18 +1,47 @@
 """A workload: problems, how often each occurs, and what was left out on the way."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from tuner.errors import InputError, TooLargeError, printable
 from tuner.graph.layout import Schedule
+from tuner.graph.tensor import Array
+from tuner.ops.core.context import CallKey, context_of
 from tuner.ops.core.problem import Problem
+from tuner.ops.core.tensor import TensorInfo
 from tuner.table.models import ModelRecord, ModelRecords
 
 MAX_PROBLEMS = 20_000
 MAX_COUNT = 10**15
 SKIP_ADVICE = "Remove it, or tune the others with `cltune run --skip-too-large`"
+_CACHED_BYTES = 16 << 20
+"""A model with more weights than this finds none of them in a cache. Drivers do not report the size of their last."""
+_FEW_WEIGHTS = 1 / 8
+"""Of a call's bytes. Where weights are less, it is timed with them warm, which is quicker and steadier."""
+
+
+@dataclass(frozen=True)
+class RunnableModel:
+    name: str
+    schedule: Schedule
+    inputs: Callable[[], Mapping[str, Array]]
+    """Makes values to time it on."""
+
+    @property
+    def weight_bytes(self) -> int:
+        return sum(TensorInfo(tensor.shape, tensor.dtype).nbytes for tensor in self.schedule.weights.values())
+
+    @property
+    def calls(self) -> list[CallKey]:
+        """Of each step."""
+        keys, uncached = [], self.weight_bytes > _CACHED_BYTES
+        for call in (step.call for step in self.schedule.steps):
+            weights = sum(view.nbytes for view in call.tensors.values() if view.constant)
+            cold = call.problem.is_cold or (uncached and weights > _FEW_WEIGHTS * call.problem.nbytes)
+            keys.append(CallKey(call.problem, context_of(call, cold=cold)))
+        return keys
 
 
 @dataclass
@@ -34,10 +63,24 @@ class Workload:
     """The names of its models' inputs."""
     models: dict[Path, Schedule] = field(default_factory=dict)
     """The steps of those of its ONNX files that a `Session` can run."""
+    model_inputs: dict[Path, Callable[[], Mapping[str, Array]]] = field(default_factory=dict)
     known_records: ModelRecords = field(default_factory=dict)
     """What a table remembers of any model."""
     records: dict[str, ModelRecord] = field(default_factory=dict)
     """What a table should remember of its models, by their digests."""
+
+    @property
+    def runnable(self) -> list[RunnableModel]:
+        return [
+            RunnableModel(path.name, own, self.model_inputs[path]) for path, own in self.models.items() if own.steps
+        ]
+
+    @property
+    def tasks(self) -> Counter[CallKey]:
+        """What to tune: the calls of its models, and as plain problems whatever else it has."""
+        calls = Counter(key for model in self.runnable for key in model.calls)
+        plain = self.counts - Counter(key.problem for key in calls.elements())
+        return calls + Counter({CallKey(problem): count for problem, count in plain.items()})
 
     def add(self, problem: Problem, count: int = 1, name: str = "", place: str = "") -> None:
         if count > MAX_COUNT:

@@ -79,9 +79,7 @@ def command(
     with LiveListener() as listener:
         checked = check(path, Options(**options), criteria, fix=fix, runnable=runnable, listener=listener)
     if as_json:
-        entries = [
-            finding.to_json() | {"fixed": checked.fixed.get(finding.entry.problem)} for finding in checked.findings
-        ]
+        entries = [finding.to_json() | {"fixed": checked.fixed.get(finding.entry.key)} for finding in checked.findings]
         outcome = {"passed": not checked.failures, "entries": entries, "passed_over": checked.passed_over}
         print_json({"device": identity(checked.device), "table": str(path), **outcome})
     else:

@@ -18,26 +18,23 @@ def _tune(workload: "Workload", options: dict[str, Any]) -> None:
     from tuner.workloads.workload import SKIP_ADVICE
 
     try:
-        tune_problems(workload.counts, models=workload.records.values(), **options)
+        tune_problems(workload.tasks, models=workload.records.values(), runnable=workload.runnable, **options)
     except TooLargeError as error:
         about = (mapping.get(error.problem) for mapping in (workload.places, workload.names))
         raise InputError(": ".join(filter(None, (*about, f"{error}. {SKIP_ADVICE}")))) from None
 
 
 def _tune_models(workload: "Workload", options: dict[str, Any]) -> None:
-    """Trials have no fused bias or activation, so the programs that a `Session` runs are built afterwards."""
+    """Time that is left goes to caching the programs of a `Session`: tuning stores no binary that is slow to get."""
     from tuner.measure.machines import chosen_remote
     from tuner.runtime.model_plans import build_programs
     from tuner.runtime.runtime import Runtime
     from tuner.tuning.options import seconds
 
-    if chosen_remote(options["remote"]) or options["scheduler"] is not None or options["all_devices"]:
-        _tune(workload, options)
-        return
-    budget = seconds("--time", options["time"])
-    ends_at = time.monotonic() + (budget or math.inf)
-    _tune(workload, options | {"time": budget and round(max(budget * 0.9, budget - 30, 0.001), 3)})
-    if time.monotonic() < ends_at:
+    ends_at = time.monotonic() + (seconds("--time", options["time"]) or math.inf)
+    elsewhere = chosen_remote(options["remote"]) or options["scheduler"] is not None or options["all_devices"]
+    _tune(workload, options)
+    if not elsewhere and time.monotonic() < ends_at:
         runtime = Runtime(options["table"] or "results", device=options["device"], objective=options["objective"])
         for schedule in workload.models.values():
             build_programs(schedule, runtime.engine.fallback, seconds=ends_at - time.monotonic())

@@ -39,14 +39,14 @@ def command(
 
     table = Table.load(path)
     dtype = dtype and dtype_name(dtype, tuple(DTYPES), "cltune")
-    reasons = {e.problem: why for e in table if (why := staleness(e, table.device.driver))} if stale else {}
-    listed = (entry for entry in table if not stale or entry.problem in reasons)
+    reasons = {e.key: why for e in table if (why := staleness(e, table.device.driver))} if stale else {}
+    listed = (entry for entry in table if not stale or entry.key in reasons)
     entries = select_entries(listed, dtype=dtype, **selection)[:top]
     if as_json:
         document = Table(table.device, described=table.described).to_json()
         document["entries"] = [entry.to_json() for entry in entries]
         if stale:
-            document["stale"] = [{"problem": e.problem.to_json(), "reason": reasons[e.problem]} for e in entries]
+            document["stale"] = [{"problem": e.problem.to_json(), "reason": reasons[e.key]} for e in entries]
         print_json(document)
     else:
         click.echo(entries_text(table, entries, runners_up=runners_up))

@@ -137,7 +137,7 @@ class Clock:
         """NaN for a time that cannot be true."""
         return microseconds(elapsed, self.host_clock)
 
-    def _samples(self, batches: Sequence[tuple[Run, int]]) -> list[float]:
+    def samples(self, batches: Sequence[tuple[Run, int]]) -> list[float]:
         """Microseconds for a run in each batch of runs."""
         samples = [math.nan] * len(batches)
         for _ in range(_ATTEMPTS):
@@ -147,7 +147,7 @@ class Clock:
             if not any(map(math.isnan, samples)):
                 return samples
         self.host_clock, self.raised_us = True, None if self.raised_us is None else 0.0
-        return self._samples(batches)
+        return self.samples(batches)
 
     def _start(self, run: Run, count: int) -> Pending[float]:
         delay = None if self.host_clock else self._delay  # the host's clock would count it
@@ -191,31 +191,31 @@ class Clock:
         hopeless_us = best_us if spills else _FAR_SLOWER * best_us
         if first_us > sharers * hopeless_us + (_RAISING_US if self.raised_us else self._cold_us):
             return Timing(first_us, host_clock=self.host_clock)
-        same_clock, [warm_us] = self.host_clock, self._samples([(run, 1)])
+        same_clock, [warm_us] = self.host_clock, self.samples([(run, 1)])
         first_us = first_us if same_clock == self.host_clock else math.nan
         if self._gpu and not spills and 0 < warm_us - hopeless_us < _LATE_US:
-            warm_us = min(warm_us, *self._samples([(run, _batch_size(run, warm_us, _BATCH_US))] * 2))
+            warm_us = min(warm_us, *self.samples([(run, _batch_size(run, warm_us, _BATCH_US))] * 2))
         if warm_us > hopeless_us:
             return Timing(warm_us, host_clock=self.host_clock)
         if self._gpu and (least_us := min(first_us, warm_us)) > max(_SLOWER * best_us, _BATCH_US):
             return Timing(least_us, host_clock=self.host_clock)
         # A CPU shares its cores with everything else, so its times scatter more.
         repeats = max(3, min(5, int(5e3 / warm_us)) if self._gpu else min(9, int(2e5 / warm_us)))
-        samples = self._samples([(run, _batch_size(run, warm_us, _BATCH_US))] * repeats)
+        samples = self.samples([(run, _batch_size(run, warm_us, _BATCH_US))] * repeats)
         return summarise(samples, host_clock=self.host_clock)
 
     def race(self, runs: Sequence[Run]) -> list[Timing]:
         """Times the runs interleaved, so that a drifting clock or a busy moment affects all alike."""
         self._retaking_us = _RETAKING_US
-        warm = self._samples([(run, 1) for run in runs])
+        warm = self.samples([(run, 1) for run in runs])
         batches = [(run, _batch_size(run, about, 2000)) for run, about in zip(runs, warm, strict=True)]
         close = [about <= _FAR_SLOWER * min(warm) + 1000 for about in warm]
         round_us = sum(about for about, is_close in zip(warm, close, strict=True) if is_close)
-        rounds = max(5, min(9 if self._gpu else 21, int(1.5e6 / round_us)))
+        rounds = max(5, min(9 if self._gpu or not all(run.batchable for run in runs) else 21, int(1.5e6 / round_us)))
         turns = [range(len(runs))[:: -1 if number % 2 else 1] for number in range(rounds)]  # none is always the last
         order = [(number, index) for number in range(rounds) for index in turns[number] if close[index] or number < 2]
         samples = np.full((rounds, len(runs)), math.nan)
-        samples[tuple(np.transpose(order))] = self._samples([batches[index] for _, index in order])
+        samples[tuple(np.transpose(order))] = self.samples([batches[index] for _, index in order])
         return [
             replace(summarise(own[~np.isnan(own)], host_clock=self.host_clock), time_us=float(time_us))
             for own, time_us in zip(samples.T, _levelled(samples, close), strict=True)

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal, Self, get_args
 
 from tuner.plan.sources import Defines
 
@@ -24,6 +24,17 @@ class Masking:
     zero_rows: ZeroRows = "empty"
     future: float | None = None
     future_kept: bool = True
+
+    def to_json(self) -> dict[str, Any]:
+        """`future` is a text, as JSON has no infinity."""
+        return vars(self) | {"future": None if self.future is None else repr(self.future)}
+
+    @classmethod
+    def from_json(cls, document: dict[str, Any]) -> Self:
+        zero_rows, future = document["zero_rows"], document["future"]
+        if zero_rows not in get_args(ZeroRows):
+            raise ValueError(zero_rows)
+        return cls(zero_rows, None if future is None else float(future), bool(document["future_kept"]))
 
     @property
     def defines(self) -> Defines:

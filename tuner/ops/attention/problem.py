@@ -3,17 +3,18 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 import numpy as np
 
 from tuner.errors import InputError
 from tuner.ops.attention.masking import Masking
 from tuner.ops.core.activations import Floats
+from tuner.ops.core.cases import repeated
 from tuner.ops.core.dtypes import FLOATS
 from tuner.ops.core.epilogue import PLAIN, Epilogue
 from tuner.ops.core.fields import ElementType, Number, Size, Switch
-from tuner.ops.core.problem import Call, Case, Expected, Problem
+from tuner.ops.core.problem import ANY_VALUE, Call, Case, Expected, Problem
 from tuner.ops.core.tensor import TensorInfo
 from tuner.plan.dtypes import DTYPES
 from tuner.plan.sizes import most
@@ -40,6 +41,8 @@ class Attention(Problem):
     ] = None
 
     op = "attention"
+    tests_repeats = True
+    variant_type = Masking
 
     def __post_init__(self) -> None:
         self._check_fields()
@@ -86,12 +89,15 @@ class Attention(Problem):
     def reference(self, q: Any, k: Any, v: Any, mask: Any = None) -> Floats:
         """In float64, a head at a time."""
         out = np.empty(q.shape)
+        mask = None if mask is None else np.broadcast_to(mask, (*q.shape[:3], self.keys))
         later = np.arange(self.keys) > np.arange(self.queries)[:, None] + (self.keys - self.queries)
         for batch, head in np.ndindex(self.batch, self.heads):
             keys, values = (tensor[batch, head // self.group_size].astype(float) for tensor in (k, v))
             scores = (q[batch, head].astype(float) / math.sqrt(self.depth)) @ keys.T
             if mask is not None:
-                scores += np.where(mask[batch, 0], 0, -np.inf) if mask.dtype == bool else mask[batch, 0].astype(float)
+                scores += (
+                    np.where(mask[batch, head], 0, -np.inf) if mask.dtype == bool else mask[batch, head].astype(float)
+                )
             if self.causal:
                 scores[later] = -np.inf
             scores -= np.nan_to_num(scores.max(axis=1, keepdims=True), neginf=0)
@@ -100,17 +106,22 @@ class Attention(Problem):
         return out
 
     def cases(self, rng: np.random.Generator) -> list[Case]:
+        return self.call_cases(self.dense_call(), rng)
+
+    def call_cases(self, call: Call[Self], rng: np.random.Generator) -> list[Case]:
         """Among many random keys, rounding could hide a dropped one. So in a second case each column counts a few."""
         tensors, element = self.tensors(), DTYPES[self.dtype].numpy
         inputs = {name: rng.standard_normal(tensors[name].shape, np.float32).astype(element) for name in "qkv"}
         if self.mask_dtype:
-            attends = rng.random(tensors["mask"].shape, np.float32) < 0.8
+            attends = rng.random(call["mask"].shape, np.float32) < 0.8
+            attends[..., 0] |= call != self.dense_call()  # so that no row is empty, and all heads see one key
             added = np.where(attends, rng.standard_normal(attends.shape, np.float32), -np.inf)
             inputs["mask"] = attends if self.mask_dtype == "bool" else added.astype(DTYPES[self.mask_dtype].numpy)
+        inputs = {name: repeated(array, call[name]) for name, array in inputs.items()}
         own_column = np.arange(self.keys)[:, None] % self.depth == np.arange(self.depth)
         counting = {
             "q": np.zeros_like(inputs["q"]),
-            "v": np.broadcast_to(own_column, tensors["v"].shape).astype(element, order="C"),
+            "v": repeated(np.broadcast_to(own_column, tensors["v"].shape).astype(element, order="C"), call["v"]),
         }
 
         def case(given: dict[str, Any]) -> Case:
@@ -119,14 +130,23 @@ class Attention(Problem):
             return Case(given, {"out": Expected(out, self.dtype, allowed)}, self.default_values())
 
         plain = case(inputs)
-        return [plain, case(inputs | counting), *self._non_finite_cases(plain)]
+        cases = [plain, case(inputs | counting), *self._non_finite_cases(plain)]
+        return [self._as_masked(own, call) for own in cases] if call.variant or "kept" in call.tensors else cases
+
+    def _as_masked(self, case: Case, call: Call[Self]) -> Case:
+        """A model's masking has its own rules for NaNs, and for the queries that come before every key."""
+        out = np.where(np.isfinite(values := case.outputs["out"].values), values, ANY_VALUE)
+        out[:, :, : max(0, self.queries - self.keys) * self.causal] = ANY_VALUE
+        kept = {"kept": np.ones(call["kept"].stored.shape, bool)} if "kept" in call.tensors else {}
+        return replace(case, inputs={**case.inputs, **kept}, outputs={"out": replace(case.outputs["out"], values=out)})
 
     def _non_finite_cases(self, plain: Case) -> list[Case]:
         """A NaN in a query and an infinity in a value. Both are attended to: what a hidden one does is not defined."""
         inputs, expected = dict(plain.inputs), plain.outputs["out"]
         seen = np.ones((self.queries, self.keys), bool)
         if self.mask_dtype:
-            seen = inputs["mask"][0, 0] if self.mask_dtype == "bool" else np.isfinite(inputs["mask"][0, 0])
+            mask = np.broadcast_to(inputs["mask"], (self.batch, self.heads, *seen.shape))[0, 0]
+            seen = mask if self.mask_dtype == "bool" else np.isfinite(mask)
         seen = np.tril(seen, self.keys - self.queries) if self.causal else seen
         if not seen[-1].any():
             return []

@@ -16,6 +16,7 @@ from tuner.ops.core.plan_builder import PlanBuilder, is_dense
 from tuner.ops.core.problem import Call, Case
 from tuner.ops.core.tensor import TensorInfo, ceil_div, round_up
 from tuner.ops.gemm.cases import outlier_case, reduction_cases
+from tuner.ops.gemm.integer_calls import integer_call_cases
 from tuner.ops.gemm.lowering import NO_EPILOGUE, EpilogueOptions, product_call
 from tuner.ops.gemm.operands import Gemm, GemmProblem, GemmShape, Window, open_bias, open_residual
 from tuner.ops.matmul.problem import (
@@ -160,6 +161,9 @@ class Conv2d(ImageProblem, GemmProblem):
         if self.gemm_shape.lhs_type.bits == 32 and not self.is_strict and self.kh * self.kw > 1:
             cases.append(outlier_case(cases[0], steps[0], self.product, rng))
         return cases
+
+    def call_cases(self, call: Call[Self], rng: np.random.Generator) -> list[Case]:
+        return integer_call_cases(call, self.product, rng) if DTYPES[self.dtype].is_integer else self.cases(rng)
 
     @cached_property
     def gemm_shape(self) -> GemmShape:

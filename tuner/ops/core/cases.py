@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tuner.ops.core.activations import Activation
 from tuner.ops.core.dtypes import BITS
 from tuner.ops.core.problem import Case, Expected
+from tuner.ops.core.tensor import TensorInfo
 from tuner.plan.dtypes import DTYPES
 
 RELATIVE_ERROR = {"float32": 2e-5, "float16": 1e-3, "bfloat16": 8e-3}
@@ -23,6 +25,21 @@ def centred_floats(rng: np.random.Generator, shape: Sequence[int], dtype: str, s
 
 def random_bits(rng: np.random.Generator, shape: Sequence[int], itemsize: int) -> NDArray[Any]:
     return np.frombuffer(rng.bytes(int(np.prod(shape)) * itemsize), BITS[itemsize]).reshape(shape)
+
+
+def repeated(array: NDArray[Any], view: TensorInfo) -> NDArray[Any]:
+    """An array with the view's elements in row-major order, made equal along the axes on which the view repeats."""
+    if view.stored.size == view.size:
+        return array
+    first = array.reshape(view.shape)[tuple(map(slice, view.stored.shape))]
+    return np.broadcast_to(first, view.shape).copy().reshape(array.shape)
+
+
+def activation_for_cases(function: str, bound: float, leak: float = 0.5) -> Activation:
+    """With constants that leave many results to be seen. No program depends on them."""
+    if function.endswith("bounded_relu"):
+        return Activation(function, bound, -bound)
+    return Activation(function, leak if function == "leaky_relu" else None)
 
 
 def with_non_finite(array: NDArray[Any], where: Any = ...) -> NDArray[Any]:

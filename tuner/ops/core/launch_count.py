@@ -15,6 +15,14 @@ def launch_cost(device: Capabilities) -> float:
     return device.launch_us or float(constants(device)["hardware"].host_launch_us)
 
 
+def paced(time_us: float, launches: int, device: Capabilities) -> float:
+    """A plan's time among others: the host enqueues while the device works, so the slower of the two sets the pace.
+
+    One launch is the least that any candidate has, so its cost would only hide their differences.
+    """
+    return time_us if launches == 1 else max(time_us, launches * device.launch_us + time_us / 100)
+
+
 def launch_count(config: Config, call: Call[Any], device: Capabilities) -> int:
     return len(make_plan(config, call, device).steps)
 

@@ -20,6 +20,9 @@ from tuner.ops.core.tensor import MAX_ELEMENTS, TensorInfo
 if TYPE_CHECKING:
     from tuner.ops.core.family import Family
 
+ANY_VALUE = np.array(0x7FC0A11F, np.uint32).view(np.float32)
+"""Among expected float32 values: a NaN that stands for whatever the kernel gives. `verify.cl` knows its bits."""
+
 
 @dataclass(frozen=True)
 class Expected:
@@ -31,6 +34,8 @@ class Expected:
     relative: float = 0.0
     compared: bool = True
     """If not, `values` only gives the shape."""
+    before: NDArray[Any] | None = None
+    """What the output holds before a run, where a part of it is not the plan's to write. By default it is poisoned."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +50,8 @@ class Case:
     """Like a case with an epilogue, it is not run for every candidate."""
     cold: bool = False
     """The device's caches are emptied before each run that is timed."""
+    warm: tuple[str, ...] = ()
+    """The tensors that are then read again, as an earlier step of a model would have left them in the caches."""
 
 
 class Problem(ABC):
@@ -62,6 +69,10 @@ class Problem(ABC):
     """Problems that differ only in these can borrow each other's configs."""
     constant_field: ClassVar[str | None] = None
     """The switch that says that the weights are constant."""
+    variant_type: ClassVar[Any] = None
+    """Of its calls' `variant`, with `to_json` and `from_json`."""
+    tests_repeats: ClassVar[bool] = False
+    """Its `call_cases` give equal elements wherever an input's view repeats one."""
 
     def __init_subclass__(cls) -> None:
         marks = {name: getattr(hint, "__metadata__", ()) for name, hint in inspect.get_annotations(cls).items()}
@@ -91,6 +102,13 @@ class Problem(ABC):
     @abstractmethod
     def cases(self, rng: np.random.Generator) -> list[Case]:
         """A winner must pass all. Every candidate must pass those that are plain, and is timed on the first."""
+
+    def call_cases(self, call: "Call[Self]", rng: np.random.Generator) -> list[Case]:
+        """For a model's call. Each array has its view's elements in row-major order, with or without their repeats.
+
+        The plain cases of a product of floats will do, as `cases_of` takes them through the call's epilogue.
+        """
+        return self.cases(rng)
 
     def __str__(self) -> str:
         values = list(self.to_json().items())[1:]

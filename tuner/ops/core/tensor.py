@@ -117,6 +117,19 @@ class TensorInfo:
         outer = (stride for size, stride in zip(self.shape[:-1], self.strides[:-1], strict=True) if most(size) > 1)
         return common_divisor(MAX_ALIGN, self.offset, *outer)
 
+    @property
+    def span(self) -> range:
+        """From its first byte to its last."""
+        reaches = [(size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True)]
+        first = self.offset + sum(min(reach, 0) for reach in reaches)
+        return range(first, first + (sum(map(abs, reaches)) + self.itemsize) * bool(self.size))
+
+    @property
+    def stored(self) -> Self:
+        """With one element on each axis along which it repeats."""
+        shape = [size if stride else 1 for size, stride in zip(self.shape, self.strides, strict=True)]
+        return self.view(shape, self.strides)
+
     def view(self, shape: Sequence[int], strides: Sequence[int]) -> Self:
         return replace(self, shape=tuple(shape), strides=tuple(strides))
 

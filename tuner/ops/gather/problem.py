@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Hashable
-from dataclasses import dataclass
-from typing import Annotated
+from dataclasses import dataclass, replace
+from typing import Annotated, Self
 
 import numpy as np
 
@@ -46,6 +46,9 @@ class Gather(SliceProblem):
         shape = (self.outer, self.picks, self.inner)
         indices = TensorInfo(shape if self.per_element else (1, self.picks, 1), self.index_dtype)
         return {"x": TensorInfo(self.shape, self.dtype), "indices": indices, "out": TensorInfo(shape, self.dtype)}
+
+    def call_cases(self, call: Call[Self], rng: np.random.Generator) -> list[Case]:
+        return [replace(case, values={"lowest": -self.length}) for case in self.cases(rng)]
 
     def cases(self, rng: np.random.Generator) -> list[Case]:
         x = random_bits(rng, self.shape, itemsize(self.dtype))

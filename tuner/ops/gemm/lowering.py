@@ -40,16 +40,21 @@ class EpilogueOptions:
 NO_EPILOGUE = EpilogueOptions()
 
 
+def kernel_rhs_zero(zero: int, lhs_dtype: str, rhs_dtype: str) -> tuple[int, bool]:
+    """Kernels take it in the type of lhs, where flipping the top bit moves it by 128. Also whether they must flip."""
+    shift = int(np.iinfo(lhs_dtype).min) - int(np.iinfo(rhs_dtype).min)
+    return zero + shift, bool(shift)
+
+
 def product_call(problem: P, views: Mapping[str, TensorInfo], options: EpilogueOptions) -> Call[P]:
     """Raises where an 8-bit sum could overflow."""
     fused = ("bias" in views, "channel_scales" in views, options.alpha != 1, "residual" in views)
     epilogue = Epilogue(options.activation.function, *fused)
     values = epilogue_values(options.activation, alpha=options.alpha)
     if numbers := options.quantization:
-        # Kernels take the zero point of rhs in the type of lhs, where flipping the top bit moves it by 128.
-        shift = int(np.iinfo(views["lhs"].dtype).min) - int(np.iinfo(views["rhs"].dtype).min)
-        zeros = (numbers.lhs_zero, numbers.rhs_zero + shift, numbers.out_zero)
-        requantization = Requantization(numbers.scale, numbers.out_scale, *zeros, bool(shift))
+        rhs_zero, flips = kernel_rhs_zero(numbers.rhs_zero, views["lhs"].dtype, views["rhs"].dtype)
+        zeros = (numbers.lhs_zero, rhs_zero, numbers.out_zero)
+        requantization = Requantization(numbers.scale, numbers.out_scale, *zeros, flips)
         values = epilogue_values(options.activation, requantization)
         problem.check_values(values)
         epilogue = replace(epilogue, lhs_zero=bool(numbers.lhs_zero), rhs_zero=bool(numbers.rhs_zero))

@@ -1,8 +1,8 @@
 """The problem of an element-wise expression, and its calls on views of any rank."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Annotated, Any
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, Self
 
 import numpy as np
 
@@ -29,6 +29,7 @@ class Map(Problem):
     dtype: Annotated[str, ElementType(TYPES)] = "float32"
 
     op = "map"
+    tests_repeats = True
 
     def __post_init__(self) -> None:
         self._check_fields()
@@ -70,13 +71,21 @@ class Map(Problem):
         return tensors | {"out": TensorInfo(shape, self.dtype)}
 
     def cases(self, rng: np.random.Generator) -> list[Case]:
-        tensors, nodes, layouts = self.tensors(), inputs_of(self.result), self.layouts
-        arrays = {node.index: random_input(rng, tensors[node.name].shape, node.dtype) for node in nodes}
-        expected = stable_expectation(self.result, arrays, (self.rows, self.cols), rng)
+        turned = {f"x{index}" for index, layout in self.layouts.items() if layout == "transposed"}
+        return [
+            replace(case, inputs={name: array.T if name in turned else array for name, array in case.inputs.items()})
+            for case in self.call_cases(self.dense_call(), rng)
+        ]
+
+    def call_cases(self, call: Call[Self], rng: np.random.Generator) -> list[Case]:
+        nodes = inputs_of(self.result)
+        arrays = {node.index: random_input(rng, call[node.name].stored.shape or (1,), node.dtype) for node in nodes}
+        expected = stable_expectation(self.result, arrays, call["out"].shape or (1,), rng)
 
         def case(given: Mapping[int, Any], wanted: Expected, *, winners_only: bool = False) -> Case:
-            stored = {f"x{i}": array.T if layouts.get(i) == "transposed" else array for i, array in given.items()}
-            return Case(stored, {"out": wanted}, winners_only=winners_only)
+            return Case(
+                {f"x{index}": array for index, array in given.items()}, {"out": wanted}, winners_only=winners_only
+            )
 
         extreme = non_finite_inputs(self.result, arrays, expected)
         return [case(arrays, expected), *([case(*extreme, winners_only=True)] if extreme else [])]

@@ -18,6 +18,7 @@ from tuner.ops.core.plan_builder import PlanBuilder
 from tuner.ops.core.problem import Call, Case
 from tuner.ops.core.tensor import TensorInfo
 from tuner.ops.gemm.cases import Step, reduction_cases
+from tuner.ops.gemm.integer_calls import integer_call_cases
 from tuner.ops.gemm.lowering import NO_EPILOGUE, EpilogueOptions, product_call
 from tuner.ops.gemm.operands import Gemm, GemmProblem, GemmShape, open_bias, open_residual
 from tuner.plan.dtypes import DTYPES
@@ -167,6 +168,9 @@ class MatMul(GemmProblem):
 
     def cases(self, rng: np.random.Generator) -> list[Case]:
         return [replace(case, cold=self.is_cold) for case in self._cases(rng)]
+
+    def call_cases(self, call: Call[Self], rng: np.random.Generator) -> list[Case]:
+        return integer_call_cases(call, self.product, rng) if DTYPES[self.dtype].is_integer else self.cases(rng)
 
     def _cases(self, rng: np.random.Generator) -> list[Case]:
         if self.weights:

@@ -2,11 +2,11 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 import numpy as np
 
-from tuner.ops.core.cases import centred_floats, nearly, non_finite_case, with_non_finite
+from tuner.ops.core.cases import centred_floats, nearly, non_finite_case, repeated, with_non_finite
 from tuner.ops.core.dtypes import FLOATS
 from tuner.ops.core.epilogue import PLAIN, Epilogue
 from tuner.ops.core.fields import ElementType, Switch
@@ -33,6 +33,7 @@ class Normalize(SliceProblem):
     with_total: Annotated[bool, Switch(help="That sum is a second output.")] = False
 
     op = "normalize"
+    tests_repeats = True
 
     def __str__(self) -> str:
         words = ["rms"] * self.rms + [name for name in _OPTIONAL if getattr(self, f"with_{name}")]
@@ -51,13 +52,17 @@ class Normalize(SliceProblem):
         return {name: TensorInfo(weights if name in ("scale", "bias") else self.shape, self.dtype) for name in names}
 
     def cases(self, rng: np.random.Generator) -> list[Case]:
+        return self.call_cases(self.dense_call(), rng)
+
+    def call_cases(self, call: Call[Self], rng: np.random.Generator) -> list[Case]:
         tensors, epsilon = self.tensors(), 0.125
         inputs = {
-            k: centred_floats(rng, tensor.shape, self.dtype)
+            k: centred_floats(rng, self.shape if call[k].size == call["x"].size else tensor.shape, self.dtype)
             for k, tensor in tensors.items()
             if k not in ("total", "out")
         }
         inputs["x"] += centred_floats(rng, (self.outer, 1, self.inner), self.dtype, 4)
+        inputs = {name: repeated(array, call[name]) for name, array in inputs.items()}
 
         def reference(given: dict[str, Any]) -> dict[str, Any]:
             wide = {name: array.astype(np.float64) for name, array in given.items()}

@@ -2,11 +2,11 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 import numpy as np
 
-from tuner.ops.core.cases import UNDERFLOW, centred_floats, nearly, non_finite_case, with_non_finite
+from tuner.ops.core.cases import UNDERFLOW, centred_floats, nearly, non_finite_case, repeated, with_non_finite
 from tuner.ops.core.dtypes import FLOATS
 from tuner.ops.core.epilogue import PLAIN, Epilogue
 from tuner.ops.core.fields import ElementType, Switch
@@ -29,6 +29,7 @@ class Softmax(SliceProblem):
     nan_to_zero: Annotated[bool, Switch(help="A slice whose results would be NaN gives zeros.")] = False
 
     op = "softmax"
+    tests_repeats = True
 
     def __str__(self) -> str:
         mask = f" mask={self.mask_dtype}" if self.mask_dtype else ""
@@ -46,16 +47,25 @@ class Softmax(SliceProblem):
         return {"x": TensorInfo(self.shape, self.dtype), **mask, "out": TensorInfo(self.shape, self.dtype)}
 
     def cases(self, rng: np.random.Generator) -> list[Case]:
+        return self.call_cases(self.dense_call(), rng)
+
+    def call_cases(self, call: Call[Self], rng: np.random.Generator) -> list[Case]:
         # Each slice is moved by up to 200, which overflows where its own maximum is not taken off.
         x = centred_floats(rng, self.shape, "float32", 2) + centred_floats(
             rng, (self.outer, 1, self.inner), "float32", 200
         )
-        inputs: dict[str, Any] = {"x": x.astype(DTYPES[self.dtype].numpy)}
+        inputs: dict[str, Any] = {"x": repeated(x.astype(DTYPES[self.dtype].numpy), call["x"])}
+        if "kept" in call.tensors:
+            inputs["kept"] = np.ones(call["kept"].stored.shape, bool)
         added: Any = 0
         if self.mask_dtype:
-            seen = rng.random((1, self.length, 1)) < 0.8
-            seen[0, -1] = True
+            mask = call["mask"]
+            seen = rng.random(self.shape if mask.size == x.size else mask.shape) < 0.8
+            seen[:, -1] = True
+            seen = repeated(seen, mask)
+            seen |= not seen[:, -1].all()  # the mask repeats along a slice
             added = np.where(seen, 0 if self.mask_dtype == "bool" else rng.integers(-8, 8, seen.shape) / 8, -np.inf)
+            added = repeated(added, mask)
             inputs["mask"] = seen if self.mask_dtype == "bool" else added.astype(DTYPES[self.mask_dtype].numpy)
 
         def reference(given: dict[str, Any]) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from tuner.device.capabilities import Capabilities
 from tuner.errors import TuningError
-from tuner.ops.core.problem import Problem
+from tuner.ops.core.context import CallKey
 from tuner.search.journal import Trial
 from tuner.table.entry import Entry
 from tuner.tuning.budget import smoothed, time_share, weights
@@ -53,29 +53,29 @@ def startable(idle: Sequence[WorkerInfo], working: Collection[WorkerInfo]) -> li
 class Group:
     """The work for one device and driver. Making one checks its input, and touches no file."""
 
-    def __init__(self, device: Capabilities, path: Path, counts: Mapping[Problem, int], options: Options) -> None:
+    def __init__(self, device: Capabilities, path: Path, counts: Mapping[CallKey, int], options: Options) -> None:
         checked_space(counts, options, device)
         self.device, self.table_path, self.counts = device, path, counts
-        samples = tuple({problem.op: problem for problem in counts}.values())
+        samples = tuple({key.problem.op: key.problem for key in counts}.values())
         self.setup = GroupSetup(device, Path(options.space).read_bytes() if options.space else None, samples)
         self.store = ResultStore(path, device, options)
         self.weights = weights(counts, device)
         self.waiting = dict(sorted(self.weights.items(), key=lambda item: -item[1]))
         """The heaviest first, so that no long problem is left to run alone at the end."""
-        self.done: dict[Problem, Result] = {}
-        self.failures = Counter[Problem]()
+        self.done: dict[CallKey, Result] = {}
+        self.failures = Counter[CallKey]()
         self.finals_seconds = 0.0
 
     @property
     def results(self) -> list[Result]:
         """Of the problems that are done, in the workload's order."""
-        return [self.done[problem] for problem in self.counts if problem in self.done]
+        return [self.done[key] for key in self.counts if key in self.done]
 
 
 @dataclass(frozen=True)
 class _Running:
     group: Group
-    problem: Problem
+    key: CallKey
     until: float
 
 
@@ -129,23 +129,23 @@ class Dispatcher:
 
     def _start(self, worker: WorkerInfo, ends_at: float) -> None:
         group, now = self._group(worker), self._cluster.now()
-        problem = next(iter(group.waiting))
+        key = next(iter(group.waiting))
         active = [*self._running, *self._idle_with_work()]
         rounds = rounds_by_host(active)
         share = time_share(
-            problem,
+            key,
             group.waiting,
             ends_at - now,
             group.finals_seconds,
             devices=sum(1 / rounds[running.host] for running in active if self._group(running) is group),
             reserved=sum(max(0.0, running.until - now) for running in self._running.values() if running.group is group),
         )
-        del group.waiting[problem]
+        del group.waiting[key]
         self._idle.remove(worker)
-        self._running[worker] = _Running(group, problem, now + share.seconds + group.finals_seconds)
-        task = group.store.task(problem, group.counts[problem], share, fresh=self._options.fresh)
+        self._running[worker] = _Running(group, key, now + share.seconds + group.finals_seconds)
+        task = group.store.task(key, group.counts[key], share, fresh=self._options.fresh)
         self._cluster.send(worker, task, group.setup)
-        self._listener.assigned(problem, str(worker))
+        self._listener.assigned(key.problem, str(worker))
 
     def _handle(self, worker: WorkerInfo, message: Message) -> None:
         match message:
@@ -178,7 +178,7 @@ class Dispatcher:
                 self._listener.notice(f"{worker} is passed over: the job began without its {worker.device.name}.")
 
     def _finish(self, worker: WorkerInfo, group: Group, result: Result) -> None:
-        group.done[result.problem] = result
+        group.done[result.key] = result
         groups = self._groups.values()
         number, total = sum(len(group.done) for group in groups), sum(len(group.counts) for group in groups)
         self._listener.delivered(result, str(worker), number, total)
@@ -186,14 +186,15 @@ class Dispatcher:
     def _retry(self, worker: WorkerInfo, cause: str) -> None:
         """The problem goes to the back, so that one that kills its workers does not hold up the others."""
         running = self._running.pop(worker)
-        group, problem = running.group, running.problem
-        group.failures[problem] += 1
-        if group.failures[problem] < _ATTEMPTS:
-            group.waiting[problem] = group.weights[problem]
-            self._listener.notice(f"{problem} will be tried again, as {cause}")
+        group, key = running.group, running.key
+        group.failures[key] += 1
+        if group.failures[key] < _ATTEMPTS:
+            group.waiting[key] = group.weights[key]
+            self._listener.notice(f"{key} will be tried again, as {cause}")
         else:
-            failure = f"{problem} was given up after {_ATTEMPTS} attempts. In the last, {cause}"
-            self._finish(worker, group, Result(problem, None, None, None, {}, 0, group.counts[problem], failure))
+            failure = f"{key} was given up after {_ATTEMPTS} attempts. In the last, {cause}"
+            result = Result(key.problem, None, None, None, {}, 0, group.counts[key], failure, context=key.context)
+            self._finish(worker, group, result)
 
     def _no_worker_message(self) -> str:
         left = "; ".join(

@@ -1,0 +1,187 @@
+"""The last round: close runners-up are tried in the whole model, and its table is timed against the defaults.
+
+One step's gain is lost in the noise of a whole model. So steps are compared one by one, each run in its place between
+the others, and the whole model then has to confirm their best. A last race, which chooses nothing, gives the result.
+"""
+
+import statistics
+import time
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import replace
+
+from tuner.device.backend import Backend
+from tuner.device.capabilities import Capabilities
+from tuner.measure.clocks.timing import Clock, events_keep_time, summarise
+from tuner.measure.models import DeviceModel
+from tuner.measure.outcome import Timing
+from tuner.ops.core.config import Config
+from tuner.ops.core.context import CallKey, context_of
+from tuner.ops.core.family import default_config, estimate
+from tuner.table.entry import Entry
+from tuner.table.lookup import Lookup
+from tuner.tuning.model_loading import ModelLoader
+from tuner.tuning.model_result import ModelResult
+from tuner.tuning.store import ResultStore
+from tuner.tuning.winner import Policy
+from tuner.workloads.workload import RunnableModel
+
+Choices = Mapping[CallKey, Config]
+
+_RUNNERS_UP = 2
+_PASSES = (3, 9)
+"""The fewest and the most times that each step is timed in place."""
+_RACES = 3
+_STEP = Policy(least_margin=0.02)
+_MOST_RATIO = 1.02
+"""Of the table's time to the defaults', with the noise added."""
+_STEADY = 0.01
+"""A race with no more spread than this is not repeated."""
+_LOADED_BYTES_A_SECOND = 400e6
+_SECONDS_A_STEP = 0.015
+_RUNS = 100
+
+
+def seconds_needed(model: RunnableModel, device: Capabilities) -> float:
+    """Roughly, to open the device, load the model a few times, and run it."""
+    problems = [step.call.problem for step in model.schedule.steps]
+    times = {problem: estimate(default_config(problem, device), problem, device) for problem in set(problems)}
+    loading = model.weight_bytes / _LOADED_BYTES_A_SECOND + _SECONDS_A_STEP * len(problems)
+    return 1 + loading + _RUNS * sum(map(times.__getitem__, problems)) / 1e6
+
+
+class LastRound:
+    """Of one model. `settled` are the calls that an earlier model has chosen for, and gains this one's."""
+
+    def __init__(
+        self, model: RunnableModel, store: ResultStore, backend: Backend, threads: int | None, settled: set[CallKey]
+    ) -> None:
+        self._model, self._store, self._device = model, store, backend.describe()
+        self._loader = ModelLoader(model.schedule, model.inputs(), backend, threads, progress=False)
+        self._keys = [CallKey(step.call.problem, context_of(step.call)) for step in model.schedule.steps]
+        stored = filter(None, map(store.table.get, self._keys))
+        self._entries = {entry.key: entry for entry in stored if not entry.narrowed}
+        """Those that may change. The winner of a narrowed space is the user's wish."""
+        self._open = self._entries.keys() - settled
+        settled.update(self._entries)
+        self._clock, self._step_clock = Clock(backend), Clock(backend)
+        self._clock.host_clock = self._step_clock.host_clock = self._clock.host_clock or not events_keep_time(backend)
+        self._step_clock.raised_us = None  # watching the rate would take longer than the steps
+
+    def run(self, ends_at: float) -> ModelResult:
+        """The race against the defaults takes place however late it is."""
+        tuned = self._loader.load(self._store.lookup)
+        began, default = time.monotonic(), self._loader.load(self._loader.defaults, tuned)
+        loading = time.monotonic() - began
+        began, (own, usual) = time.monotonic(), self._race(tuned, default)
+        racing = time.monotonic() - began
+
+        changed, spare = 0, ends_at - time.monotonic() - loading - 2 * racing
+        if spare > 0 and (better := self._better_in_place(tuned, default, spare, loading)):
+            challenger = self._loader.load(self._lookup_with(better), tuned, default)
+            if self._is_faster(challenger, tuned):
+                tuned, changed = challenger, self._keep(better)
+                own, usual = self._race(tuned, default)
+
+        races = [(own, usual)]
+        while len(races) < _RACES and _spread(own, usual) > _STEADY and tuned is not default:
+            if _is_safe(own, usual) and time.monotonic() + racing > ends_at:
+                break
+            races.append(self._race(tuned, default))
+            own, usual = _pooled(races)
+        reverted = not _is_safe(own, usual) and tuned is not default and bool(self._keep(self._choices(default)))
+        if reverted:
+            tuned, changed = self._loader.load(self._store.lookup, default, tuned), 0
+            own, usual = (usual, usual) if tuned is default else self._race(tuned, default)
+        spread = _spread(own, usual)
+        return ModelResult(self._model.name, own.time_us, usual.time_us, spread, tuned.plan, changed, reverted)
+
+    def _race(self, one: DeviceModel, other: DeviceModel) -> tuple[Timing, Timing]:
+        timings = self._clock.race([model.whole for model in dict.fromkeys((one, other))])
+        return timings[0], timings[-1]
+
+    def _is_faster(self, one: DeviceModel, other: DeviceModel) -> bool:
+        """Its steps have won on other samples already, so half the spread is margin enough."""
+        first, second = self._race(one, other)
+        margin = _spread(first, second) / 2
+        return self._paced(one, first) < self._paced(other, second) * (1 - margin)
+
+    def _paced(self, model: DeviceModel, timing: Timing) -> float:
+        return max(timing.time_us, model.plan.launches * self._device.launch_us)
+
+    def _choices(self, model: DeviceModel) -> Choices:
+        return {key: step.choice.config for key, step in zip(self._keys, model.plan.steps, strict=True)}
+
+    def _promoted(self, choices: Choices) -> list[Entry]:
+        pairs = ((self._entries[key], config) for key, config in choices.items() if key in self._entries)
+        return [entry.won_by(config, self._device) for entry, config in pairs if config != entry.config]
+
+    def _lookup_with(self, choices: Choices) -> Lookup:
+        return self._store.lookup_with(self._promoted(choices))
+
+    def _keep(self, choices: Choices) -> int:
+        promoted = self._promoted(choices)
+        for entry in promoted:
+            self._entries[entry.key] = entry
+            self._store.overrule(entry)
+        return len(promoted)
+
+    def _variants(self, tuned: DeviceModel, default: DeviceModel, most: int) -> list[DeviceModel]:
+        """In each further one, every call has its next runner-up."""
+        usual, models = self._choices(default), [tuned, default]
+        waiting = {
+            key: [other.config for other in self._entries[key].runners_up if other.close and other.config != usual[key]]
+            for key in self._open
+        }
+        nbytes = 2 * self._model.weight_bytes + sum(scratch.nbytes for scratch in tuned.plan.plan.scratch)
+        for place in range(min(most, self._device.global_memory // (2 * nbytes + 1) - 2)):
+            if choices := {key: configs[place] for key, configs in waiting.items() if configs[place:]}:
+                models.append(self._loader.load(self._lookup_with(choices), *models))
+        return list(dict.fromkeys(models))
+
+    def _better_in_place(self, tuned: DeviceModel, default: DeviceModel, seconds: float, loading: float) -> Choices:
+        """The configs that beat their calls' winners, among the steps that come before and after them."""
+        ends_at = time.monotonic() + seconds
+        models = self._variants(tuned, default, int(min(_RUNNERS_UP, seconds / (3 * loading + 1e-3))))
+        if len(models) < 2:
+            return {}
+        steps = {model: [(model.bound(step.plan), 1) for step in model.plan.steps] for model in models}
+        whole_us = sum(self._step_clock.samples(steps[tuned]))
+        launch_us = self._device.launch_us * (tuned.plan.launches * self._device.launch_us > whole_us)
+        totals: dict[CallKey, dict[Config, list[float]]] = defaultdict(lambda: defaultdict(list))
+        began = time.monotonic()
+        for done in range(1, _PASSES[1] + 1):
+            for model in models[:: -1 if done % 2 else 1]:
+                own: dict[CallKey, float] = defaultdict(float)
+                samples = self._step_clock.samples([(model.whole, 1), *steps[model]])[1:]
+                for key, step, time_us in zip(self._keys, model.plan.steps, samples, strict=True):
+                    own[key] += time_us + launch_us * len(step.plan.steps)
+                for key, config in self._choices(model).items():
+                    totals[key][config].append(own[key])
+            if began + (time.monotonic() - began) / done * max(done + 1, _PASSES[0]) > ends_at:
+                break
+        if done < _PASSES[0]:
+            return {}
+        better, present = {}, self._choices(tuned)
+        for key in self._open:
+            timings = {config: summarise(samples) for config, samples in totals[key].items()}
+            best = min(timings, key=lambda config: timings[config].time_us)
+            if _STEP.is_faster(timings[best], timings[present[key]]):
+                better[key] = best
+        return better
+
+
+def _spread(one: Timing, other: Timing) -> float:
+    return max(one.spread, other.spread)
+
+
+def _is_safe(own: Timing, usual: Timing) -> bool:
+    return own.time_us * max(1, (1 + _spread(own, usual)) / _MOST_RATIO) <= usual.time_us
+
+
+def _pooled(races: list[tuple[Timing, Timing]]) -> tuple[Timing, Timing]:
+    """Only times of one race are compared with each other, as the device's pace may drift between races."""
+    usual_us = statistics.median(usual.time_us for _, usual in races)
+    ratio = statistics.median(own.time_us / usual.time_us for own, usual in races)
+    spread = statistics.median(_spread(own, usual) for own, usual in races)
+    return replace(races[0][0], time_us=ratio * usual_us, spread=spread), Timing(usual_us, spread)

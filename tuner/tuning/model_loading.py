@@ -1,0 +1,54 @@
+"""Putting a model on a device with the configs of a lookup, to be timed there."""
+
+from collections.abc import Mapping
+from functools import partial
+
+from tuner.device.backend import Backend, Region
+from tuner.graph.joining import ModelPlan
+from tuner.graph.layout import Schedule
+from tuner.graph.tensor import Array
+from tuner.measure.models import DeviceModel, RefusedStepError
+from tuner.runtime.fallback import Fallback
+from tuner.runtime.model_plans import model_plan
+from tuner.table.lookup import Lookup
+
+
+class ModelLoader:
+    """Loads one model with any configs. `threads` build its programs."""
+
+    def __init__(
+        self,
+        schedule: Schedule,
+        inputs: Mapping[str, Array],
+        backend: Backend,
+        threads: int | None = None,
+        *,
+        progress: bool = True,
+    ) -> None:
+        self._schedule, self._inputs, self._backend = schedule, inputs, backend
+        self._plan = partial(model_plan, progress=progress)
+        device = backend.describe()
+        self._fallback = partial(
+            Fallback, device, build=backend.build, threads=threads, private_bytes=backend.private_bytes
+        )
+        self.defaults = Lookup([], device)
+
+    def load(self, lookup: Lookup, *loaded: DeviceModel) -> DeviceModel:
+        """With the lookup's configs, or where the driver refuses one, with the next that builds and launches.
+
+        It shares the weights of those that are `loaded`, and is one of them if that has the same plan.
+        """
+        fallback = self._fallback(lookup)
+        with_defaults = partial(self._plan, fallback=self._fallback(self.defaults))
+        shared: dict[str, Region] = {name: region for model in loaded for name, region in model.weights.items()}
+        while True:
+            plan: ModelPlan = self._plan(self._schedule, fallback)
+            if same := next((model for model in loaded if model.plan.plan == plan.plan), None):
+                return same
+            try:
+                (model := DeviceModel(self._backend, plan, self._inputs, with_defaults, shared)).try_launches()
+            except RefusedStepError as error:
+                step = next(step for step in plan.steps if step.plan is error.plan)
+                fallback.launch_failed(step.problem, step.plan, error, step.choice)
+            else:
+                return model
