@@ -171,8 +171,12 @@ class Scratch:
     nbytes: int
     """Always a plain number: enough for every size that the plan serves."""
     kind: ScratchKind = "temporary"
+    needs: int = field(default=-1, compare=False, repr=False)
+    """The bytes that one size takes, which may be an expression. It follows from the `nbytes` that is first given."""
 
     def __post_init__(self) -> None:
+        if self.needs == -1:
+            object.__setattr__(self, "needs", frozen(self.nbytes))
         object.__setattr__(self, "nbytes", most(self.nbytes))
 
     @property

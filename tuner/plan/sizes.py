@@ -330,6 +330,18 @@ def mapped(value: T, function: Callable[[Any], Any]) -> T:
     return cast("T", found | changed if isinstance(found, dict) else replace(found, **changed))
 
 
+def dimensions_of(value: object) -> frozenset[str]:
+    """Those on which anything in it depends."""
+    names: set[str] = set()
+
+    def note(size: Any) -> Any:
+        names.update(getattr(frozen(size), "dimensions", ()))
+        return size
+
+    mapped(value, note)
+    return frozenset(names)
+
+
 def at_example(value: T) -> T:
     """A problem, a call or the like, with the example's plain numbers."""
     return mapped(value, example)

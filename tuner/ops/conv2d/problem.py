@@ -30,7 +30,7 @@ from tuner.ops.matmul.problem import (
 )
 from tuner.plan.dtypes import DTYPES
 from tuner.plan.plan import divisors, sizes, strides
-from tuner.plan.sizes import maximum
+from tuner.plan.sizes import example, maximum
 
 _PADDING = Numbers(
     "N|YxX|TOP,BOTTOM,LEFT,RIGHT",
@@ -74,7 +74,7 @@ class Conv2d(ImageProblem, GemmProblem):
             top, bottom, left, right = self.padding
             raise InputError(
                 f"the filter spans {self._reach[0]}x{self._reach[1]} pixels, which is larger than "
-                f"the padded input of {self.h + top + bottom}x{self.w + left + right}"
+                f"the padded input of {example(self.h + top + bottom)}x{example(self.w + left + right)}"
             )
         self._check_elements(*map(math.prod, self.shapes.values()))
 

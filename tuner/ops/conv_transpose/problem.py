@@ -20,6 +20,7 @@ from tuner.ops.core.problem import Call, Case, Expected
 from tuner.ops.core.tensor import TensorInfo
 from tuner.ops.gemm.lowering import NO_EPILOGUE, EpilogueOptions, product_call
 from tuner.plan.dtypes import DTYPES
+from tuner.plan.sizes import at_example
 
 _FUSED = Activation("leaky_relu", a=0.5)
 _EXACT_TERMS = 1024
@@ -49,7 +50,7 @@ class ConvTranspose(ImageProblem):
         if self.c % self.groups or self.filters % self.groups:
             raise InputError(f"{self.groups} groups must divide the {self.c} channels and the {self.filters} filters")
         if self.out_h < 1 or self.out_w < 1:
-            raise InputError(f"the padding of {self} leaves no output")
+            raise InputError(f"the padding of {at_example(self)} leaves no output")
         super().__post_init__()
 
     def __str__(self) -> str:

@@ -16,6 +16,7 @@ from tuner.ops.core.dtypes import bias_type
 from tuner.ops.core.epilogue import PLAIN, Epilogue, Requantization, epilogue_values
 from tuner.ops.core.fields import Field, Size
 from tuner.ops.core.tensor import MAX_ELEMENTS, TensorInfo
+from tuner.plan.sizes import at_example, example
 
 if TYPE_CHECKING:
     from tuner.ops.core.family import Family
@@ -196,7 +197,8 @@ class Problem(ABC):
 
     def _check_elements(self, *counts: int) -> None:
         if any(count > MAX_ELEMENTS for count in counts):
-            raise TooLargeError(f"{self} is too large: a tensor has {max(counts):,} elements, over {MAX_ELEMENTS:,}")
+            problem, largest = at_example(self), max(map(example, counts))
+            raise TooLargeError(f"{problem} is too large: a tensor has {largest:,} elements, over {MAX_ELEMENTS:,}")
 
 
 P = TypeVar("P", bound=Problem)

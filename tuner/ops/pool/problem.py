@@ -16,7 +16,7 @@ from tuner.ops.core.nhwc import Dilation, ImageProblem, Padding, Stride
 from tuner.ops.core.problem import Call, Case
 from tuner.ops.core.tensor import TensorInfo, ceil_div
 from tuner.plan.dtypes import DTYPES
-from tuner.plan.sizes import maximum, minimum
+from tuner.plan.sizes import at_example, maximum, minimum
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Pool(ImageProblem):
         if self.pooling != "max" and not DTYPES[self.dtype].is_float:
             raise UnsupportedError(f"{self.pooling} pooling does not take {self.dtype}")
         if self.out_h < 1 or self.out_w < 1:
-            raise InputError(f"the window of {self} is larger than the padded input")
+            raise InputError(f"the window of {at_example(self)} is larger than the padded input")
         super().__post_init__()
 
     def __str__(self) -> str:
