@@ -74,12 +74,13 @@ class Finals:
         yield from trials.measure(config for config in dict.fromkeys(self._baselines) if config not in trials.known)
         yield from trials.settle_default()
         self._baselines.append(trials.default)
+        serving = trials.task.serving if self._narrowed and trials.task.served_by_own_table else None
         while finalists := self._finalists():
             baselines = (config for config in self._baselines if trials.known[config].outcome is Outcome.OK)
             timings = yield from self._race([*finalists, *baselines])
             if (yield from trials.retime_other_clock()):
                 continue
-            winner = choose_winner(timings, finalists, present.config if present else None, self._policy)
+            winner = choose_winner(timings, finalists, present.config if present else serving, self._policy)
             if winner and (yield from self._passes_all_cases(winner.config)):
                 self._report(winner, timings)
                 entry = self._entry(winner.config, timings)
@@ -144,7 +145,9 @@ class Finals:
 
     def _passes_all_cases(self, config: Config) -> Steps[bool]:
         trials = self._trials
-        for epilogue in () if config in self._passed else trials.cases.winners_epilogues():
+        if config in self._passed:
+            return True
+        for epilogue in [PLAIN] if trials.key.context else trials.cases.winners_epilogues():
             measurement = yield from result_of(trials.submit(config, epilogue))
             if measurement.outcome is not Outcome.OK:
                 tried = "extreme inputs" if epilogue == PLAIN else "bias and activation"

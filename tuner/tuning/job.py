@@ -177,6 +177,7 @@ class Job:
         with ResultStore(self.table_path, self.device, self._options) as store:
             self._search(store, sensor, self._ends_at - reserved)
             if self._models and all(result.config for result in self.results):
+                store.write()  # a driver's crash would end this process from here on
                 self._last_rounds(store, needed)
 
     def _last_rounds(self, store: ResultStore, needed: list[float]) -> None:

@@ -85,11 +85,12 @@ class LastRound:
 
         races = [(own, usual)]
         while len(races) < _RACES and _spread(own, usual) > _STEADY and tuned is not default:
-            if _is_safe(own, usual) and time.monotonic() + racing > ends_at:
+            if _is_safe(own, usual, len(races)) and time.monotonic() + racing > ends_at:
                 break
             races.append(self._race(tuned, default))
             own, usual = _pooled(races)
-        reverted = not _is_safe(own, usual) and tuned is not default and bool(self._keep(self._choices(default)))
+        is_safe = tuned is default or _is_safe(own, usual, len(races))
+        reverted = not is_safe and bool(self._keep(self._choices(default)))
         if reverted:
             tuned, changed = self._loader.load(self._store.lookup, default, tuned), 0
             own, usual = (usual, usual) if tuned is default else self._race(tuned, default)
@@ -175,8 +176,9 @@ def _spread(one: Timing, other: Timing) -> float:
     return max(one.spread, other.spread)
 
 
-def _is_safe(own: Timing, usual: Timing) -> bool:
-    return own.time_us * max(1, (1 + _spread(own, usual)) / _MOST_RATIO) <= usual.time_us
+def _is_safe(own: Timing, usual: Timing, races: int) -> bool:
+    """The error of a median is about the spread of its samples in one race, and falls with more."""
+    return own.time_us * max(1, (1 + _spread(own, usual) / races**0.5) / _MOST_RATIO) <= usual.time_us
 
 
 def _pooled(races: list[tuple[Timing, Timing]]) -> tuple[Timing, Timing]:

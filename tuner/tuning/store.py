@@ -64,6 +64,7 @@ class ResultStore:
         self._path, self._device, self._options = path, device, options
         self.table = open_table(path, device)
         self._seen = None if options.replace else self.table.by_key
+        self._tuned_before = set(self.table.entries)
         self._pending: list[Entry] = []
         self._next_write = 0.0
         self._tables = [self.table, *filter(None, [shipped_table(device)])]
@@ -78,7 +79,7 @@ class ResultStore:
 
     def __exit__(self, *exception: object) -> None:
         with self.journal:
-            self._write()
+            self.write()
 
     def task(self, key: CallKey, count: int, share: TimeShare, *, fresh: bool) -> Task:
         problem, context, present = key.problem, key.context, self.table.get(key)
@@ -90,7 +91,8 @@ class ResultStore:
         serving = [choice.config] if choice.source == "exact" else []
         plain = [] if fresh else self.journal.trials(self._device, problem)
         starts = list(dict.fromkeys((*serving, *task.starts)))
-        return replace(task, starts=starts, serving=None if present else next(iter(serving), None), plain_trials=plain)
+        task = replace(task, starts=starts, plain_trials=plain, served_by_own_table=problem in self._tuned_before)
+        return replace(task, serving=None if present else next(iter(serving), None))
 
     def lookup_with(self, entries: Iterable[Entry]) -> Lookup:
         """As if these were stored."""
@@ -109,9 +111,10 @@ class ResultStore:
         self.lookup.add(trained(entry, self._device))
         self._pending.append(entry)
         if time.monotonic() >= self._next_write:
-            self._write(final=False)
+            self.write(final=False)
 
-    def _write(self, *, final: bool = True) -> None:
+    def write(self, *, final: bool = True) -> None:
+        """What is pending."""
         if not self._pending:
             return
         started = time.monotonic()

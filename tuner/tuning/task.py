@@ -30,6 +30,8 @@ class Task:
     context: Context | None = None
     serving: Config | None = None
     """For a call with no entry of its own: what another entry of its problem has it run now."""
+    served_by_own_table: bool = False
+    """That entry is not a shipped one, so a slower winner of a narrowed space must not hide it."""
     plain_trials: Sequence[Trial] = ()
     """For a call: the journal's trials of its bare problem, to learn from."""
 

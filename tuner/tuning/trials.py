@@ -10,7 +10,7 @@ from dataclasses import replace
 from itertools import chain, islice
 
 from tuner.device.capabilities import Capabilities
-from tuner.graph.choices import default_for
+from tuner.graph.choices import default_for, raced_plan
 from tuner.measure.cases import CaseStore
 from tuner.measure.limits import CancelledError, Limits, Steps, Ticket, result_of
 from tuner.measure.outcome import Measurement, Outcome, Timing
@@ -166,7 +166,8 @@ class Trials:
             return started
         if epilogue is None:
             return self.pool.measure(self.cases, self.plan(config), self.limits, essential=True)
-        return self.pool.verify(self.cases, self.plan(config, epilogue), self.limits, epilogue)
+        plan = raced_plan(self.key, config, self.pool.device) if self.key.context else self.plan(config, epilogue)
+        return self.pool.verify(self.cases, plan, self.limits, epilogue)
 
     def measure(self, configs: Iterable[Config]) -> Steps[None]:
         """Measures and records configs for the finals. The budget does not apply."""
