@@ -8,6 +8,7 @@ import pytest
 from tests.graph.models import model_of
 from tuner import Floor, InputError
 from tuner.plan.dims import parse_dims
+from tuner.plan.ladder import first_sizes
 from tuner.workloads import read_workloads
 
 APPEND = (
@@ -26,8 +27,8 @@ def _model(tmp_path):
         (["n=4", "past=0"], [8]),
         (["n=4", "n=16", "past=0"], [8, 32]),
         (["n=4,16", "n=4", "past=0, 1"], [8, 10, 32, 34]),
-        (["n=1..512", "past=0"], [2, 16, 128, 1024]),
-        (["n=3..4,100", "n=50", "past=0..0"], [6, 8, 100, 200]),
+        (["n=1..512", "past=0"], [1024, 2, 16, 128]),
+        (["n=3..4,100", "n=50", "past=0..0"], [8, 6, 100, 200]),
     ],
 )
 def test_every_combination_is_listed(cltune, dims, elements):
@@ -59,7 +60,7 @@ def test_a_command_for_one_whole_model_refuses_several_values(cltune):
 @pytest.mark.parametrize("text", ["0..0", "0..1", "0..4096", "5..7", "100..129", "1..2147483647", "7,1..64,0"])
 def test_the_tuned_sizes_of_a_range_lie_in_it_and_hold_its_ends(text):
     values = parse_dims([f"n={text}"])["n"]
-    sizes = values.sampled()
+    sizes = sorted(size["n"] for span in values.spans for size in first_sizes({"n": span}))
     assert all(size in values for size in sizes)
     assert (sizes[0], sizes[-1]) == (values.low, values.high)
     assert len(sizes) <= 4 * len(values.spans)

@@ -3,14 +3,12 @@
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Self
 
 from tuner.errors import InputError, printable
 
 MAX_SIZE = 2**31 - 1
 _SPAN = re.compile(r"\s*0*([0-9]{1,18})\s*(?:\.\.\s*0*([0-9]{1,18})\s*)?")
-_SAMPLED_STEPS = 3
 
 
 @dataclass(frozen=True)
@@ -57,19 +55,8 @@ class DimValues:
     def varies(self) -> bool:
         return self.low != self.high
 
-    def sampled(self) -> list[int]:
-        """The sizes to tune, rising: every single one, and of a range its ends and up to two powers of two between."""
-        return sorted({size for low, high in self.spans for size in _sampled(low, high)})
-
 
 Dims = Mapping[str, DimValues]
-
-
-def _sampled(low: int, high: int) -> set[int]:
-    first, last = max(low, 1).bit_length() - 1, high.bit_length() - 1
-    exponents = (first + round((last - first) * step / _SAMPLED_STEPS) for step in range(1, _SAMPLED_STEPS))
-    inner = sorted({2**exponent for exponent in exponents if 2 * max(low, 1) <= 2**exponent <= high / 2})
-    return {low, high, *(size for before, size in pairwise([0, *inner]) if size > 2 * before)}
 
 
 def _malformed(text: str) -> InputError:

@@ -16,7 +16,7 @@ def rungs(ranges: Ranges, *, coarse: bool = False) -> list[Dims]:
     """
     top = max((high for _, high in ranges.values()), default=1)
     powers = [1 << bit for bit in range(0, top.bit_length() + 1, 2 if coarse else 1)]
-    steps = sorted({top, *powers, *(() if coarse else (3 * power for power in powers))})
+    steps = sorted({top, *(() if coarse else (0,)), *powers, *(() if coarse else (3 * power for power in powers))})
     steps = [step for step in steps if not coarse or step >= min((low for low, _ in ranges.values()), default=0)]
     sizes = dict.fromkeys(tuple(min(max(step, low), high) for low, high in ranges.values()) for step in steps)
     return [dict(zip(ranges, size, strict=True)) for size in sizes]

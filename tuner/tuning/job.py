@@ -29,6 +29,7 @@ from tuner.tuning.model_result import ModelResult
 from tuner.tuning.options import Options
 from tuner.tuning.problem_run import Outputs, blas_threads_for
 from tuner.tuning.progress import Listener, Result
+from tuner.tuning.ranges import RangeTuning
 from tuner.tuning.scheduler import Scheduler
 from tuner.tuning.space import Space
 from tuner.tuning.store import ResultStore, journal_path
@@ -42,6 +43,10 @@ _BUSY_LOAD = 1.25
 """For each core. Above 1, because the load average still holds the command that ran just before."""
 _MOST_RESERVED = 0.3
 """Of the time, for the last rounds."""
+_FIRST_SIZES = 0.55
+"""Of the time for a range. Two rounds of sizes between those get these parts of what is then left:"""
+_ROUNDS = (0.35, 0.6)
+_BETWEEN = 0.3
 _REFERENCE_BYTES = 30
 """The least that computing a product's test cases takes for each element of its result."""
 
@@ -211,13 +216,39 @@ class Job:
                 self._listener.notice(f"Energy is measured by {sensor.name}.")
             if debug:
                 self._listener.notice(f"Each program's source, options and build log are kept in {debug}")
-            self._tune_all(pool, store, ends_at)
+            ranges, began = [model.range for model in self._models if model.range], time.monotonic()
+            self._tune_all(self.counts, options, pool, store, _part_of(ends_at, _FIRST_SIZES if ranges else 1))
+            if ranges and all(result.config for result in self.results):
+                tunings = [RangeTuning(ranged, store, pool, options) for ranged in ranges]
+                self._tune_ranges(tunings, pool, store, ends_at, (time.monotonic() - began) / len(self.counts))
 
-    def _tune_all(self, pool: Pool, store: ResultStore, ends_at: float) -> None:
+    def _tune_ranges(
+        self, tunings: list[RangeTuning], pool: Pool, store: ResultStore, ends_at: float, seconds_a_call: float
+    ) -> None:
+        """A size between two winners starts from both, so it needs a part of the trials and time that they had."""
+        options = self._options
+        if options.trial_limit < math.inf:
+            options = replace(options, trials=math.ceil(options.trial_limit * _BETWEEN))
+        for part in _ROUNDS:
+            until = _part_of(ends_at, part)
+            counts = sum((tuning.crossings() for tuning in tunings), Counter[CallKey]())
+            ranked = Counter(weights({key: counts[key] for key in counts if key not in self.counts}, self.device))
+            room = min(len(ranked), (until - time.monotonic()) / (_BETWEEN * seconds_a_call))
+            if counts := Counter({key: counts[key] for key, _ in ranked.most_common(max(int(room), 0))}):
+                self._listener.notice(f"Tuning {len(counts)} more calls, between sizes whose winners differ.")
+                self.counts.update(counts)
+                self._tune_all(counts, options, pool, store, until)
+        for tuning in () if pool.sensor else tunings:
+            tuning.add_runners_up(ends_at)
+
+    def _tune_all(
+        self, counts: Counter[CallKey], options: Options, pool: Pool, store: ResultStore, ends_at: float
+    ) -> None:
         def task_of(key: CallKey) -> Task:
-            return store.task(key, self.counts[key], TimeShare(), fresh=self._options.fresh or key in self._afresh)
+            task = store.task(key, counts[key], TimeShare(), fresh=options.fresh or key in self._afresh)
+            return replace(task, options=options)
 
-        budget, keys = Budget(weights(self.counts, self.device), ends_at), list(self.counts)
+        budget, keys = Budget(weights(counts, self.device), ends_at), list(counts)
         if self._models:  # those that take most of the time are the first to be searched
             keys.sort(key=budget.weights.__getitem__, reverse=True)
         outputs = Outputs(partial(store.journal.add, self.device), store.put, self._listener)
@@ -225,7 +256,12 @@ class Job:
         try:
             scheduler.run(keys, task_of)
         finally:
-            self.results = [scheduler.results[key] for key in self.counts if key in scheduler.results]
+            self.results += [scheduler.results[key] for key in counts if key in scheduler.results]
+
+
+def _part_of(ends_at: float, part: float) -> float:
+    """When that part of the time that is left will have passed."""
+    return time.monotonic() + part * (ends_at - time.monotonic())
 
 
 def _as_stored(result: Result, entry: Entry | None) -> Result:

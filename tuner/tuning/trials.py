@@ -34,7 +34,7 @@ from tuner.tuning.related import history_of
 from tuner.tuning.space import Space
 from tuner.tuning.task import Task
 
-_FIRST_TIMEOUT = 120.0
+FIRST_TIMEOUT = 120.0
 """Seconds, until the default config has shown how long a candidate takes."""
 _PATIENCE = 40
 """The least number of trials without a gain after which a search ends early."""
@@ -77,7 +77,7 @@ class Trials:
         self._indexes = {config: index for index, config in enumerate(self._candidates)}
         self._unlisted, self._drawn_at = space.unlisted(task.problem), 0
         self.limits = Limits(
-            self._options.timeout_seconds or _FIRST_TIMEOUT, meter_under_us=math.inf if pool.sensor else 0
+            self._options.timeout_seconds or FIRST_TIMEOUT, meter_under_us=math.inf if pool.sensor else 0
         )
         if plain := [trial for trial in task.plain_trials if trial.config in self._indexes]:
             bare = history_of(self.problem, related, self._estimate(self.default))

@@ -4,7 +4,10 @@ import itertools
 import math
 import os
 import re
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
 from importlib import resources
 from importlib.resources.abc import Traversable
 from pathlib import Path
@@ -19,13 +22,17 @@ from tuner.ops.core.fields import whole_number
 from tuner.ops.core.tensor import MAX_ELEMENTS
 from tuner.plan.dims import DimValues
 from tuner.plan.dtypes import DTYPES
+from tuner.plan.expressions import Dims
+from tuner.plan.ladder import first_sizes
 from tuner.table.models import ModelRecords
 from tuner.workloads.grids import add_grids
 from tuner.workloads.misses import add_misses
+from tuner.workloads.model_range import Calls, ModelRange
 from tuner.workloads.rows import add_rows
 from tuner.workloads.workload import EmptyWorkloadError, Workload
 
 Source = str | os.PathLike[str]
+Spans = Sequence[tuple[int, int]]
 
 MAX_COMBINATIONS = 1024
 _JSON_START = re.compile(rb'(\xef\xbb\xbf)?\s*\{\s*("|$)')
@@ -78,35 +85,66 @@ def _add_file(
         add_rows(workload, path, dtype)
 
 
+def _calls_at(known: Workload, path: Path, dtype: str | None, samples: Mapping[str, Any], size: Dims) -> Calls:
+    workload, seen = Workload(known_records={**known.known_records, **known.records}), Counter[str]()
+    with suppress(InputError):
+        _add_file(workload, path, dtype, size, samples)
+    calls = {}
+    for model in workload.runnable:
+        for step, key in zip(model.schedule.steps, model.calls, strict=True):
+            calls[step.name, seen[step.name]] = key
+            seen[step.name] += 1
+    return calls
+
+
 def _add_at_all_sizes(
-    workload: Workload, path: Path, dtype: str | None, dims: Mapping[str, Sequence[int]], samples: Mapping[str, Any]
+    workload: Workload, path: Path, dtype: str | None, dims: Mapping[str, Spans], samples: Mapping[str, Any]
 ) -> None:
-    """Once for each combination of the values of those dims that it has, which the first reading shows."""
+    """For each combination of the sizes and ranges of those dims that it has, which the first reading shows.
+
+    A range is read at its largest size, and then at a few others.
+    """
     others, workload.dims = workload.dims, set()
-    first = {name: sizes[0] for name, sizes in dims.items()}
-    _add_file(workload, path, dtype, first, samples)
-    own = {name: sizes for name, sizes in dims.items() if name in workload.dims}
+    first = {name: spans[0][1] for name, spans in dims.items()}
+    models: dict[tuple[int, ...], list[Path]] = {}
+
+    def add(size: Dims) -> list[Path]:
+        """Once for each size. Gives the model that it adds, if that can run."""
+        if (key := tuple({**first, **size}.values())) not in models:
+            before = len(workload.models)
+            _add_file(workload, path, dtype, {**first, **size}, samples)
+            models[key] = list(workload.models)[before:]
+        return models[key]
+
+    add(first)
+    own = {name: spans for name, spans in dims.items() if name in workload.dims}
     if (count := math.prod(map(len, own.values()))) > MAX_COMBINATIONS:
         raise InputError(f"--dim gives {path} {count:,} combinations of sizes, over the limit of {MAX_COMBINATIONS:,}")
     left_out = {key: [*names] for key, names in workload.left_out.items()}
-    for sizes in itertools.islice(itertools.product(*own.values()), 1, None):
-        _add_file(workload, path, dtype, first | dict(zip(own, sizes, strict=True)), samples)
-    if count > 1:  # what is said of a source is said once
+    for spans in itertools.product(*own.values()):
+        ranges = dict(zip(own, spans, strict=True))
+        *smaller, largest = first_sizes(ranges)
+        if (added := add(largest)) and smaller:
+            workload.add_range(added[0], ModelRange(ranges, partial(_calls_at, workload, path, dtype, samples)))
+        else:
+            for size in smaller:
+                add(size)
+    if len(models) > 1:  # what is said of a source is said once
         workload.notices[:] = dict.fromkeys(workload.notices)
         workload.left_out = {key: list(dict.fromkeys(names)) for key, names in workload.left_out.items()} | left_out
     workload.dims |= others
 
 
-def _sizes(name: str, given: int | Iterable[int] | DimValues) -> list[int]:
+def _spans(name: str, given: int | Iterable[int] | DimValues) -> Spans:
     if isinstance(given, DimValues):
-        return given.sampled()
+        return given.spans
     values = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
     sizes = list(dict.fromkeys(whole_number(f"--dim {name}", size, least=0) for size in values))
     if not sizes:
         raise InputError(f"--dim {name} has no value")
     if max(sizes) > MAX_ELEMENTS:
         raise InputError(f"--dim {name} must be at most {MAX_ELEMENTS:,}")
-    return sizes
+    return [(size, size) for size in sizes]
 
 
 def read_workloads(
@@ -129,7 +167,7 @@ def read_workloads(
         records: A table's `models`, which name the tensors that stay in float32.
     """
     dtype = dtype and dtype_name(dtype, tuple(DTYPES), "cltune")
-    sizes = {name: _sizes(name, given) for name, given in dims.items()}
+    sizes = {name: _spans(name, given) for name, given in dims.items()}
     sources = [sources] if isinstance(sources, str | os.PathLike) else list(sources)
     workload = Workload(skip_too_large=skip_too_large, known_records=records)
     bundled = {_normalised_name(name): file for name, file in _bundled().items()}

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from tuner.errors import InputError, TooLargeError, printable
@@ -12,6 +12,7 @@ from tuner.ops.core.context import CallKey, context_of
 from tuner.ops.core.problem import Problem
 from tuner.ops.core.tensor import TensorInfo
 from tuner.table.models import ModelRecord, ModelRecords
+from tuner.workloads.model_range import ModelRange
 
 MAX_PROBLEMS = 20_000
 MAX_COUNT = 10**15
@@ -28,6 +29,8 @@ class RunnableModel:
     schedule: Schedule
     inputs: Callable[[], Mapping[str, Array]]
     """Makes values to time it on."""
+    range: ModelRange | None = None
+    """Where this is the largest size of a range."""
 
     @property
     def weight_bytes(self) -> int:
@@ -64,6 +67,7 @@ class Workload:
     models: dict[Path, Schedule] = field(default_factory=dict)
     """The steps of those of its ONNX files that a `Session` can run."""
     model_inputs: dict[Path, Callable[[], Mapping[str, Array]]] = field(default_factory=dict)
+    ranges: dict[Path, ModelRange] = field(default_factory=dict)
     known_records: ModelRecords = field(default_factory=dict)
     """What a table remembers of any model."""
     records: dict[str, ModelRecord] = field(default_factory=dict)
@@ -72,13 +76,16 @@ class Workload:
     @property
     def runnable(self) -> list[RunnableModel]:
         return [
-            RunnableModel(path.name, own, self.model_inputs[path]) for path, own in self.models.items() if own.steps
+            RunnableModel(path.name, own, self.model_inputs[path], self.ranges.get(path))
+            for path, own in self.models.items()
+            if own.steps
         ]
 
     @property
     def tasks(self) -> Counter[CallKey]:
         """What to tune: the calls of its models, and as plain problems whatever else it has."""
         calls = Counter(key for model in self.runnable for key in model.calls)
+        calls.update(key for ranged in self.ranges.values() for _, key in ranged.smaller_calls())
         plain = self.counts - Counter(key.problem for key in calls.elements())
         return calls + Counter({CallKey(problem): count for problem, count in plain.items()})
 
@@ -92,6 +99,12 @@ class Workload:
             self.names.setdefault(problem, printable(name))
         if len(self.counts) > MAX_PROBLEMS:
             raise InputError(f"the workload has more than the limit of {MAX_PROBLEMS:,} distinct problems")
+
+    def add_range(self, model: Path, ranged: ModelRange) -> None:
+        """For a model that has been added at its largest size."""
+        self.ranges[model] = ranged
+        for name, key in ranged.smaller_calls():
+            self.add(key.problem, 1, name)
 
     def try_add(self, make: Callable[[], Problem | Iterable[Problem]], count: int, name: str, place: str) -> str | None:
         """Adds what a part of a model stands for, or returns why that is no problem."""
@@ -116,6 +129,7 @@ class Workload:
         for problem, count in counts.items():
             changed = problem if problem.is_strict else problem.with_precision(precision)
             self.add(changed, count, names.get(problem, ""), places.get(problem, ""))
+        self.ranges = {path: replace(ranged, precision=precision) for path, ranged in self.ranges.items()}
         self.models = {path: schedule.with_precision(precision) for path, schedule in self.models.items()}
 
     def leave_out(self, kind: str, reason: str, name: str) -> None:
