@@ -46,7 +46,7 @@ def test_after_tuning_the_programs_of_that_objectives_winner_are_built(tuned, tm
     configs = shortlist(entry.problem, table.device)
     table.put(replace(entry, config=configs[0], frugal=replace(entry, config=configs[1])))
     table.save(tmp_path / "t.json")
-    monkeypatch.setattr("tuner.cli.commands.run.tune_problems", lambda *_, **__: None)
+    monkeypatch.setattr("tuner.tuning.job.Job.run", lambda _: [])
     monkeypatch.setattr("tuner.runtime.fallback.build_all", lambda _, programs, **__: built.extend(programs))
     invoke("run", *tuned[:3], "--table", tmp_path / "t.json", "--objective", objective)
     session = Session(tuned[0], tmp_path / "t.json", objective=objective)

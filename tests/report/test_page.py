@@ -12,10 +12,12 @@ import pytest
 from tuner import Floor, MatMul, Table
 from tuner.device.capabilities import Capabilities
 from tuner.measure.outcome import Measurement, Outcome, Timing
+from tuner.measure.peaks import Peaks
+from tuner.measure.work import Arithmetic, Work
 from tuner.ops.core.family import complete, default_config
 from tuner.report.analysis import best_by_pair, importances, leading_family
-from tuner.report.charts import ceilings
 from tuner.report.page import report_page
+from tuner.report.roofline import Product, roofline
 from tuner.search.journal import Journal, Trial
 from tuner.table.entry import Entry
 from tuner.workloads import Workload
@@ -65,7 +67,7 @@ def test_every_chart_is_drawn_offline_and_names_and_logs_stay_text(cltune, table
 
     body, console = opened(tmp_path / "r.html")
     assert console == []
-    marks = {"gains": "trace bars", "roofline": "trace scatter", "progress": "trace scatter"}
+    marks = {"roofline": "trace scatter", "gains": "trace bars", "progress": "trace scatter"}
     marks |= {"parameters": "trace bars", "heat": "hm"}
     drawn = dict(zip(marks, re.split(f'<div id="(?:{"|".join(marks)})"', body)[1:], strict=True))
     assert [name for name, mark in marks.items() if f'class="{mark}' not in drawn[name]] == []
@@ -109,5 +111,10 @@ def test_one_lucky_trial_of_another_family_does_not_hide_the_parameters():
     assert leading_family(TIMES | {config("tiled"): 1.0}) == TIMES
 
 
-def test_the_roof_is_the_best_measured_rate_and_bandwidth():
-    assert ceilings(ENTRIES) == (16, 80)
+def test_the_roof_is_the_devices_peak_and_without_it_the_best_entry():
+    rate, bandwidth = 50_000, 10_000
+    product = Product("", Work(8000, 1000, (arithmetic := Arithmetic("float32"),)), 2, 4)
+    roof, default, tuned = roofline([product], Peaks(bandwidth, {arithmetic: rate}))["data"]
+    assert (roof["x"][1], roof["y"]) == (5, [25, 50, 50])
+    assert (tuned["x"], tuned["y"], default["y"]) == ((8,), (4,), (2,))
+    assert max(roofline([product], None)["data"][0]["y"]) == 4

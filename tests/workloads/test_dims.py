@@ -52,9 +52,9 @@ def test_too_many_combinations_are_refused(tmp_path):
         read_workloads([tmp_path / "m.onnx"], dims={"n": range(1, 101), "past": range(100)})
 
 
-def test_a_command_for_one_whole_model_refuses_several_values(cltune):
-    message = cltune("bench", "m.onnx", "--dim", "n=4", "--dim", "n=16", "--dim", "past=0", status=2).stderr
-    assert "--dim n has several values (4, 16)" in message
+def test_bench_times_the_largest_of_several_sizes(cltune):
+    done = cltune("bench", "m.onnx", "--dim", "n=4", "--dim", "n=2..16", "--dim", "past=0", "--json")
+    assert (json.loads(done.stdout)["dims"], "largest size, n=16" in done.stderr) == ({"n": 16, "past": 0}, True)
 
 
 @pytest.mark.parametrize("text", ["0..0", "0..1", "0..4096", "5..7", "100..129", "1..2147483647", "7,1..64,0"])

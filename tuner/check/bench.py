@@ -1,17 +1,21 @@
 """Benchmarking a whole model with a table and with the defaults."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
+from tuner.check.costs import StepCost
 from tuner.device.backend import Backend
 from tuner.device.capabilities import Capabilities
+from tuner.graph.choices import is_timed
 from tuner.graph.joining import ModelPlan
 from tuner.graph.layout import Schedule
 from tuner.graph.tensor import Array
 from tuner.measure.clocks.timing import Clock, events_keep_time
-from tuner.measure.outcome import Timing
+from tuner.measure.peaks import Peaks, device_peaks
+from tuner.measure.work import work_of
 from tuner.table.lookup import Lookup
+from tuner.table.models import ModelTimes
 from tuner.table.table import identity
 from tuner.tuning.model_loading import ModelLoader
 
@@ -20,21 +24,29 @@ from tuner.tuning.model_loading import ModelLoader
 class Benchmark:
     device: Capabilities
     plan: ModelPlan
-    timing: Timing
-    default_timing: Timing
-    step_timings: list[Timing]
+    times: ModelTimes
+    costs: list[StepCost]
+    """Each step alone, with warm caches."""
+    peaks: Peaks
     outputs: Mapping[str, Array]
 
     def to_json(self) -> dict[str, Any]:
         steps = [
             {
                 **{"name": step.name, "problem": step.problem.to_json(), "source": step.choice.source},
-                **{"config": dict(step.choice.config), "launches": len(step.plan.steps), "time_us": timing.time_us},
+                **{"config": dict(step.choice.config), "launches": len(step.plan.steps), "time_us": cost.time_us},
+                **{"floor_us": self.peaks.floor_us(cost.work), "timed": cost.timed},
             }
-            for step, timing in zip(self.plan.steps, self.step_timings, strict=True)
+            for step, cost in zip(self.plan.steps, self.costs, strict=True)
         ]
-        times = {"time_us": self.timing.time_us, "default_time_us": self.default_timing.time_us}
-        return {"device": identity(self.device), **times, "launches": self.plan.launches, "steps": steps}
+        rates = {str(arithmetic): rate / 1e3 for arithmetic, rate in self.peaks.rates.items()}
+        return {
+            "device": identity(self.device),
+            **asdict(self.times),
+            "peaks": {"gflops": rates, "gbytes_per_s": self.peaks.bandwidth / 1e3},
+            "launches": self.plan.launches,
+            "steps": steps,
+        }
 
 
 def benchmark(
@@ -49,4 +61,12 @@ def benchmark(
     clock = Clock(backend)
     clock.host_clock = clock.host_clock or not events_keep_time(backend)
     timings = clock.race([model.whole for model in models])
-    return Benchmark(device, plan, timings[0], timings[-1], models[0].step_timings(clock), outputs[0])
+    costs = []
+    for step, planned, timing in zip(schedule.steps, plan.steps, tuned.step_timings(clock), strict=True):
+        config, source = planned.choice.config, planned.choice.source
+        timed = is_timed(step.call, config, lookup, device)
+        costs.append(StepCost(step, config, source, work_of(step.call, config), timing.time_us, timed=timed))
+    del tuned, models  # measuring the peaks needs memory too
+    peaks, spread = device_peaks(backend, clock, costs), max(timing.spread for timing in timings)
+    times = ModelTimes(timings[0].time_us, timings[-1].time_us, spread, peaks.floor_us(*(cost.work for cost in costs)))
+    return Benchmark(device, plan, times, costs, peaks, outputs[0])

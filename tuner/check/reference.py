@@ -1,5 +1,7 @@
-"""A model's outputs by ONNX Runtime."""
+"""A model's outputs and time by ONNX Runtime."""
 
+import statistics
+import time
 from collections.abc import Mapping
 
 import numpy as np
@@ -8,13 +10,14 @@ import onnx
 from tuner.check.agreement import Comparison, Ranking, Reference
 from tuner.errors import InputError
 from tuner.frontends.onnx.model import OnnxModel
-from tuner.frontends.onnx.reference import runtime_session
+from tuner.frontends.onnx.reference import plain_session, runtime_session
 from tuner.graph.model import Model
 from tuner.graph.tensor import Array
 
 _RANKINGS = ("ArgMax", "ArgMin")
 _COMPARISONS = ("Greater", "GreaterOrEqual", "Less", "LessOrEqual")
 _KEEP_ELEMENTS = ("Cast", "Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze")
+_TIMING_SECONDS, _RUNS = 1.0, range(3, 200)
 
 
 def _deciding_nodes(model: OnnxModel) -> dict[str, onnx.NodeProto]:
@@ -45,3 +48,19 @@ def reference_of(model: Model, inputs: Mapping[str, Array], *, integer_products:
             axis = next((attribute.i for attribute in node.attribute if attribute.name == "axis"), 0)
             decisions[name] = Comparison(first, *rest) if rest else Ranking(first, axis)
     return Reference({name: tensors[name] for name in model.outputs}, decisions)
+
+
+def reference_time_us(model: Model, inputs: Mapping[str, Array]) -> float | None:
+    """The median on this computer's CPU, with all optimisations and threads. None if it then cannot run the model."""
+    if not isinstance(model, OnnxModel):
+        return None
+    try:
+        (session := plain_session(model.proto, model.folder)).run(None, inputs)
+    except Exception:  # ONNX Runtime's errors have no common base
+        return None
+    seconds: list[float] = []
+    while len(seconds) < _RUNS.start or (len(seconds) < _RUNS.stop and sum(seconds) < _TIMING_SECONDS):
+        started = time.perf_counter()
+        session.run(None, inputs)
+        seconds.append(time.perf_counter() - started)
+    return 1e6 * statistics.median(seconds)

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tuner.cli.workloads import read_samples, single_sizes
-from tuner.plan.dims import Dims
+from tuner.cli.workloads import read_samples
+from tuner.plan.dims import Dims, largest_sizes
 
 if TYPE_CHECKING:
     from tuner.graph.layout import Schedule
     from tuner.graph.model import Inputs, Model
-    from tuner.table.models import ModelRecords
+    from tuner.table.models import ModelRecords, Tuning
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,9 @@ class OpenedModel:
     inputs: "Inputs"
     samples: Mapping[str, Any]
     schedule: "Schedule"
+    """It and `inputs` are for the largest sizes."""
+    options: "Tuning"
+    """Those that were given, and the table's for the others."""
 
 
 def open_model(
@@ -29,17 +32,25 @@ def open_model(
     precision: str | None,
     samples: Sequence[str],
     records: "ModelRecords",
+    *,
+    recall: bool = True,
 ) -> OpenedModel:
-    """From the options of `workload_options`, and a table's records. Raises an `InputError` unless it can run."""
+    """From the options of `workload_options`, and a table's records. Raises an `InputError` unless it can run.
+
+    With `recall`, the options that were not given are those with which the model was tuned.
+    """
+    from tuner.cli.remembered import with_remembered
     from tuner.frontends import opening
     from tuner.graph.ranges import measured_records
     from tuner.graph.samples import model_inputs, require_symbols
     from tuner.graph.scheduling import float_type, schedule_model
+    from tuner.table.models import Tuning
 
-    floats, sizes, arrays = float_type(dtype), single_sizes(dims), read_samples(samples)
+    given, arrays = Tuning(dims, float_type(dtype), precision), read_samples(samples)
     model = opening.open_model(path)
     model.require_supported()
-    require_symbols(sizes.keys(), set(model.symbols), "model")
-    inputs = model_inputs(model, sizes, arrays, whole=True)
+    require_symbols(dims.keys(), set(model.symbols), "model")
+    options = with_remembered([model] * recall, given, arrays, records)
+    floats, inputs = float_type(options.dtype), model_inputs(model, largest_sizes(options.dims), arrays, whole=True)
     schedule = schedule_model(model, inputs, floats, records=measured_records(model, floats, inputs, arrays, records))
-    return OpenedModel(model, inputs, arrays, schedule.with_precision(precision))
+    return OpenedModel(model, inputs, arrays, schedule.with_precision(options.precision), options)

@@ -42,6 +42,30 @@ def operator_command(op: str) -> click.Command:
     return command
 
 
+def run_job(
+    problems: "Problems",
+    options: dict[str, Any],
+    records: Collection["ModelRecord"],
+    runnable: Sequence["RunnableModel"] = (),
+    *,
+    train: bool = False,
+) -> "Job":
+    """On one device, whose table remembers the `records`."""
+    from tuner.report.live import LiveListener
+    from tuner.tuning.job import Job
+    from tuner.tuning.options import Options
+    from tuner.tuning.store import remember_models
+
+    listener = LiveListener((checked := Options(**options)).time_seconds)
+    job = Job(problems, checked, listener, models=runnable)
+    remember_models(job.table_path, job.device, records)
+    with listener:
+        job.run()
+        if train:
+            job.train_predictors()
+    return job
+
+
 def tune_problems(
     problems: "Problems",
     *,
@@ -49,7 +73,6 @@ def tune_problems(
     as_json: bool,
     train: bool = False,
     models: Collection["ModelRecord"] = (),
-    runnable: Sequence["RunnableModel"] = (),
     **options: Any,
 ) -> None:
     """Each table that it tunes into remembers the `models`."""
@@ -62,16 +85,15 @@ def tune_problems(
     scheduler, all_devices = options.pop("scheduler", None), options.pop("all_devices", False)
     if scheduler is not None and all_devices:
         raise InputError("--all-devices starts its own workers, so it cannot go with --scheduler")
-    listener = LiveListener()
     if scheduler is not None or all_devices:
         from tuner.tuning.fleet import tune_fleet
 
-        with listener:
+        with LiveListener(Options(**options).time_seconds) as listener:
             groups = tune_fleet(problems, Options(**options), listener, scheduler=scheduler)
         for group in groups:
             remember_models(group.table_path, group.device, models)
         if as_json:
-            print_json([_document(group) for group in groups])
+            print_json([job_document(group) for group in groups])
         else:
             for group in groups:
                 click.echo(f"{group.device.name}, driver {group.device.driver}\n")
@@ -79,22 +101,17 @@ def tune_problems(
         require_winners(result for group in groups for result in group.results)
     elif only_list:
         whole = replace(Options(**options), exhaustive=True, trials=None)
-        _list_configs(Job(problems, whole, listener), as_json)
+        _list_configs(Job(problems, whole, LiveListener()), as_json)
     else:
-        job = Job(problems, Options(**options), listener, models=runnable)
-        remember_models(job.table_path, job.device, models)
-        with listener:
-            job.run()
-            if train:
-                job.train_predictors()
+        job = run_job(problems, options, models, train=train)
         if as_json:
-            print_json(_document(job) | ({"model": job.model_results[-1].to_json()} if job.model_results else {}))
+            print_json(job_document(job))
         else:
             click.echo(summary(job.results, job.table_path))
         require_winners(job.results)
 
 
-def _document(done: "Job | Group") -> dict[str, Any]:
+def job_document(done: "Job | Group") -> dict[str, Any]:
     from tuner.table.table import identity
 
     results = [result.to_json() for result in done.results]

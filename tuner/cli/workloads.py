@@ -109,7 +109,16 @@ table_and_workload_options = together(
 
 
 def optional_workload(sources: tuple[str, ...], records: Mapping[str, Any], **reading: Any) -> "Workload | None":
-    """`reading` has the options of `workload_options`."""
+    """`reading` has the options of `workload_options`. For a model, those not given are taken from its record."""
     if not sources and any(reading.values()):
         raise InputError("--dtype, --dim, --sample and --precision describe a workload, so they need --for WORKLOAD")
-    return load_workload(sources, **reading, records=records) if sources else None
+    if not sources:
+        return None
+    from tuner.cli.remembered import models_among, with_remembered
+    from tuner.table.models import Tuning
+
+    given = Tuning(*(reading.pop(name) for name in ("dims", "dtype", "precision")))
+    options = with_remembered(
+        models_among(sources if records else ()), given, read_samples(reading["samples"]), records
+    )
+    return load_workload(sources, options.dtype, options.dims, options.precision, **reading, records=records)

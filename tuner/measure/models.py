@@ -39,7 +39,7 @@ class RefusedStepError(DeviceError):
 
 
 @dataclass
-class _Bound:
+class BoundRun:
     """What a `Clock` times."""
 
     backend: Backend
@@ -111,7 +111,7 @@ class DeviceModel:
                     self._backend.run(self.bound(step.plan).handle)
             raise
 
-    def bound(self, plan: Plan) -> _Bound:
+    def bound(self, plan: Plan) -> BoundRun:
         fills = (step for step in plan.preparation if isinstance(step, Transfer))
         plan = replace(plan, preparation=(*fills, *plan.setup.values()))
         sources = {image.name: image.buffer for image in plan.images if image.constant}
@@ -119,7 +119,7 @@ class DeviceModel:
         memory = {sources.get(name, name): region for name, region in self._memory.items() if name in used}
         plan = replace(plan, scratch=tuple(scratch for scratch in plan.scratch if scratch.name in memory))
         handle = self._backend.bind(self._backend.build(plan), memory, {})
-        return _Bound(self._backend, handle, math.ceil(len(plan.steps) / _LAUNCHES_IN_A_RUN))
+        return BoundRun(self._backend, handle, math.ceil(len(plan.steps) / _LAUNCHES_IN_A_RUN))
 
     def outputs(self) -> dict[str, Any]:
         """Of one run. Raises an `InputError` for an index out of range, or an overflow of float16."""

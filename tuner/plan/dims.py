@@ -43,6 +43,11 @@ class DimValues:
     def __contains__(self, size: int) -> bool:
         return any(low <= size <= high for low, high in self.spans)
 
+    def covers(self, other: "DimValues") -> bool:
+        """A gap in these starts right after one of their spans, or at the start of one of the other's."""
+        edges = [*(low for low, _ in other.spans), *(high + 1 for _, high in self.spans)]
+        return all(size in self for size in edges if size in other)
+
     @property
     def low(self) -> int:
         return self.spans[0][0]

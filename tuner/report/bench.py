@@ -1,53 +1,72 @@
 """A model's benchmark, for the terminal."""
 
 import math
-from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Mapping, Sequence
 
 from tuner.check.agreement import Limit
 from tuner.check.bench import Benchmark
+from tuner.check.costs import StepGroup, grouped
 from tuner.errors import printable
+from tuner.graph.layout import Step
+from tuner.measure.peaks import Peaks
 from tuner.report.grid import aligned
-from tuner.report.units import duration, gain, rate
+from tuner.report.units import duration, figure, gain, of_limit, rate
+from tuner.table.models import ModelTimes
 
 _NAME, _PROBLEM = 40, 100
 
 
-def _steps(done: Benchmark, limit: int) -> str:
-    """Steps of one problem and source share a row."""
-    groups = defaultdict(list)
-    for step, timing in zip(done.plan.steps, done.step_timings, strict=True):
-        groups[step.problem, step.choice.source].append((step.name, timing.time_us))
-    totals = Counter({key: sum(time_us for _, time_us in own) for key, own in groups.items()})
-    rows = [("Time", "Share", "Steps", "Rate", "Config", "First step", "Problem")]
-    for (problem, source), time_us in totals.most_common(limit):
-        own = groups[problem, source]
-        figures = (
-            duration(time_us),
-            f"{time_us / totals.total():.0%}",
-            str(len(own)),
-            rate(problem, time_us / len(own)),
+def step_label(step: Step) -> str:
+    return printable(" + ".join((str(step.call.problem), *step.fused)), _PROBLEM)
+
+
+def _rows(groups: Sequence[StepGroup], total_us: float) -> str:
+    rows = [("Time", "Share", "Steps", "Rate", "Of limit", "Config", "First step", "Problem")]
+    for group in groups:
+        first, count = group.first, len(group.costs)
+        figures = (duration(group.time_us), f"{group.time_us / total_us:.0%}", str(count))
+        speeds = (rate(first.step.call.problem, group.time_us / count), of_limit(group.floor_us, group.time_us))
+        rows.append((*figures, *speeds, first.source, printable(first.step.name, _NAME), step_label(first.step)))
+    return aligned(rows, right=range(5))
+
+
+def gain_text(times: ModelTimes) -> str:
+    noise = ", which is within the noise" * times.is_within_noise
+    return f"{duration(times.time_us)}, ±{times.spread:.1%}: {gain(times.default_time_us, times.time_us)}{noise}"
+
+
+def peaks_text(peaks: Peaks) -> str:
+    rates = (f"{figure(rate / 1e3)} GFLOP/s in {arithmetic}" for arithmetic, rate in peaks.rates.items())
+    return "; ".join((*rates, f"{figure(peaks.bandwidth / 1e3)} GB/s"))
+
+
+def times_text(times: ModelTimes, peaks: Peaks | None, *, has_table: bool = True) -> str:
+    rows = [("With the defaults", duration(times.default_time_us))]
+    rows += [("With the table", gain_text(times))] * has_table
+    if peaks and (floor_us := times.floor_us):
+        reached = f"{of_limit(floor_us, times.time_us)} of this speed is reached"
+        rows.append(
+            ("The device's limit", f"{duration(floor_us)}: {reached}{', through caches' * (floor_us > times.time_us)}")
         )
-        rows.append((*figures, source, printable(own[0][0], _NAME), printable(problem, _PROBLEM)))
-    rest = totals.most_common()[limit:]
-    more = f"\nThe other {len(rest)} problems take {duration(sum(summed for _, summed in rest))}." if rest else ""
-    return aligned(rows, right={0, 1, 2, 3}) + more
+        rows.append(("Its measured peaks", peaks_text(peaks)))
+    if times.reference_time_us:
+        rows.append(("ONNX Runtime", f"{duration(times.reference_time_us)} on this computer's CPU"))
+    return aligned(rows)
 
 
 def benchmark_text(done: Benchmark, limit: int, *, has_table: bool) -> str:
     """`limit` is the count of rows."""
-    before, after, plan = done.default_timing, done.timing, done.plan
+    groups, plan = grouped(done.costs, done.peaks), done.plan
+    lines = [_rows(groups[:limit], sum(group.time_us for group in groups))]
+    if rest := [cost.time_us for group in groups[limit:] for cost in group.costs]:
+        lines.append(f"The other {len(rest)} steps take {duration(sum(rest))}.")
     sources = ", ".join(f"{count} {name}" for name, count in Counter(s.choice.source for s in plan.steps).most_common())
-    with_table = (
-        f"With the table     {duration(after.time_us)}, ±{after.spread:.1%}: {gain(before.time_us, after.time_us)}"
-        if has_table
-        else "There is no table for this device. Tune with `cltune run`, and name its table with --table."
-    )
-    return (
-        f"{_steps(done, limit)}\n\n"
-        f"{done.device.name}: {plan.launches} launches in {len(plan.steps)} steps ({sources})\n"
-        f"With the defaults  {duration(before.time_us)}\n{with_table}"
-    )
+    lines.append(f"\n{done.device.name}: {plan.launches} launches in {len(plan.steps)} steps ({sources})")
+    lines.append(times_text(done.times, done.peaks, has_table=has_table))
+    if not has_table:
+        lines.append("There is no table for this device. Tune with `cltune run`, and name its table with --table.")
+    return "\n".join(lines)
 
 
 def verdict_text(errors: Mapping[str, float], limit: Limit) -> str:

@@ -1,41 +1,35 @@
-"""A job's progress on standard error: a live line on a terminal, and plain lines anywhere else."""
+"""A whole job's progress on standard error: one live line on a terminal, and a few plain lines anywhere else."""
 
+import math
+import re
 import sys
 import time
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections import Counter, deque
+from collections.abc import Mapping
 from typing import Self
 
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TextColumn
+from rich.console import Console, RenderableType
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
 
 from tuner.measure.outcome import Outcome
+from tuner.ops.core.context import CallKey
 from tuner.ops.core.problem import Problem
-from tuner.report.units import duration
+from tuner.report.units import counted, duration, period
 from tuner.tuning.progress import Listener, Result, Standing
 
-_PLAIN_SECONDS = 5
-"""Between progress lines in a log."""
+FEW_PROBLEMS = 4
+"""Up to so many, each problem gets lines of its own."""
+_LEAST_LOG_SECONDS = 5
+_LATEST_PROBLEMS = 256
+_LOG_LINES = 12
+"""Of a job with a budget. Without one, the lines grow rarer as it goes on."""
 
 
 def failures(trials: Mapping[Outcome, int]) -> str:
     return ", ".join(f"{trials[kind]} {kind}" for kind in Outcome if kind is not Outcome.OK and trials.get(kind))
-
-
-def _line(standing: Standing) -> str:
-    parts = (
-        f"{sum(standing.trials.values())}/{standing.planned} trials",
-        failures(standing.trials),
-        f"best {duration(standing.best_us)}",
-        "" if standing.seconds_left is None else f"{standing.seconds_left:.0f} s left",
-    )
-    return ", ".join(filter(None, parts))
-
-
-def _joint_line(standings: Sequence[Standing]) -> str:
-    trials = sum((Counter(standing.trials) for standing in standings), Counter[Outcome]())
-    planned = sum(standing.planned for standing in standings)
-    return ", ".join(filter(None, (f"{len(standings)} problems: {trials.total()}/{planned} trials", failures(trials))))
 
 
 def _outcome(result: Result) -> str:
@@ -44,71 +38,114 @@ def _outcome(result: Result) -> str:
 
 
 class LiveListener(Listener):
-    def __init__(self) -> None:
+    """`seconds` is the job's budget, which starts now."""
+
+    def __init__(self, seconds: float | None = None) -> None:
         self._terminal = sys.stderr.isatty()
         self._console = Console(stderr=True, force_terminal=self._terminal, markup=False, highlight=False, emoji=False)
-        columns = (BarColumn(20), TextColumn("{task.description}", markup=False))
-        self._bar = Progress(*columns, console=self._console, transient=True, disable=not self._terminal)
-        self._task = self._bar.add_task("starting", total=None)
-        self._last_line = 0.0
-        self._heading: Problem | None = None
-        """The problem that indented lines are about."""
-        self._numbers: dict[Problem, str] = {}
-        self._open: dict[Problem, Standing] = {}
+        self._began, self._budget = time.monotonic(), seconds or math.inf
+        self._ends_at = self._began + self._budget
+        """By the budget, or by the pace of the trials if that is sooner."""
+        self._next_line, self._text = 0.0, "starting"
+        self._problems = self._done = self._new_trials = 0
+        self._trials = Counter[Outcome]()
+        """Of the problems that are done."""
+        self._open: dict[CallKey, Standing] = {}
+        self._names = deque[str](maxlen=_LATEST_PROBLEMS)
         self._noticed: set[str] = set()
+        self._kinds = Counter[str]()
+        """Of the notices about one problem among many."""
+        self._live = Live(console=self._console, transient=True, get_renderable=self._bar)
 
     def __enter__(self) -> Self:
         if self._terminal:
-            self._bar.start()
+            self._live.start()
         return self
 
     def __exit__(self, *exception: object) -> None:
         if self._terminal:
-            self._bar.stop()
+            self._live.stop()
+        if left_out := self._kinds.total() - len(self._kinds):
+            self._print(f"Left out: {counted(left_out, 'notice')} like those above, about other problems.")
+
+    def _line(self) -> str:
+        left = self._ends_at - time.monotonic()
+        return f"{self._text}, {period(left)} left" if 0.5 < left < math.inf else self._text
+
+    def _bar(self) -> RenderableType:
+        """Called from the terminal's thread."""
+        total = self._ends_at - self._began
+        row = Table.grid(padding=(0, 1))
+        bar = ProgressBar(total if total < math.inf else None, time.monotonic() - self._began, width=20)
+        row.add_row(bar, Text(self._line(), no_wrap=True, overflow="ellipsis"))
+        return row
 
     def _print(self, text: str) -> None:
         self._console.print(text, soft_wrap=True)
 
-    def notice(self, text: str) -> None:
-        if text not in self._noticed:
-            self._noticed.add(text)
-            self._print(text)
+    def _show(self, text: str) -> None:
+        self._text, now = text, time.monotonic()
+        if not self._terminal and now >= self._next_line:
+            span = self._budget if self._budget < math.inf else 4 * (now - self._began)
+            self._next_line = now + max(_LEAST_LOG_SECONDS, span / _LOG_LINES)
+            self._print(self._line())
 
-    def _print_under(self, problem: Problem, text: str) -> None:
-        """Problems overlap, so the heading is repeated where another has come between."""
-        if problem != self._heading and problem in self._numbers:
-            self._heading = problem
-            self._print(f"{self._numbers[problem]} {problem}")
-        self._print(f"  {text}")
+    def _show_trials(self) -> None:
+        standings = list(self._open.values())
+        trials = sum((Counter(standing.trials) for standing in standings), self._trials)
+        planned = self._trials.total() + sum(standing.planned for standing in standings)
+        waiting = planned * self._problems / max(1, self._done + len(standings)) - trials.total()
+        if self._new_trials:
+            seconds = time.monotonic() - self._began
+            self._ends_at = self._began + min(self._budget, seconds * (1 + max(0, waiting) / self._new_trials))
+        if self._problems > 1:
+            counts = f"{self._done}/{self._problems} problems done, {counted(trials.total(), 'trial')}"
+        else:
+            counts = f"{trials.total()}/{planned} trials, best {duration(standings[0].best_us)}"
+        self._show(", ".join(filter(None, (counts, failures(trials)))))
+
+    def notice(self, text: str) -> None:
+        """What is said of one problem among many is not said again of the others."""
+        if text in self._noticed:
+            return
+        self._noticed.add(text)
+        if self._problems > FEW_PROBLEMS and (named := [name for name in self._names if name in text]):
+            self._kinds[kind := re.sub(r"\d+", "", text.replace(max(named, key=len), ""))] += 1
+            if self._kinds[kind] > 1:
+                return
+        self._print(text)
+
+    def stage(self, text: str) -> None:
+        self._next_line, self._ends_at = 0.0, self._began + self._budget
+        self._show(text)
 
     def started(self, problem: Problem, number: int, total: int) -> None:
-        self._heading, self._numbers[problem] = problem, f"[{number}/{total}]"
-        self._print(f"{self._numbers[problem]} {problem}")
-        if not self._open:
-            self._bar.update(self._task, description="computing the reference", completed=0)
+        self._problems = total
+        self._names.append(str(problem))
+        if number == 1:  # one listener may serve several jobs
+            self._done, self._trials = 0, Counter()
+        if total <= FEW_PROBLEMS:
+            self._print(f"[{number}/{total}] {problem}")
+        elif not self._new_trials:
+            self._show(f"{number}/{total} problems begun")
 
     def progressed(self, standing: Standing) -> None:
-        self._open[standing.problem] = standing
-        several = list(self._open.values())
-        done = sum(sum(standing.trials.values()) for standing in several)
-        planned = sum(standing.planned for standing in several)
-        line = _joint_line(several) if several[1:] else _line(standing)
-        self._bar.update(self._task, description=line, completed=done, total=planned)
-        if not self._terminal and time.monotonic() - self._last_line > _PLAIN_SECONDS:
-            self._last_line = time.monotonic()
-            if several[1:]:
-                self._heading = None
-                self._print(line)
-            else:
-                self._print_under(standing.problem, line)
+        self._open[CallKey(standing.problem, standing.context)] = standing
+        self._new_trials += 1
+        self._show_trials()
 
     def finished(self, result: Result) -> None:
-        self._open.pop(result.problem, None)
-        self._print_under(result.problem, _outcome(result))
+        self._open.pop(result.key, None)
+        self._done, self._trials = self._done + 1, self._trials + Counter(result.trials)
+        if not result.config:
+            self._print(f"{result.problem}: {_outcome(result)}")
+        if self._problems > 1 and self._new_trials:
+            self._show_trials()
 
     def assigned(self, problem: Problem, worker: str) -> None:
-        self._print(f"{problem} goes to {worker}")
+        self._text = f"{problem} goes to {worker}"
 
     def delivered(self, result: Result, worker: str, number: int, total: int) -> None:
         self._print(f"[{number}/{total}] {result.problem} from {worker}, {_outcome(result)}")
-        self._bar.update(self._task, description=f"{number}/{total} problems", completed=number, total=total)
+        self._ends_at = self._began + min(self._budget, (time.monotonic() - self._began) * total / number)
+        self._text = f"{number}/{total} problems done"

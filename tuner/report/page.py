@@ -1,24 +1,33 @@
 """A table and its trials as one HTML file that needs no network."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import chain
 from statistics import fmean
 from typing import Any
 
 import jinja2
 from plotly.offline import get_plotlyjs  # type: ignore[import-untyped]
 
+from tuner.check.costs import StepGroup, entry_costs, grouped
 from tuner.files import package_text
-from tuner.graph.layout import Schedule, Step
-from tuner.ops.core.context import CallKey, context_of
+from tuner.measure.peaks import Peaks, Timed
+from tuner.measure.work import work_of
 from tuner.ops.core.problem import Problem
 from tuner.report import charts, units
 from tuner.report.analysis import failures_by_kind, importances, leading_family, spread_of, times_of
+from tuner.report.bench import peaks_text
+from tuner.report.roofline import Product, roofline
 from tuner.search.journal import Trial
 from tuner.table.entry import Entry
+from tuner.table.models import Tuning
 from tuner.table.table import Table
 from tuner.workloads import Workload
 
-LIMITS = {"bars": 40, "searches": 200, "messages": 50, "configs": 10, "nodes": 10, "steps": 2000}
+PeakSource = Callable[[Sequence[Timed]], Peaks | None]
+
+LIMITS = {"bars": 20, "searches": 200, "messages": 50, "configs": 10, "nodes": 10, "steps": 200}
+LIMITS |= {"first_steps": 8, "models": 20}
 """Past these a page grows too large to open or to read. The page says where it has left something out."""
 
 
@@ -35,15 +44,46 @@ def _search(label: str, trials: Sequence[Trial], entry: Entry | None, *, metered
     return {"label": label, "note": f"{len(trials)} trials{basis}.", "charts": drawn}
 
 
-def _steps(schedule: Schedule, table: Table) -> list[tuple[Step, Entry | None]]:
+@dataclass(frozen=True)
+class _Steps:
+    """Of a model at one size."""
+
+    name: str
+    groups: list[StepGroup]
+    untuned: int
+
+    @property
+    def time_us(self) -> float:
+        return sum(group.time_us for group in self.groups)
+
+
+def _headlines(table: Table, workload: Workload | None) -> list[tuple[str, Tuning]]:
+    """The timed tunings of the workload's models, or of all, the latest first."""
+    names = [path.name for path in workload.models] if workload else []
     return [
-        (step, table.get(CallKey(step.call.problem, context_of(step.call))) or table.entries.get(step.call.problem))
-        for step in schedule.steps
+        (record.name, tuning)
+        for record in table.models.values()
+        if not workload or any(name == record.name or name.startswith(f"{record.name} with ") for name in names)
+        for tuning in reversed(record.tunings)
+        if tuning.times
     ]
 
 
+def _product_of_entry(entry: Entry, count: int) -> Product:
+    return Product(str(entry.key), work_of(entry.key.call, entry.config), entry.time_us, entry.default_time_us, count)
+
+
+def _product_of_steps(group: StepGroup) -> Product:
+    first = group.first
+    return Product(str(first.step.call.problem), first.work, first.time_us, first.default_time_us, len(group.costs))
+
+
 def report_page(
-    table: Table, trials: Mapping[Problem, Sequence[Trial]], workload: Workload | None = None, missing: str = ""
+    table: Table,
+    trials: Mapping[Problem, Sequence[Trial]],
+    workload: Workload | None = None,
+    missing: str = "",
+    peaks_for: PeakSource = lambda _: None,
 ) -> str:
     """With a workload, the page shows its problems, names and counts. `missing` says why there are no trials."""
     counts: Mapping[Problem, int] = workload.counts if workload else dict.fromkeys(table.entries, 1)
@@ -64,7 +104,17 @@ def report_page(
     scatter = {entry.problem: spread_of(entry.config, trials.get(entry.problem, ())) for entry in entries}
     spreads = [(spread, counts[e.problem] * e.time_us) for e in entries if (spread := scatter[e.problem]) is not None]
     labels = {problem: names.get(problem) or str(problem) for problem in counts}
-    overview = {"gains": charts.gains(entries[: LIMITS["bars"]], labels), "roofline": charts.roofline(entries)}
+    products = [_product_of_entry(entry, counts[entry.problem]) for entry in entries if entry.problem.op != "kernel"]
+    schedules = workload.models if workload else {}
+    costs = {path: entry_costs(schedule, table) for path, schedule in schedules.items()}
+    timed: list[Timed] = [*products, *chain(*costs.values())]
+    peaks = peaks_for(timed) if timed else None
+    models = [
+        _Steps(path.name, grouped(own, peaks), len(schedules[path].steps) - len(own)) for path, own in costs.items()
+    ]
+    models.sort(key=lambda model: -model.time_us)
+    products = list(map(_product_of_steps, models[0].groups)) if models else products
+    overview = {"gains": charts.gains(entries[: LIMITS["bars"]], labels), "roofline": roofline(products, peaks)}
 
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     template = package_text("tuner.report", "page.html.jinja")
@@ -73,7 +123,8 @@ def report_page(
         entries=entries,
         untuned=untuned,
         left_out=sorted(workload.left_out.items(), key=lambda item: -len(item[1])) if workload else [],
-        models={path.name: _steps(model, table) for path, model in workload.models.items()} if workload else {},
+        headlines=_headlines(table, workload),
+        models=models,
         notices=workload.notices if workload else [],
         scatter=scatter,
         mean_scatter=fmean(*zip(*spreads, strict=True)) if spreads else None,
@@ -82,7 +133,7 @@ def report_page(
         weighted=workload is not None,
         before=sum(counts[entry.problem] * (entry.default_time_us or entry.time_us) for entry in entries),
         after=sum(counts[entry.problem] * entry.time_us for entry in entries),
-        ceilings=charts.ceilings(entries),
+        peaks=peaks and peaks_text(peaks),
         overview=overview,
         searches=searches,
         metered=metered,

@@ -1,11 +1,13 @@
 """The closing summary of a tuning job."""
 
+import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from tuner.custom.libraries import FORMATS
-from tuner.report.live import failures
+from tuner.report.live import FEW_PROBLEMS, failures
 from tuner.report.units import duration, energy, gain, rate
+from tuner.report.verdict import trials_text
 from tuner.tuning.progress import Result
 
 _SLOWEST_LISTED = 5
@@ -37,12 +39,16 @@ def _workload_lines(results: Sequence[Result]) -> Iterator[str]:
     if len(tuned) > 1:
         yield f"Total, weighted by count: {duration(before)} before, {duration(after)} after, {gain(before, after)}"
         for result, time_us in sorted(tuned, key=lambda pair: -pair[1])[:_SLOWEST_LISTED]:
-            yield f"  {time_us / after:4.0%}  {result.key}"
+            yield f"  {time_us / after:4.0%}  {gain(result.default_time_us, result.time_us or 1):>6}  {result.key}"
         yield ""
 
 
 def summary(results: Sequence[Result], table: Path) -> str:
-    lines = [line for result in results for line in (*_result_lines(result), "")]
+    """Of many problems only the longest are named: `cltune show` lists them all."""
+    if len(results) <= FEW_PROBLEMS:
+        lines = [line for result in results for line in (*_result_lines(result), "")]
+    else:
+        lines = [f"{trials_text(results)}. Each winner is in `cltune show {shlex.quote(str(table))}`.", ""]
     lines += _workload_lines(results)
     names = (getattr(result.problem, "name", "") for result in results if result.config)
     if form := next((FORMATS[name] for name in names if name in FORMATS), None):

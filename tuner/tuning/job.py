@@ -139,9 +139,9 @@ class Job:
         self._ends_at = time.monotonic() + (options.time_seconds or math.inf)
         counts = count_problems(problems)
         self._options, self._listener, self._afresh = options, listener or Listener(), afresh
-        self._machine = open_machine(options.remote, options.agent)
-        self._index = self._machine.choose(options.device)
-        self.device = self._machine.describe(self._index)
+        self.machine = open_machine(options.remote, options.agent)
+        self.index = self.machine.choose(options.device)
+        self.device = self.machine.describe(self.index)
         self.counts = without_too_large(counts, options, self.device, self._listener)
         self.space = checked_space(self.counts, options, self.device)
         self.table_path = Path(options.table or default_path(Path("results"), self.device))
@@ -156,8 +156,8 @@ class Job:
 
     def run(self) -> list[Result]:
         """An interrupt saves the best verified result so far, and then passes through."""
-        self._machine.require_toolchain(self.device)
-        sensor = sensor_for(self._machine, self._index, self._options)
+        self.machine.require_toolchain(self.device)
+        sensor = sensor_for(self.machine, self.index, self._options)
         try:
             self._run(sensor)
         except OSError as error:  # of a temporary file: the table and the journal have their own messages
@@ -188,12 +188,13 @@ class Job:
     def _last_rounds(self, store: ResultStore, needed: list[float]) -> None:
         """A model that cannot be loaded loses only its last round."""
         settled: set[CallKey] = set()
+        self._listener.stage("Timing the whole model with the winners, their runners-up and the defaults")
         for number, model in enumerate(self._models):
             now = time.monotonic()
             ends_at = now + (self._ends_at - now) * needed[number] / sum(needed[number:])
             try:
-                with self._machine.backend(self._index) as backend:
-                    last = LastRound(model, store, backend, self._machine.build_threads, settled)
+                with self.machine.backend(self.index) as backend:
+                    last = LastRound(model, store, backend, self.machine.build_threads, settled)
                     self.model_results.append(last.run(ends_at))
             except CltuneError as error:
                 self._listener.notice(f"The table was not tried on the whole of {model.name}: {error}")
@@ -205,12 +206,12 @@ class Job:
         debug = self.table_path.with_suffix(".debug").resolve() if options.debug else None
         with (
             blas_threads_for(self.problems, device),
-            self._machine.pool(self._index, device, options.workers, debug, sensor) as pool,
+            self.machine.pool(self.index, device, options.workers, debug, sensor) as pool,
         ):
             if device.kind == "cpu":
                 chosen = options.device is not None or os.environ.get("CLTUNE_DEVICE")
                 self._listener.notice(f"{'Tuning' if chosen else 'No GPU was found, so tuning'} a CPU: {device.name}")
-            if busy := load_notice(self._machine, device):
+            if busy := load_notice(self.machine, device):
                 self._listener.notice(busy)
             if sensor:
                 self._listener.notice(f"Energy is measured by {sensor.name}.")

@@ -5,6 +5,7 @@ from typing import Any
 
 from tuner.graph.joining import ModelPlan
 from tuner.table.entry import rounded
+from tuner.table.models import ModelTimes
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,10 @@ class ModelResult:
     """The calls for which another config did better in the model than their own winner."""
     reverted: bool = False
     """The winners did not make the model faster, so its entries hold the defaults."""
+
+    @property
+    def times(self) -> ModelTimes:
+        return ModelTimes(self.time_us, self.default_time_us, self.spread)
 
     def to_json(self) -> dict[str, Any]:
         times = {name: rounded(getattr(self, name)) for name in ("time_us", "default_time_us", "spread")}

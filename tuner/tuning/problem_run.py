@@ -111,7 +111,7 @@ class ProblemRun:
         yield from trials.prefetched.values()  # unused prefetches still read the test inputs
         trials.cases.close()
         result = Result(self.problem, None, None, None, trials.counts, trials.resumed, trials.task.count)
-        result = replace(result, context=self.key.context)
+        result = replace(result, context=self.key.context, candidates=trials.candidates)
         if not winner:
             return replace(result, failure=failure_of(trials))
         fastest = replace(result, config=winner.config, time_us=winner.time_us, default_time_us=winner.default_time_us)

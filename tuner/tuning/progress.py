@@ -21,6 +21,7 @@ class Standing:
     """The most trials that there will be."""
     best_us: float | None
     seconds_left: float | None
+    context: Context | None = None
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,8 @@ class Result:
     fastest: "Result | None" = None
     """Under that objective, the winner by time."""
     context: Context | None = None
+    candidates: int = 0
+    """How many configs the search could have tried."""
 
     @property
     def key(self) -> CallKey:
@@ -69,6 +72,9 @@ class Listener:
 
     def notice(self, text: str) -> None:
         """Something that the user should know, and that does not stop the work."""
+
+    def stage(self, text: str) -> None:
+        """Work other than trials has begun."""
 
     def started(self, problem: Problem, number: int, total: int) -> None:
         """`number` counts from 1."""

@@ -305,4 +305,5 @@ class Trials:
         counts, seconds = self.counts.copy(), time.monotonic() - self._began
         at_this_pace = (self.planned - counts.total()) * seconds / max(1, counts.total() - self.resumed)
         best = None if self.limits.best_us == math.inf else self.limits.best_us
-        return Standing(self.problem, counts, self.planned, best, max(0.0, min(at_this_pace, seconds_left)))
+        left = max(0.0, min(at_this_pace, seconds_left))
+        return Standing(self.problem, counts, self.planned, best, left, self.key.context)

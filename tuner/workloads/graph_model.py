@@ -77,7 +77,6 @@ def add_model(
     if left_out:
         workload.notices.insert(0, _warning(model, left_out, sampled=bool(samples)))
     elif dtype not in EIGHT_BIT:
-        sizes = ", ".join(f"{name}={size}" for name, size in dims.items() if name in workload.dims)
-        again = path in workload.models and sizes
-        name = path.with_name(f"{path.name} with {sizes}".replace("/", "_")) if again else path
+        sizes = ", ".join(f"{name}={size}" for name, size in dims.items() if name in model.symbols)
+        name = path.with_name(f"{path.name} with {sizes}".replace("/", "_")) if sizes else path
         workload.models[name], workload.model_inputs[name] = schedule, partial(example_inputs, inputs, samples, model)

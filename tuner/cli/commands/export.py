@@ -7,7 +7,7 @@ import click
 from tuner.cli.models import OpenedModel, open_model
 from tuner.cli.options import PATH, objective_option
 from tuner.cli.output import write_output
-from tuner.cli.workloads import WORKLOAD_OPTIONS, optional_workload, table_and_workload_options
+from tuner.cli.workloads import WORKLOAD_OPTIONS, optional_workload, single_sizes, table_and_workload_options
 from tuner.errors import InputError
 from tuner.files import runtime_text
 
@@ -170,6 +170,7 @@ def command(
         if len(sources) != 1 or str(output) == "-":
             raise InputError("--format bundle needs one ONNX model and a directory: --for model.onnx -o DIR")
         opened = open_model(Path(sources[0]), **reading, records=table.models)
+        single_sizes(opened.options.dims)
         _describe_device(table, path, device)
         _write_bundle(table, opened, output, (path, *sources))
         return

@@ -1,49 +1,48 @@
-import math
-import time
-from pathlib import Path
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from tuner.cli.options import print_json, tuning_options
-from tuner.cli.tuning import fleet_options, tune_problems
-from tuner.cli.workloads import WORKLOAD_OPTIONS, complete_workload, load_workload, workload_options
-from tuner.errors import InputError, TooLargeError
+from tuner.cli.tuning import fleet_options, job_document
+from tuner.cli.workloads import complete_workload, workload_options
 
 if TYPE_CHECKING:
-    from tuner.workloads import Workload
+    from tuner.cli.workload_tuning import TunedModels
+    from tuner.graph.model import Model
 
 
-def _tune(workload: "Workload", options: dict[str, Any]) -> None:
-    from tuner.workloads.workload import SKIP_ADVICE
+def _next_commands(model: "Model", table: object) -> list[str]:
+    """The table remembers the sizes and the dtype."""
+    from tuner.cli.advice import given_words, shell_line
 
-    try:
-        tune_problems(workload.tasks, models=workload.records.values(), runnable=workload.runnable, **options)
-    except TooLargeError as error:
-        about = (mapping.get(error.problem) for mapping in (workload.places, workload.names))
-        raise InputError(": ".join(filter(None, (*about, f"{error}. {SKIP_ADVICE}")))) from None
-
-
-def _tune_models(workload: "Workload", options: dict[str, Any]) -> None:
-    """Time that is left goes to caching the programs of a `Session`: tuning stores no binary that is slow to get."""
-    from tuner.measure.machines import chosen_remote
-    from tuner.runtime.model_plans import build_programs
-    from tuner.runtime.runtime import Runtime
-    from tuner.tuning.options import seconds
-
-    ends_at = time.monotonic() + (seconds("--time", options["time"]) or math.inf)
-    elsewhere = chosen_remote(options["remote"]) or options["scheduler"] is not None or options["all_devices"]
-    _tune(workload, options)
-    if not elsewhere and time.monotonic() < ends_at:
-        runtime = Runtime(options["table"] or "results", device=options["device"], objective=options["objective"])
-        for schedule in workload.models.values():
-            build_programs(schedule, runtime.engine.fallback, seconds=ends_at - time.monotonic())
+    where, samples = given_words(("device", "remote", "agent")), list(given_words(("samples",)))
+    exporting = ("--format", "bundle", "--for", model.path, *samples, *given_words(("objective",)), "-o", "app/")
+    return [
+        "To check its result, and to write it as a bundle:",
+        shell_line("cltune", "bench", model.path, "--table", table, *samples, *where),
+        shell_line("cltune", "export", table, *exporting),
+    ]
 
 
-def _listing(workload: "Workload") -> dict[str, Any]:
-    left_out = [{"type": kind, "reason": why, "nodes": nodes} for (kind, why), nodes in workload.left_out.items()]
-    problems = [problem.to_json() | {"count": count} for problem, count in workload.counts.items()]
-    return {"problems": problems, "left_out": left_out}
+def _print_verdict(tuned: "TunedModels", models: Sequence["Model"], *, as_json: bool) -> None:
+    from tuner.report.summary import summary
+    from tuner.report.verdict import trials_text
+
+    job = tuned.job
+    if not (largest := tuned.largest):
+        print_json(job_document(job)) if as_json else click.echo(summary(job.results, job.table_path))
+        return
+    times, verdict = tuned.conclude(largest)
+    if as_json:
+        judged = {"floor_us": times.floor_us, "within_noise": times.is_within_noise}
+        every = {"models": [result.to_json() for result in job.model_results]}
+        short = {"budget_too_short": bool(tuned.budget_advice())}
+        print_json(job_document(job) | {"model": largest.to_json() | judged} | every | short)
+        return
+    model = next((model for model in models if model.path and largest.name.startswith(model.path.name)), None)
+    advice = [*tuned.budget_advice(), *(_next_commands(model, job.table_path) if model else ())]
+    click.echo("\n\n".join((f"{trials_text(job.results)}. The table is {job.table_path}.", verdict, "\n".join(advice))))
 
 
 @click.command("run")
@@ -58,6 +57,9 @@ def command(sources: tuple[str, ...], **options: Any) -> None:
     A WORKLOAD is an ONNX, GGUF, TFLite, CSV or TOML file, a log written by Runtime(record=...), or a bundled name:
     resnet50, mobilenetv2, bert-base, llama, matmul, matmul-int8, conv2d, quantized or attention.
 
+    For a model that runs whole, it ends with the model's time before and after, the steps that are furthest from the
+    device's limit, and the next command. The table remembers the model's --dim, --dtype and --precision.
+
     \b
     Examples:
       cltune run resnet50 --time 5m
@@ -65,21 +67,17 @@ def command(sources: tuple[str, ...], **options: Any) -> None:
       cltune run shapes.csv misses.jsonl --dtype fp16 --trials 50
       cltune run resnet50 --scheduler tcp://10.0.0.1:8786 --table results/
     """
-    from tuner.report.workload import workload_text
-    from tuner.table.finding import records_at
-    from tuner.workloads.workload import EmptyWorkloadError
+    from tuner.cli.remembered import models_among
+    from tuner.cli.workload_tuning import list_workload, read_to_tune, tune_as_problems, tune_models
+    from tuner.tuning.job import require_winners
 
-    reading = {name: options.pop(name) for name in WORKLOAD_OPTIONS}
-    reading["records"] = records_at(Path(options["table"] or "results")) if reading["dtype"] else {}
-    try:
-        workload = load_workload(sources, **reading, skip_too_large=options["skip_too_large"])
-    except EmptyWorkloadError as error:
-        if options["as_json"]:
-            print_json(_listing(error.workload))
-        raise
-    if not options["only_list"]:
-        (_tune_models if workload.models else _tune)(workload, options)
-    elif options["as_json"]:
-        print_json(_listing(workload))
+    workload = read_to_tune(sources, options)
+    if options["only_list"]:
+        list_workload(workload, as_json=options["as_json"])
+        return
+    models = list(models_among(sources))
+    if not workload.runnable or options["scheduler"] is not None or options["all_devices"]:
+        tune_as_problems(workload, models, options)
     else:
-        click.echo(workload_text(workload))
+        _print_verdict(tuned := tune_models(workload, models, options), models, as_json=options["as_json"])
+        require_winners(tuned.job.results)

@@ -51,9 +51,19 @@ def inferred(
     return {value.name: value.type for value in onnx.shape_inference.infer_shapes(model).graph.value_info}
 
 
-def runtime_session(model: onnx.ModelProto, folder: Path, names: Iterable[str], *, optimise: bool) -> Any:
-    """ONNX Runtime's, on the CPU, with those tensors among its outputs. The folder has external weights' files."""
+def plain_session(model: onnx.ModelProto, folder: Path, options: Any = None) -> Any:
+    """ONNX Runtime's, on the CPU, as its users get it. The folder has external weights' files."""
     import onnxruntime  # type: ignore[import-untyped,import-not-found,unused-ignore]
+
+    options = options or onnxruntime.SessionOptions()
+    options.log_severity_level = 4
+    options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(folder))
+    return onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+
+
+def runtime_session(model: onnx.ModelProto, folder: Path, names: Iterable[str], *, optimise: bool) -> Any:
+    """One that is as exact as it can be, with those tensors among its outputs."""
+    import onnxruntime
 
     model, outputs = copy(model), {output.name for output in model.graph.output}
     model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names if name not in outputs)
@@ -61,10 +71,8 @@ def runtime_session(model: onnx.ModelProto, folder: Path, names: Iterable[str], 
         for attribute in (attribute for attribute in node.attribute if attribute.name == "accuracy_level"):
             attribute.i = 0  # else it may round x to 8 bits
     options = onnxruntime.SessionOptions()
-    options.log_severity_level = 4
     if not optimise:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     # On x86 without VNNI its sums of uint8 by int8 would saturate.
     options.add_session_config_entry("session.x64quantprecision", "1")
-    options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(folder))
-    return onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+    return plain_session(model, folder, options)

@@ -84,6 +84,10 @@ class Family(ABC, Generic[P]):
     def estimate(self, config: Config, problem: P, device: Capabilities) -> float:
         """A rough time in microseconds, from tile waste and how well the work-groups fill the device."""
 
+    def flops(self, config: Config, problem: P) -> int:
+        """The operations that it cannot do without."""
+        return problem.flops
+
     def features(self, config: Config, problem: P, device: Capabilities) -> tuple[float, ...]:
         """For a predictor: non-negative numbers that may explain the estimate's error, beside sizes and parameters."""
         return ()

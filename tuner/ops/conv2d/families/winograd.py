@@ -96,6 +96,9 @@ class Winograd(Family[Conv2d]):
         transforms = pass_time(problem.gemm_shape.nbytes, device) + pass_time(products.gemm_shape.nbytes, device)
         return self._inner.estimate(config, products, device) + 1.3 * transforms
 
+    def flops(self, config: Config, problem: Conv2d) -> int:
+        return min(problem.flops, _products(problem, config.patch).flops)
+
     def add_launches(self, config: Config, call: Call[Conv2d], builder: PlanBuilder) -> None:
         problem, products = call.problem, _products(call.problem, config.patch)
         gemm = problem.open_windows(call, builder)

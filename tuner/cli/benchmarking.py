@@ -1,0 +1,100 @@
+"""Timing a model and checking its result, for `bench` and `build`."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from importlib.util import find_spec
+from typing import Any
+
+import click
+import numpy as np
+
+from tuner.check.agreement import Limit, limit_of
+from tuner.check.bench import Benchmark, benchmark
+from tuner.cli.models import OpenedModel
+from tuner.errors import InputError, TuningError, printable
+from tuner.graph.samples import example_inputs
+from tuner.measure.machines import Machine
+from tuner.ops.core.dtypes import EIGHT_BIT
+from tuner.report.bench import benchmark_text, verdict_text
+from tuner.table.lookup import Lookup
+from tuner.table.table import Table
+
+
+def _number(error: float | None) -> float | None:
+    """JSON has no infinity."""
+    return None if error == math.inf else error
+
+
+@dataclass(frozen=True)
+class CheckedBenchmark:
+    benchmark: Benchmark
+    sizes: Mapping[str, int]
+    has_table: bool
+    limit: Limit
+    errors: Mapping[str, float]
+    """Of each output. Empty where no reference ran."""
+
+    @property
+    def agrees(self) -> bool | None:
+        return max(self.errors.values()) <= self.limit.error if self.errors else None
+
+    def to_json(self) -> dict[str, Any]:
+        return self.benchmark.to_json() | {
+            "dims": dict(self.sizes),
+            "error": _number(max(self.errors.values(), default=None)),
+            "agrees": self.agrees,
+            "limit": self.limit.error,
+            "errors": {name: _number(error) for name, error in self.errors.items()} or None,
+            "has_table": self.has_table,
+        }
+
+    def text(self, rows: int) -> str:
+        text = benchmark_text(self.benchmark, rows, has_table=self.has_table)
+        return (
+            text + f"\nIt agrees with ONNX Runtime within {verdict_text(self.errors, self.limit)}."
+            if self.agrees
+            else text
+        )
+
+    def require_agreement(self) -> None:
+        if self.agrees is False:
+            raise TuningError(f"the result differs from ONNX Runtime's by {verdict_text(self.errors, self.limit)}")
+
+
+def _compared(
+    opened: OpenedModel, inputs: Mapping[str, Any], outputs: Mapping[str, Any], outlier: float
+) -> tuple[dict[str, float], float | None]:
+    """Each output's error, and the reference runtime's time."""
+    from tuner.check.reference import reference_of, reference_time_us
+
+    if find_spec("onnxruntime") is None:
+        click.echo("The result is not compared, because onnxruntime is not installed.", err=True)
+        return {}, None
+    operands = (step.call.tensors.get("lhs") for step in opened.schedule.steps)
+    integer_products = any(lhs and lhs.dtype in EIGHT_BIT for lhs in operands)
+    try:
+        reference = reference_of(opened.model, inputs, integer_products=integer_products)
+    except Exception as error:  # ONNX Runtime's errors have no common base
+        click.echo(f"The result is not compared, because ONNX Runtime fails: {printable(error, 300)}", err=True)
+        return {}, None
+    for name, values in reference.outputs.items():
+        if values.size and not np.isfinite(values).any():
+            click.echo(f"ONNX Runtime's {printable(name)} has no finite value to compare. Give a --sample.", err=True)
+    return reference.errors(outputs, outlier), reference_time_us(opened.model, inputs)
+
+
+def checked_benchmark(opened: OpenedModel, tables: Sequence[Table], machine: Machine, index: int) -> CheckedBenchmark:
+    if not opened.schedule.steps:
+        raise InputError(f"{opened.model.label} has nothing to run: its outputs are empty")
+    if any(values.varies for values in opened.options.dims.values()):
+        largest = ", ".join(f"{printable(name)}={values.high}" for name, values in opened.options.dims.items())
+        click.echo(f"Timing the largest size, {largest}.", err=True)
+    machine.require_toolchain(device := machine.describe(index))
+    inputs = example_inputs(opened.inputs, opened.samples, opened.model)
+    with machine.backend(index) as backend:
+        done = benchmark(opened.schedule, inputs, Lookup(tables, device), backend, machine.build_threads)
+    limit, sizes = limit_of(opened.schedule), opened.model.bind_sizes({k: x.shape for k, x in inputs.items()})
+    errors, reference_us = _compared(opened, inputs, done.outputs, limit.outlier)
+    done = replace(done, times=replace(done.times, reference_time_us=reference_us))
+    return CheckedBenchmark(done, sizes, bool(tables), limit, errors)
