@@ -6,6 +6,7 @@
 // -DINTEGER     1 where they are quantized numbers or plain bits
 // -DRESULT      for those, the C type of a result where it differs from STORED
 // -DHALF_SUMS   1 to multiply and accumulate in half, if the compiler has cl_khr_fp16
+// -DSHORT_SUMS  1 where the kernel then moves its sums to float32
 // -DALWAYS_INLINE   1 where Mesa would leave calls
 // -DINLINE_PTX  1 where the compiler takes NVIDIA's instructions, which convert halves without leaving the registers
 //
@@ -66,7 +67,11 @@ typedef int sum;
 typedef RESULT result;
 #elif NATIVE_HALF
 typedef half real;
+#if SHORT_SUMS
+typedef float sum;
+#else
 typedef half sum;
+#endif
 typedef float result;
 #else
 typedef float real;

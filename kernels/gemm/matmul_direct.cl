@@ -2,6 +2,7 @@
 //
 // -DM0, -DN0, -DK0   outputs down and across, and reduction steps at a time
 // -DRHS_IMAGE        1 to read rhs through an image that has its matrices one below the other
+// -DWHOLE_M, -DWHOLE_N   1 where the tile divides that size, and its operand does not lie along K
 #include "gemm/register_tile.h"
 
 #if RHS_IMAGE
@@ -17,7 +18,7 @@
 INLINE void take_steps(Sums *sums, Gemm g, bytes *rows, bytes *columns, int row, int col, int k,
                        const int depth IMAGE_ARGS) {
     factor a[M0 * LINE], b[N0 * LINE];
-    load_tile(a, M0, depth, !ADJ_LHS, rows, g.lhs_stride, g.m - row, depth, LHS_ALIGN);
+    load_next_tile(a, M0, depth, !ADJ_LHS, rows, g.lhs_stride, WHOLE_M, g.m - row, LHS_ALIGN);
 #if RHS_IMAGE && ADJ_RHS
     EACH(j, N0) load_pixels(b + j * K0, depth, rhs_image, k, image_lines + col + j);
 #elif RHS_IMAGE
@@ -27,7 +28,7 @@ INLINE void take_steps(Sums *sums, Gemm g, bytes *rows, bytes *columns, int row,
         EACH(j, N0) b[j * K0 + step] = line[j];
     }
 #else
-    load_tile(b, N0, depth, ADJ_RHS, columns, g.rhs_stride, g.n - col, depth, RHS_ALIGN);
+    load_next_tile(b, N0, depth, ADJ_RHS, columns, g.rhs_stride, WHOLE_N, g.n - col, RHS_ALIGN);
 #endif
     multiply_add(sums, a, b, depth, g.epilogue);
 }

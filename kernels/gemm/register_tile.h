@@ -89,6 +89,37 @@ INLINE void load_tile(factor *tile, const int count, const int depth, const bool
     }
 }
 
+#if INTEGER
+// Four words that each hold a step of four lines become a word of four steps for each line: halves move, then bytes.
+INLINE void transpose_bytes(factor *lines, uint4 steps) {
+    const uint2 low = steps.hi << 16 | (steps.lo & 0xFFFF), high = steps.lo >> 16 | (steps.hi & 0xFFFF0000);
+    const uint2 even = (uint2)(low.x, high.x), odd = (uint2)(low.y, high.y);
+    const uint2 first = (even & 0x00FF00FF) | (odd << 8 & 0xFF00FF00);
+    const uint2 second = (even >> 8 & 0x00FF00FF) | (odd & 0xFF00FF00);
+    lines[0] = first.x, lines[LINE] = second.x, lines[2 * LINE] = first.y, lines[3 * LINE] = second.y;
+}
+#endif
+
+// Loads the next tile. `whole` says that no tile reaches past the operand's edge, so the loop needs no branch.
+INLINE void load_next_tile(factor *tile, const int count, const int depth, const bool along_k, bytes *cursors,
+                           long stride, const bool whole, int valid, const int align) {
+#if INTEGER
+    if (whole && !along_k && count % 4 == 0 && depth % 4 == 0 && align >= 4) {
+        EACH(quad, depth / 4) {
+            uint words[MAX_RUN / 4][4];
+            EACH(step, 4) {
+                uint line[MAX_RUN / 4];
+                read_words(line, count / 4, cursors[0], align), cursors[0] += stride;
+                EACH(i, count / 4) words[i][step] = line[i];
+            }
+            EACH(i, count / 4) transpose_bytes(tile + 4 * i * LINE + quad, (uint4)(GATHER4(words[i])));
+        }
+        return;
+    }
+#endif
+    load_tile(tile, count, depth, along_k, cursors, stride, whole ? count : valid, depth, align);
+}
+
 #if RHS_IMAGE || LHS_IMAGE || OUT_IMAGE
 constant sampler_t ZERO_OUTSIDE = CLK_NORMALIZED_COORDS_FALSE | CLK_ADDRESS_CLAMP | CLK_FILTER_NEAREST;
 

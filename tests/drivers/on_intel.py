@@ -9,6 +9,8 @@ from tests.libraries.running import assert_correct
 from tests.ops import test_conv2d, test_matmul
 from tests.ops.test_block_capabilities import *  # noqa: F403 - PoCL has neither sub-groups nor half
 from tests.ops.test_lanes import *  # noqa: F403 - they run on this driver too
+from tests.ops.test_register_tiles import *  # noqa: F403
+from tests.ops.test_short_sums import *  # noqa: F403
 from tests.ops.test_subgroups import *  # noqa: F403 - PoCL has no sub-groups
 from tests.random_calls import EIGHT_BIT, generator, seeds
 from tuner import Conv2d, MatMul, MatMulKernelInfo, Quantized, Runtime, tune

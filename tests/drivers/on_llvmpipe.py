@@ -5,6 +5,8 @@ import pytest
 
 from tests.ops import test_conv2d, test_matmul
 from tests.ops.test_block_capabilities import *  # noqa: F403 - PoCL has neither sub-groups nor half
+from tests.ops.test_register_tiles import *  # noqa: F403
+from tests.ops.test_short_sums import *  # noqa: F403
 from tests.ops.test_subgroups import *  # noqa: F403
 from tests.random_calls import EIGHT_BIT
 from tests.stress.kernels import kinds_of_trial

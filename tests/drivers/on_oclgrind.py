@@ -7,6 +7,7 @@ import pytest
 
 from tests.drivers.altered import altered_runtime
 from tests.ops import test_attention, test_attention_masking, test_blocks, test_conv2d, test_elementwise, test_matmul
+from tests.ops.test_register_tiles import *  # noqa: F403
 from tests.random_calls import EIGHT_BIT, INSTRUCTIONS, generator, seeds
 from tuner import Attention, Conv2d, MatMul, Quantized
 

@@ -32,6 +32,16 @@ def why_local_memory_illegal(nbytes: int, device: Capabilities) -> str | None:
     return None
 
 
+def prefers_register_tiles(device: Capabilities) -> bool:
+    """Elsewhere a work-group does better to share its operands through local memory."""
+    return device.kind == "gpu" and bool(constants(device)["hardware"].fast_images or not device.fast_local_memory)
+
+
+def thin_tile_suits(extent: int, device: Capabilities) -> bool:
+    """One line of so many. It spends most instructions on loads, where `reshaped` has small tiles that do not."""
+    return extent < 8 or not prefers_register_tiles(device)
+
+
 def tile_suits(config: Config, shape: GemmShape, device: Capabilities) -> bool:
     """Neither the tile nor the work-group is more than twice the problem, and a GPU's group fills a warp."""
     threads = config.group_m * config.group_n
@@ -48,7 +58,8 @@ def tile_suits(config: Config, shape: GemmShape, device: Capabilities) -> bool:
 def _registers(config: Config, shape: GemmShape) -> int:
     """About how many a work-item needs: sums, operands, their addresses, and where its windows lie."""
     m0, n0, depth = config.m0, config.n0, ceil_div(config.k0, QUAD if shape.lhs_type.is_integer else 1)
-    gathered = (m0 * shape.adj_lhs + n0 * (not shape.adj_rhs)) * (config.k0 - depth)
+    bytewise = m0 * (shape.adj_lhs and shape.m % QUAD > 0) + n0 * (not shape.adj_rhs and shape.n % QUAD > 0)
+    gathered = bytewise * (config.k0 - depth)
     cursors = (1 if shape.adj_lhs else m0) + (n0 if shape.adj_rhs else 1)
     return int(m0 * n0 + (m0 + n0) * depth + gathered // 2 + 2 * cursors + 4 * m0 * bool(shape.channels) + 22)
 

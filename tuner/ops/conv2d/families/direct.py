@@ -16,6 +16,7 @@ from tuner.ops.gemm.integers import OPERANDS_SOURCE, for_register_tile
 from tuner.ops.gemm.register_tile import (
     GROUP,
     IMAGE_WIDTHS,
+    thin_tile_suits,
     tile_defines,
     tile_suits,
     tile_time,
@@ -74,16 +75,17 @@ class Direct(Family[Conv2d]):
         return (self._indirect and problem.is_pointwise) or not tile_suits(config, problem.gemm_shape, device)
 
     def shortlist(self, problem: Conv2d, device: Capabilities) -> Iterator[Config]:
-        return (within_registers(config, problem.gemm_shape, device) for config in self._usual(problem))
+        return (within_registers(config, problem.gemm_shape, device) for config in self._usual(problem, device))
 
-    def _usual(self, problem: Conv2d) -> Iterator[Config]:
+    def _usual(self, problem: Conv2d, device: Capabilities) -> Iterator[Config]:
         if not self._indirect:
             k0 = min(4, problem.group_channels)
             yield self.config(m0=4, n0=4, k0=k0)
             if problem.gemm_shape.lhs_type.is_integer and problem.group_channels >= 16:
                 yield self.config(m0=4, n0=4, k0=16)
             yield self.config(m0=4, n0=8, k0=k0, group_n=4, group_m=16)
-            yield self.config(m0=4, n0=1, k0=k0, group_n=1, group_m=32)
+            if thin_tile_suits(problem.gemm_shape.n, device):
+                yield self.config(m0=4, n0=1, k0=k0, group_n=1, group_m=32)
 
     def estimate(self, config: Config, problem: Conv2d, device: Capabilities) -> float:
         shape = problem.gemm_shape

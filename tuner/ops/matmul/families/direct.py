@@ -14,6 +14,7 @@ from tuner.ops.gemm.integers import OPERANDS_SOURCE, for_register_tile, with_wei
 from tuner.ops.gemm.register_tile import (
     GROUP,
     IMAGE_WIDTHS,
+    thin_tile_suits,
     tile_defines,
     tile_suits,
     tile_time,
@@ -22,7 +23,7 @@ from tuner.ops.gemm.register_tile import (
 )
 from tuner.ops.matmul.problem import MatMul
 from tuner.plan.plan import Argument, sizes
-from tuner.plan.sizes import most
+from tuner.plan.sizes import is_multiple, most
 
 _WIDTHS = ", ".join(map(str, VECTOR_WIDTHS))
 
@@ -73,15 +74,17 @@ class Direct(Family[MatMul]):
         return problem is not None and not tile_suits(config, problem.gemm_shape, device)
 
     def shortlist(self, problem: MatMul, device: Capabilities) -> Iterator[Config]:
-        return (within_registers(config, problem.gemm_shape, device) for config in self._usual(problem))
+        return (within_registers(config, problem.gemm_shape, device) for config in self._usual(problem, device))
 
-    def _usual(self, problem: MatMul) -> Iterator[Config]:
+    def _usual(self, problem: MatMul, device: Capabilities) -> Iterator[Config]:
         yield self.config(m0=4, n0=4, k0=4)
         if problem.gemm_shape.lhs_type.is_integer and problem.k >= 16:
             yield self.config(m0=4, n0=4, k0=16)
         yield self.config(m0=4, n0=8, k0=4)
-        yield self.config(m0=1, n0=4, k0=4, group_n=32, group_m=1)
-        yield self.config(m0=4, n0=1, k0=4, group_n=1, group_m=32)
+        if thin_tile_suits(problem.m, device):
+            yield self.config(m0=1, n0=4, k0=4, group_n=32, group_m=1)
+        if thin_tile_suits(problem.n, device):
+            yield self.config(m0=4, n0=1, k0=4, group_n=1, group_m=32)
 
     def estimate(self, config: Config, problem: MatMul, device: Capabilities) -> float:
         time = tile_time(config, problem.gemm_shape, device)
@@ -98,7 +101,12 @@ class Direct(Family[MatMul]):
             batches, rows, _ = gemm.rhs.shape
             image = (builder.image(gemm.rhs), *sizes(image_batch_rows=rows if most(batches) > 1 else 0))
         shape = gemm.shape
-        defines = {**tile_defines(config, shape.lhs_type, builder.device), "RHS_IMAGE": bool(image)}
+        defines = {
+            **tile_defines(config, shape.lhs_type, builder.device),
+            "RHS_IMAGE": bool(image),
+            "WHOLE_M": shape.adj_lhs and is_multiple(shape.m, config.m0),
+            "WHOLE_N": not (shape.adj_rhs or image) and is_multiple(shape.n, config.n0),
+        }
         items = (ceil_div(shape.n, config.n0), ceil_div(shape.m, config.m0), shape.batch)
         gemm.launch(builder, self.sources[0], defines, items, (config.group_n, config.group_m, 1), image)
 

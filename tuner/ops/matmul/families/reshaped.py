@@ -1,5 +1,6 @@
 """`reshaped`: a register tile for each work-item, on weights that are laid out for it, in a buffer or an image."""
 
+import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import replace
@@ -12,17 +13,23 @@ from tuner.ops.core.family import Adaptation, Family
 from tuner.ops.core.plan_builder import PIXEL, PlanBuilder, why_image_illegal
 from tuner.ops.core.problem import Call
 from tuner.ops.core.tensor import MAX_ALIGN, MAX_ELEMENTS, TensorInfo, ceil_div, round_up
+from tuner.ops.core.traversal import farthest, offset_type
 from tuner.ops.gemm.integers import OPERANDS_SOURCE, QUAD, dot_cost, dot_defines, in_words, open_words, words_time
 from tuner.ops.gemm.operands import REDUCE_SOURCE, SPLIT_K, GemmProblem, GemmShape, unsplit
-from tuner.ops.gemm.register_tile import GROUP, tile_suits, why_group_illegal
+from tuner.ops.gemm.register_tile import GROUP, prefers_register_tiles, tile_suits, why_group_illegal
 from tuner.plan.plan import Argument, sizes
 from tuner.plan.sizes import common_divisor, is_multiple, is_symbolic, most
 
 _TILES = ((4, 8), (2, 12), (3, 8), (2, 8), (4, 4), (2, 4), (1, 8))
 
 
-def _shape(problem: GemmProblem) -> GemmShape:
-    return in_words(problem.gemm_shape, QUAD)
+def _shape(problem: GemmProblem, config: Config | None = None) -> GemmShape:
+    """In the kernel's steps, among which are the zeros that `pad_k` puts after a window's channels."""
+    shape = in_words(problem.gemm_shape, QUAD)
+    if config and config.pad_k and problem.has_windows and shape.channels:
+        channels = round_up(shape.channels, PIXEL)
+        return replace(shape, k=math.prod(shape.filter_size) * channels, channels=channels)
+    return shape
 
 
 def _run(shape: GemmShape) -> int:
@@ -30,27 +37,28 @@ def _run(shape: GemmShape) -> int:
     return shape.channels or shape.k
 
 
-def _suits(device: Capabilities) -> bool:
-    """Elsewhere a work-group does better to share its operands through local memory."""
-    return device.kind == "gpu" and bool(constants(device)["hardware"].fast_images or not device.fast_local_memory)
-
-
 def _registers(config: Config, problem: GemmProblem) -> int:
     """About how many a work-item needs: sums, operands, addresses, and where its windows and its layer lie."""
     line = PIXEL if config.rhs_image else _shape(problem).rhs_type.nbytes(config.n0) // 4
-    values = config.m0 * (config.n0 + config.k0) + line
-    windows = 4 * config.m0 + 6 if problem.has_windows else 0
-    layers = 6 * (config.split_k > 1 or problem.gemm_shape.batch > 1)
-    return int(values // (2 if problem.gemm_shape.half_sums else 1) + 4 * config.m0 + windows + layers + 14)
+    sums, operands = config.m0 * config.n0, config.m0 * config.k0 + line
+    values = (sums + operands) // 2 + sums * config.short_sums if problem.gemm_shape.half_sums else sums + operands
+    windows = 3 * config.m0 + 5 if problem.has_windows else 0
+    layers = 3 * (config.split_k > 1 or problem.gemm_shape.batch > 1)
+    return int(values + 4 * config.m0 + windows + layers + 14)
+
+
+def _is_ragged(shape: GemmShape) -> bool:
+    """The rows of lhs are loaded a step at a time. A transposed lhs is copied to whole pixels anyway."""
+    return _run(shape) % PIXEL > 0 and not shape.adj_lhs
 
 
 def _product_work(config: Config, problem: GemmProblem, device: Capabilities) -> float:
     """In multiply-adds. Arithmetic, loads and images each have a unit, and those mostly work side by side."""
-    c, shape, m0, n0, k0 = constants(device), _shape(problem), config.m0, config.n0, config.k0
+    c, shape, m0, n0, k0 = constants(device), _shape(problem, config), config.m0, config.n0, config.k0
     size, work = shape.lhs_type.block_bytes, c["register_tile"]
-    lhs_loads = m0 * (k0 if _run(shape) % PIXEL else ceil_div(k0 * size, MAX_ALIGN)) / k0
+    lhs_loads = m0 * (k0 if _is_ragged(shape) and not config.pad_k else ceil_div(k0 * size, MAX_ALIGN)) / k0
     loads, pixels = (lhs_loads, n0 / PIXEL) if config.rhs_image else (lhs_loads + ceil_div(n0 * size, MAX_ALIGN), 0)
-    product = 1 if shape.lhs_type.is_float else dot_cost(device)
+    product = 1 + config.short_sums / k0 if shape.lhs_type.is_float else dot_cost(device)
     units = (product, work.load_work * loads / (m0 * n0), work.pixel_work * pixels / (m0 * n0))
     spilt = max(0, _registers(config, problem) / c["hardware"].most_registers - 1)
     return float(max(units) + c["gpu"].overlap * (sum(units) - max(units)) + work.spill_work * spilt)
@@ -85,13 +93,19 @@ class Reshaped(Family[GemmProblem]):
         "rhs_image": SWITCH,
         **GROUP,
         "split_k": SPLIT_K,
+        "pad_k": SWITCH,
+        "short_sums": SWITCH,
     }
 
     def why_illegal_on_device(self, config: Config, device: Capabilities) -> str | None:
         return why_group_illegal(config.group_m * config.group_n, device)
 
     def why_illegal_for_problem(self, config: Config, problem: GemmProblem, device: Capabilities) -> str | None:
-        shape = _shape(problem)
+        shape = _shape(problem, config)
+        if config.short_sums and not shape.half_sums:
+            return "short_sums rounds products to half, so it needs accumulate=float16"
+        if config.pad_k and problem.tensors()["lhs"].size * MAX_ALIGN > min(MAX_ELEMENTS, device.max_allocation):
+            return "lhs with padded rows might not fit in a buffer"
         rows, columns = shape.batch * shape.k, _columns(config, shape.n, device)
         if rows * columns > min(MAX_ELEMENTS, device.max_allocation // shape.rhs_type.block_bytes):
             return "rhs in whole tiles would not fit in a buffer"
@@ -100,10 +114,13 @@ class Reshaped(Family[GemmProblem]):
 
     def prune(self, config: Config, problem: GemmProblem | None, device: Capabilities) -> bool:
         if problem is None:
-            return not _suits(device)
-        shape = _shape(problem)
+            return not prefers_register_tiles(device) or (
+                config.short_sums and not (device.fp16 and config.k0 >= PIXEL)
+            )
+        shape = _shape(problem, config)
         return not (
             tile_suits(config, shape, device)
+            and (_is_ragged(_shape(problem)) or not config.pad_k)
             and _registers(config, problem) <= 1.25 * constants(device)["hardware"].most_registers
             and shape.split_pays(config.split_k, config.k0, self._groups(config, shape), device)
         )
@@ -113,12 +130,15 @@ class Reshaped(Family[GemmProblem]):
 
     def shortlist(self, problem: GemmProblem, device: Capabilities) -> Iterator[Config]:
         shape, registers = _shape(problem), constants(device)["hardware"].most_registers
-        if not _suits(device) or 2 * shape.n <= PIXEL:
+        if not prefers_register_tiles(device) or 2 * shape.n <= PIXEL:
             return
-        for m0, n0 in _TILES:
+        depths = [{"k0": min(PIXEL, _run(shape))}]
+        depths += [{"k0": PIXEL, "pad_k": True}] * _is_ragged(shape)
+        depths += [{"k0": 2 * PIXEL}] * (shape.half_sums and device.fp16 and _run(shape) % (2 * PIXEL) == 0)
+        for (m0, n0), depth in itertools.product(_TILES, depths):
             group_n = min(8, 1 << (ceil_div(shape.n, n0) - 1).bit_length())
             group_m = min(64 // group_n, 1 << (ceil_div(shape.m, m0) - 1).bit_length())
-            tile = {"m0": m0, "n0": n0, "k0": min(4, _run(shape)), "group_m": group_m, "group_n": 64 // group_m}
+            tile = {"m0": m0, "n0": n0, **depth, "group_m": group_m, "group_n": 64 // group_m}
             for image in (True, False):
                 configs = self._splits(self.config(tile, rhs_image=image), shape, device)
                 yield from (config for config in configs if _registers(config, problem) <= registers)
@@ -130,11 +150,11 @@ class Reshaped(Family[GemmProblem]):
         yield from (Config(config, split_k=slices) for slices in sorted({1, max(split, 1)}))
 
     def adapt(self, config: Config, problem: GemmProblem, device: Capabilities) -> Adaptation:
-        shape = _shape(problem)
+        shape = _shape(problem, config)
         return Adaptation(unsplit(config), self._splits(config, shape, device), _run(shape) % config.k0 == 0)
 
     def estimate(self, config: Config, problem: GemmProblem, device: Capabilities) -> float:
-        own, shape, m0, n0, k0 = problem.gemm_shape, _shape(problem), config.m0, config.n0, config.k0
+        own, shape, m0, n0, k0 = problem.gemm_shape, _shape(problem, config), config.m0, config.n0, config.k0
         slices, steps = shape.slices(config.split_k, k0), shape.k_slice(config.split_k, k0)
         # Work-items past the edge return at once.
         outputs = round_up(shape.m, m0) * round_up(shape.n, n0) * shape.batch / self._groups(config, shape)
@@ -149,12 +169,14 @@ class Reshaped(Family[GemmProblem]):
         rhs_copies = (shape.adj_rhs or shape.n % n0 > 0) + (config.rhs_image and not device.image_pitch_alignment)
         copied = [shape.m] * shape.adj_lhs + [shape.n] * rhs_copies * (not shape.constant_rhs)
         copies = sum(pass_time(shape.lhs_type.nbytes(2 * shape.batch * lines * shape.k), device) for lines in copied)
+        if config.pad_k and _is_ragged(_shape(problem)):
+            copies += pass_time(2 * problem.tensors()["lhs"].nbytes, device)
         return float(time + copies + words_time(own, device) + shape.reduce_time(slices, device))
 
     def add_launches(self, config: Config, call: Call[GemmProblem], builder: PlanBuilder) -> None:
-        gemm = open_words(call, builder, QUAD, dot=True)
-        if gemm.shape.adj_lhs:
-            lhs = builder.aligned(gemm.lhs.transposed(), PIXEL)
+        gemm = open_words(call, builder, QUAD, PIXEL if config.pad_k and call.problem.has_windows else 1, dot=True)
+        if gemm.shape.adj_lhs or (config.pad_k and not gemm.window):
+            lhs = builder.aligned(gemm.lhs.transposed() if gemm.shape.adj_lhs else gemm.lhs, PIXEL)
             gemm = replace(gemm, lhs=lhs, lhs_align=lhs.align)
         rhs = _in_whole_tiles(gemm.rhs.transposed() if gemm.shape.adj_rhs else gemm.rhs, config, builder)
         shape = replace(gemm.shape, adj_lhs=False, adj_rhs=False)
@@ -164,11 +186,13 @@ class Reshaped(Family[GemmProblem]):
             image = (builder.image(rhs), *sizes(image_batch_rows=shape.k if most(rhs.shape[0]) > 1 else 0))
         parts = gemm.split(builder, config.split_k, config.k0)
         defines = {
-            **{name.upper(): config[name] for name in ("m0", "n0", "k0", "rhs_image")},
+            **{name.upper(): config[name] for name in ("m0", "n0", "k0", "rhs_image", "short_sums")},
             "LAYERED": most(parts.layers) > 1,
             "WHOLE_STEPS": is_multiple(_run(shape), config.k0),
             **(dot_defines(builder.device) if gemm.integers else {}),
         }
+        if gemm.window:
+            defines["OFFSET"] = offset_type(farthest(gemm.window.input), builder.device)
         if gemm.window and parts is not gemm:  # a slice may start within a pixel's channels
             defines["LHS_ALIGN"] = math.gcd(gemm.lhs_align, _run(shape) * gemm.lhs.itemsize)
         items = (ceil_div(shape.n, config.n0), ceil_div(shape.m, config.m0), parts.layers)
