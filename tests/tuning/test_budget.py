@@ -80,6 +80,17 @@ def test_a_trial_that_outlasts_the_grace_is_abandoned_without_blame(rt, workers,
     assert sum(bool(worker.loaded) for worker in workers) <= 2
 
 
+def test_a_search_outlasts_a_lack_of_time_that_later_problems_prove_wrong(monkeypatch, tmp_path):
+    class Counting(Listener):
+        def progressed(self, standing):
+            tried.add(standing.problem)
+
+    tried, counts = set(), {Floor(2048): 10**7, Floor(1024): 1, Floor(4096): 1}
+    monkeypatch.setattr(Budget, "seconds_left", lambda *_, **__: 100.0 * (len(tried) >= len(counts) - 1))
+    heaviest, *_ = tune(counts, listener=Counting(), trials=5, workers=1, table=tmp_path / "t.json")
+    assert sum(heaviest.trials.values()) == 5
+
+
 def test_a_budget_that_is_spent_at_once_still_gives_each_problem_a_winner(cltune, tmp_path):
     (tmp_path / "w.csv").write_text("m,n,k\n32,32,16\n32,32,24\n")
     results = json.loads(cltune("run", "w.csv", "--time", "0.001", "--table", "t.json", "--json").stdout)["results"]

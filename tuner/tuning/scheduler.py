@@ -154,15 +154,16 @@ class Scheduler:
         tried = [run for run in self._runs if run.searching and not run.trials.is_untried]
         for run in sorted(tried, key=lambda run: run.trials.expected_gain()):
             trials = run.trials
-            if not (trials.wants_more() or trials.pending) or (self._seconds_left() <= 0 and not self._fills_in(run)):
+            if not (trials.wants_more() or trials.pending) or (self._seconds_left() <= 0 and not self._more_to_try()):
                 run.searching, cut_off = False, self._budget.close(run.key)
                 if trials.pending:
                     trials.limits.cut_off = cut_off
 
-    def _fills_in(self, run: ProblemRun) -> bool:
-        """Its time is up, but the workers would be idle until the next problem is listed."""
-        alone = not any(other.searching for other in self._runs if other is not run)
-        return alone and self._preparing is not None and time.monotonic() < self._budget.ends_at
+    def _more_to_try(self) -> bool:
+        """No search ends for lack of time before the others have begun, as those may have less to gain."""
+        coming = self._preparing or (self._waiting and not self._is_blocked())
+        untried = any(run.searching and run.trials.is_untried for run in self._runs)
+        return bool(coming or untried) and time.monotonic() < self._budget.ends_at
 
     def _advance_finals(self) -> None:
         for run in [run for run in self._runs if not (run.searching or run.trials.pending)]:
@@ -187,8 +188,10 @@ class Scheduler:
                 run.trials.prefetch_winners()
 
     def _may_begin(self, run: ProblemRun) -> bool:
-        in_time = run.trials.is_untried or time.monotonic() < self._budget.ends_at
-        return run.searching and in_time and run.trials.wants_more()
+        """Where time is short, a search pauses for the others' first trials, unless its workers would then be idle."""
+        fills_in = self._pool.device.kind == "gpu" or len(self._runs) == 1
+        in_time = time.monotonic() < self._budget.ends_at and (fills_in or not self._more_to_try() or self._seconds_left() > 0)
+        return run.searching and (in_time or run.trials.is_untried) and run.trials.wants_more()
 
 
 def tune_problem(task: Task, space: Space, pool: Pool, outputs: Outputs) -> TaskDone:
