@@ -22,6 +22,13 @@ markdown_option = click.option("--markdown", is_flag=True, help="Print Markdown,
 objective_option = click.option(
     "--objective", type=click.Choice(OBJECTIVES, False), default="time", help="What the winner has the least of."
 )
+prior_option = click.option(
+    "--prior",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    multiple=True,
+    metavar="FILE",
+    help="A journal, table or recorded space of another device, to learn from. Repeats.",
+)
 
 
 def together(*decorators: Decorator) -> Decorator:
@@ -64,13 +71,7 @@ tuning_options = together(
         "--journal", type=PATH, metavar="FILE", help="Default: beside the table, t.journal.sqlite for t.json."
     ),
     click.option("--fresh", is_flag=True, help="Ignore earlier trials. They stay in the journal."),
-    click.option(
-        "--prior",
-        type=click.Path(exists=True, dir_okay=False, path_type=Path),
-        multiple=True,
-        metavar="FILE",
-        help="A journal, table or recorded space of another device, to learn from. Repeats.",
-    ),
+    prior_option,
     click.option("--sampler", type=click.Choice(SAMPLERS), default=SAMPLERS[0], help="Ours, or one of Optuna's."),
     click.option(
         "--workers",

@@ -3,7 +3,7 @@
 Candidates are one-hot rows, so a weighted sum of distances over all features is two matrix products with a table.
 The covariance of two candidates is
 
-    1 + scale * exp(-sum of length[f] * distance[f]) + sum of effect[f] * centred distance[f] + slope * trend * trend
+    1 + scale * exp(-sum of length[f] * distance[f]) + sum of effect[f] * centred distance[f] + slope * trend . trend
 
 The exponential holds the interactions. The sum holds each feature's own effect, which carries what was learned in
 one corner of the space to all the others.
@@ -32,6 +32,7 @@ class Points:
 
     one_hot: Floats
     trend: Floats
+    """A column for each thing that the score may follow: the estimate, and each prior."""
 
     def __getitem__(self, rows: slice) -> "Points":
         return Points(self.one_hot[rows], self.trend[rows])
@@ -53,10 +54,11 @@ class Covariance:
     def between(self, a: Points, b: Points) -> Floats:
         """The covariance matrix. It is faster with the smaller set first."""
         effects = (a.one_hot @ self.effects) @ b.one_hot.T
-        return np.asarray(1 + self.interactions(a, b) + effects + self.slope * np.outer(a.trend, b.trend))
+        return np.asarray(1 + self.interactions(a, b) + effects + self.slope * (a.trend @ b.trend.T))
 
     def variance(self, points: Points) -> Floats:
-        return np.asarray(1 + self.scale + points.one_hot @ self.effects.diagonal() + self.slope * points.trend**2)
+        trends = self.slope * np.square(points.trend).sum(axis=1)
+        return np.asarray(1 + self.scale + points.one_hot @ self.effects.diagonal() + trends)
 
 
 class Process:
@@ -65,7 +67,7 @@ class Process:
     def __init__(self, features: Sequence[Feature], trend: Floats, parameters: int) -> None:
         sizes = [len(feature.distances) for feature in features]
         starts = np.cumsum([0, *sizes])
-        self._trend = trend.astype(np.float32)
+        self._trend = trend.astype(np.float32).reshape(len(trend), -1)
         self._owner = np.repeat(np.arange(len(features)), sizes)
         self._columns = np.empty((len(trend), len(features)), dtype=np.int32)
         self._distances = np.zeros((starts[-1], starts[-1]), dtype=np.float32)
@@ -121,7 +123,7 @@ class Process:
             -by_feature(by_interaction, covariance.distances),
             by_feature(by_entry, covariance.effects),
             by_interaction.sum(),
-            covariance.slope * (points.trend @ by_entry @ points.trend),
+            covariance.slope * (points.trend.T @ by_entry @ points.trend).trace(),
             covariance.noise * by_entry.trace(),
         ]
         return np.asarray(likelihood - (self._logs - self._prior))

@@ -1,11 +1,14 @@
 """The journal: one SQLite file with a row for each finished trial, so that no kill loses one."""
 
 import json
+import math
 import sqlite3
 import time
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Self
 
@@ -16,6 +19,7 @@ from tuner.ops.core.config import Config
 from tuner.ops.core.context import CallKey, Context
 from tuner.ops.core.family import complete
 from tuner.ops.core.problem import Problem
+from tuner.table.entry import config_from_json
 from tuner.table.fingerprint import is_current, version_of
 
 FORMAT = 1
@@ -86,8 +90,8 @@ def _problem_key(problem: Problem, context: Context | None) -> str:
 class Journal:
     """Rows are only ever added. Of several for one config, the latest counts."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, *, read_only: bool = False) -> None:
+        self.path, self._read_only = path, read_only
         with self._failing_as(InputError, "open"):
             path.parent.mkdir(parents=True, exist_ok=True)
             self._database = sqlite3.connect(path, timeout=60, isolation_level=None, check_same_thread=False)
@@ -109,7 +113,7 @@ class Journal:
             raise sqlite3.DatabaseError("it is another program's database")
         if version > FORMAT:
             raise InputError(f"the journal {self.path} has format {version}, and this cltune reads {FORMAT}; upgrade")
-        if not objects:
+        if not objects and not self._read_only:
             self._database.executescript(_SCHEMA)
 
     @contextmanager
@@ -119,7 +123,9 @@ class Journal:
         except CltuneError:
             raise
         except (sqlite3.Error, OSError, ValueError, TypeError) as error:
-            way_out = "It is left as it is; move it aside, or name another with --journal"
+            way_out = "It is left as it is; move it aside, or name another with " + (
+                "--prior" if self._read_only else "--journal"
+            )
             if getattr(error, "sqlite_errorname", "").startswith(("SQLITE_FULL", "SQLITE_IOERR")):
                 way_out = "Its trials are safe; free some space on its disk, and run again"
             raise kind(f"cannot {verb} the journal {self.path}: {error}. {way_out}") from None
@@ -171,6 +177,19 @@ class Journal:
                 with suppress(UnsupportedError):
                     found.append(CallKey.from_json(json.loads(key)))
         return found
+
+    def times_by_device(self) -> list[dict[CallKey, dict[Config, float | None]]]:
+        """Each config's latest time, under any driver and however stale. None is a failure."""
+        devices: dict[str, dict[CallKey, dict[Config, float | None]]] = defaultdict(lambda: defaultdict(dict))
+        key_of = cache(lambda text: CallKey.from_json(json.loads(text)))
+        with self._failing_as(InputError, "read"):
+            rows = self._database.execute("SELECT device, problem, config, outcome, time_us FROM trials ORDER BY id")
+            for device, text, values, outcome, time_us in rows:
+                with suppress(UnsupportedError):
+                    key, is_timed = key_of(text), outcome == Outcome.OK and 0 < (time_us or 0) < math.inf
+                    config = config_from_json({"config": json.loads(values)}, key.problem)
+                    devices[device][key][config] = time_us if is_timed else None
+        return list(devices.values())
 
     def trials(self, device: Capabilities, problem: Problem, context: Context | None = None) -> list[Trial]:
         """The latest trial of each config and fingerprint under this driver, in the order in which they finished."""

@@ -1,5 +1,6 @@
 """The search within one family: what has been seen of it, and which of its rows to try next."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -17,6 +18,7 @@ _BATCH_EXPLORATION = 0.8  # many pending trials push each other apart, which is 
 _SPEED = 0.8  # in a batch, the part of a score that follows the speed, and not the rank
 _TRUST = 0.3  # the prior mean of the slope from the estimate's rank to the time's
 _STAND_IN_NOISE = 0.3
+_GAIN, _NOVELTY = 0.3, 0.1  # the powers of these, by which a prior's speed is multiplied
 _MAX_OBSERVATIONS = 256  # beyond it the model keeps the fastest and the latest, so a trial's cost stays level
 _MAX_INTERVAL = 32
 _OUTDATED = 3.0  # the logarithm of how many times more the best free row promises
@@ -40,8 +42,10 @@ class FamilyModel:
     is like them.
     """
 
-    def __init__(self, grid: Grid, estimates: Floats | None, rng: np.random.Generator) -> None:
-        self._grid = grid
+    def __init__(
+        self, grid: Grid, estimates: Floats | None, priors: Sequence[Floats], rng: np.random.Generator
+    ) -> None:
+        self._grid, self._priors = grid, priors
         self._rng = rng
         self._promise = np.zeros(len(grid.indexes)) if estimates is None else standard_ranks(estimates)
         self._rows: list[int] = []
@@ -68,10 +72,21 @@ class FamilyModel:
     def propose(self, free: Indexes) -> int:
         """One of the free rows, which is then pending."""
         times = np.array(self._times)
-        informed = len(times) >= _STARTS and np.isfinite(times).any() and (~np.isnan(times)).sum() >= _MIN_RESULTS
-        row = self._choose(free, times) if informed else self._draw(free)
+        row = self._choose(free, times) if _is_informed(times) else self._draw(free)
         self._append(row, np.nan, stand_in=False)
         return row
+
+    def best_of(self, rows: Indexes, speeds: Floats) -> int:
+        """Of rows with these speeds in a prior, a fast one that promises much, or at first is unlike those tried."""
+        times, merit = np.array(self._times), np.log(speeds)
+        if len(times) and len(rows) > 1:
+            seen = _most_telling(times)
+            posterior = self._posterior(seen, rows)
+            if _is_informed(times):
+                merit += _GAIN * self._gains(posterior, seen, rows, times)
+            else:
+                merit += _NOVELTY * np.log(np.maximum(posterior.unknown, 1e-9))
+        return int(rows[merit.argmax()])
 
     def _append(self, row: int, time: float, *, stand_in: bool) -> None:
         if not stand_in:
@@ -110,7 +125,8 @@ class FamilyModel:
     @cached_property
     def _process(self) -> Process:
         features = features_of(self._grid, self._promise)
-        return Process(features, self._promise, sum(len(p.values) > 1 for p in self._grid.parameters))
+        trends = np.column_stack((self._promise, *self._priors))
+        return Process(features, trends, sum(len(p.values) > 1 for p in self._grid.parameters))
 
     def _choose(self, free: Indexes, times: Floats) -> int:
         winner = int(np.nanargmin(times))
@@ -161,6 +177,10 @@ class FamilyModel:
             near = free[np.argpartition(changes + self._rng.random(len(free)), _NEAR)[:_NEAR]]
             free = np.unique(np.concatenate([self._kept, near, self._rng.choice(free, _DRAWN, replace=False)]))
         return self._rng.permutation(free)
+
+
+def _is_informed(times: Floats) -> bool:
+    return bool(len(times) >= _STARTS and np.isfinite(times).any() and (~np.isnan(times)).sum() >= _MIN_RESULTS)
 
 
 def _scores(times: Floats, in_batch: bool) -> Floats:

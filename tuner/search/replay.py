@@ -1,6 +1,7 @@
 """Running the search with a recorded space in the place of the device."""
 
 from collections import deque
+from collections.abc import Sequence
 from dataclasses import dataclass
 from time import perf_counter
 
@@ -17,10 +18,18 @@ class Run:
     seconds: float
 
 
-def replay(space: RecordedSpace, *, trials: int, sampler: str = "cltune", seed: int = 0, parallel: int = 1) -> Run:
+def replay(
+    space: RecordedSpace,
+    *,
+    trials: int,
+    sampler: str = "cltune",
+    seed: int = 0,
+    parallel: int = 1,
+    priors: Sequence[RecordedSpace] = (),
+) -> Run:
     """Search with `parallel` asks outstanding. The search learns a row's time only after it has asked for it."""
     start = perf_counter()
-    search = Search(space.candidates, sampler=sampler, seed=seed)
+    search = Search(space.candidates, sampler=sampler, seed=seed, priors=priors)
     rows: list[int] = []
     pending: deque[int] = deque()
     while len(rows) < trials and (row := search.ask()) is not None:

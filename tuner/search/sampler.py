@@ -16,6 +16,8 @@ from threadpoolctl import ThreadpoolController  # type: ignore[import-untyped]
 
 from tuner.search.grid import FAMILY, Candidate, Indexes, grids_of
 from tuner.search.model import FamilyModel
+from tuner.search.prior import Priors
+from tuner.search.recorded import RecordedSpace
 from tuner.search.shares import claims
 from tuner.search.transfer import History, TransferModel
 
@@ -102,6 +104,7 @@ class ModelSampler(ListSampler):
     """The project's own sampler: the family with the best claim, then the row that its model expects most from.
 
     Where related problems have trials, a model of them all takes turns with it. Its own first choices are `then`.
+    The priors' turns come before either.
     """
 
     def __init__(
@@ -112,33 +115,50 @@ class ModelSampler(ListSampler):
         estimates: Sequence[float] | None,
         history: History | None,
         then: Sequence[int],
+        priors: Sequence[RecordedSpace],
     ) -> None:
         super().__init__(candidates, first)
         self._rng, self._then, self._own_turns = np.random.default_rng(seed), deque(then), 0.0
         known = None if estimates is None else np.asarray(estimates, dtype=float)
-        self._models = [FamilyModel(g, None if known is None else known[g.indexes], self._rng) for g in self.grids]
+        self._priors, self._times = Priors(priors, self.grids), dict[int, float]()
+        self._models = [
+            FamilyModel(g, None if known is None else known[g.indexes], self._priors.trends(g.indexes), self._rng)
+            for g in self.grids
+        ]
         self._transfer = TransferModel(history, self.grids, known, self._rng) if history else None
 
     def choose(self, free: Sequence[Indexes]) -> tuple[int, int]:
+        with _one_thread():
+            family, row = self._priors_choice() or self._related_choice(free) or self._own_choice(free)
+        self.learn(family, row, math.nan)
+        return family, row
+
+    def _priors_choice(self) -> tuple[int, int] | None:
+        if not (turn := self._priors.next_turn(self._times)):
+            return None
+        indexes, speeds = turn
+        families, rows = self._places[indexes].T
+        alike = families == families[0]
+        return int(families[0]), self._models[families[0]].best_of(rows[alike], speeds[alike])
+
+    def _related_choice(self, free: Sequence[Indexes]) -> tuple[int, int] | None:
         if transfer := self._transfer:
             self._own_turns += next(part for most, part in _OWN_TURNS if len(transfer.history.observations) < most)
             if self._own_turns < 1 and transfer.history.has_neighbours:
-                with _one_thread():
-                    family, row = transfer.propose(free)
-                self.learn(family, row, math.nan)
-                return family, row
+                return transfer.propose(free)
             self._own_turns %= 1
-        return self._next_of(self._then) or self._own_choice(free)
+        return self._next_of(self._then)
 
     def _own_choice(self, free: Sequence[Indexes]) -> tuple[int, int]:
         claim = claims([model.times for model in self._models])
         contenders = [family for family in self._rng.permutation(len(free)).tolist() if len(free[family])]
         family = max(contenders, key=lambda contender: claim[contender])
-        with _one_thread():
-            return family, self._models[family].propose(free[family])
+        return family, self._models[family].propose(free[family])
 
     def learn(self, family: int, row: int, time: float, *, stand_in: bool = False) -> None:
         self._models[family].record(row, time, stand_in=stand_in)
+        if not stand_in:
+            self._times[int(self.grids[family].indexes[row])] = time
 
     def is_outdated(self, index: int) -> bool:
         family, row = self._places[index].tolist()

@@ -10,11 +10,15 @@ from optuna.trial import TrialState
 from tuner.errors import InputError
 from tuner.search import SAMPLERS
 from tuner.search.baselines import ParameterSampler, silent_study
-from tuner.search.grid import Candidate
+from tuner.search.grid import Candidate, grids_of
+from tuner.search.prior import Priors
+from tuner.search.recorded import RecordedSpace
 from tuner.search.sampler import CANDIDATE, ListSampler, ModelSampler
 from tuner.search.transfer import History
 
 _RANDOM_DRAWS = 16
+_FAVOURITES = 4
+"""Of each prior, with which Optuna's samplers start."""
 
 
 class Search:
@@ -29,6 +33,7 @@ class Search:
         history: This problem's trials, which the caller records. Through it the project's sampler learns from the
             related problems.
         then: Indexes to ask for after `first`, unless the related problems suggest better ones.
+        priors: Other devices' times for configs like these. They only change the order of the proposals.
     """
 
     def __init__(
@@ -41,15 +46,17 @@ class Search:
         estimates: Sequence[float] | None = None,
         history: History | None = None,
         then: Sequence[int] = (),
+        priors: Sequence[RecordedSpace] = (),
     ) -> None:
         if estimates is not None and len(estimates) != len(candidates):
             raise ValueError(f"{len(estimates)} estimates for {len(candidates)} candidates")
         if not all(0 <= index < len(candidates) for index in (*first, *then)):
             raise ValueError(f"first holds an index outside the {len(candidates)} candidates")
         self._count, seed = len(candidates), seed % 2**32
-        starts = (*first, *then)
+        favourites = Priors(priors, grids_of(candidates)).favourites if priors and sampler != "cltune" else []
+        starts = (*first, *(int(index) for own in favourites for index in own[:_FAVOURITES]), *then)
         if sampler == "cltune":
-            self._sampler: ListSampler = ModelSampler(candidates, seed, first, estimates, history, then)
+            self._sampler: ListSampler = ModelSampler(candidates, seed, first, estimates, history, then, priors)
         elif sampler == "tpe":
             self._sampler = ParameterSampler(candidates, TPESampler(seed=seed), first=starts)
         elif sampler == "random":

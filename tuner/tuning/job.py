@@ -179,7 +179,7 @@ class Job:
     def _run(self, sensor: Sensor | None) -> None:
         needed = [seconds_needed(model, self.device) for model in self._models]
         reserved = min(sum(needed), _MOST_RESERVED * (self._options.time_seconds or math.inf))
-        with ResultStore(self.table_path, self.device, self._options) as store:
+        with ResultStore(self.table_path, self.device, self._options, self.counts) as store:
             self._search(store, sensor, self._ends_at - reserved)
             if self._models and all(result.config for result in self.results):
                 store.write()  # a driver's crash would end this process from here on

@@ -22,6 +22,7 @@ from tuner.table.prediction.from_entries import trained
 from tuner.table.table import Table, editing_table, open_table, update_table
 from tuner.tuning.budget import TimeShare
 from tuner.tuning.options import Options
+from tuner.tuning.priors import PriorFiles, leading_configs
 from tuner.tuning.task import Task
 
 _NEIGHBOURS = 4
@@ -59,8 +60,10 @@ def journal_path(table: Path, options: Options) -> Path:
 class ResultStore:
     """Making one checks the table and creates nothing. Entering opens the journal; leaving writes what is pending."""
 
-    def __init__(self, path: Path, device: Capabilities, options: Options) -> None:
+    def __init__(self, path: Path, device: Capabilities, options: Options, calls: Iterable[CallKey] = ()) -> None:
         require_writable(path)
+        self._priors = PriorFiles(options.prior)
+        self._priors.warn_of_unrelated({key.problem for key in calls})
         self._path, self._device, self._options = path, device, options
         self.table = open_table(path, device)
         self._seen = None if options.replace else self.table.by_key
@@ -84,7 +87,9 @@ class ResultStore:
     def task(self, key: CallKey, count: int, share: TimeShare, *, fresh: bool) -> Task:
         problem, context, present = key.problem, key.context, self.table.get(key)
         earlier = [] if fresh else self.journal.trials(self._device, problem, context)
-        task = Task(problem, count, present, earlier, self._starts(problem), self._options, share, context)
+        priors = self._priors.for_problem(problem)
+        starts = [*leading_configs(priors, problem), *self._starts(problem)]
+        task = Task(problem, count, present, earlier, starts, self._options, share, context, priors=priors)
         if not context:
             return task
         choice = model_choice(key.call, self.lookup, self._device)

@@ -7,6 +7,7 @@ from tuner.ops.core.config import Config
 from tuner.ops.core.context import CallKey, Context
 from tuner.ops.core.problem import Problem
 from tuner.search.journal import Trial
+from tuner.search.recorded import RecordedSpace
 from tuner.table.entry import Entry
 from tuner.tuning.budget import TimeShare
 from tuner.tuning.options import Options
@@ -34,6 +35,7 @@ class Task:
     """That entry is not a shipped one, so a slower winner of a narrowed space must not hide it."""
     plain_trials: Sequence[Trial] = ()
     """For a call: the journal's trials of its bare problem, to learn from."""
+    priors: Sequence[RecordedSpace] = ()
 
     @property
     def key(self) -> CallKey:

@@ -242,6 +242,7 @@ class Trials:
             estimates=list(map(self._estimate, self._candidates)),
             history=self._history,
             then=[self._indexes[config] for config in dict.fromkeys(usual) if config in self._indexes],
+            priors=self.task.priors,
         )
         for config, measurement in self.known.items():
             search.recall(config, self.cost(measurement))

@@ -1,13 +1,14 @@
 """`cltune replay`: the search on a recorded space."""
 
 import json
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from tuner.cli.options import PATH
+from tuner.cli.options import PATH, prior_option
 from tuner.search import SAMPLERS
 from tuner.table import OBJECTIVES
 
@@ -28,9 +29,18 @@ _MILESTONES = (10, 25, 50, 100, 200, 500, 1000)
     "--parallel", type=click.IntRange(min=1), default=1, metavar="N", help="Trials under way at once, as when tuning."
 )
 @click.option("--objective", type=click.Choice(OBJECTIVES, False), help="Default: what the file declares, else time.")
+@prior_option
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON document, with the rows of each run.")
 def command(
-    path: Path, trials: int, seeds: int, seed: int, sampler: str, parallel: int, objective: str | None, as_json: bool
+    path: Path,
+    trials: int,
+    seeds: int,
+    seed: int,
+    sampler: str,
+    parallel: int,
+    objective: str | None,
+    prior: tuple[Path, ...],
+    as_json: bool,
 ) -> None:
     """Run the search on a recorded space, with no device.
 
@@ -42,14 +52,17 @@ def command(
     Examples:
       cltune replay gemm.csv --trials 100 --seeds 20
       cltune replay gemm.csv --trials 100 --seeds 20 --sampler tpe
+      cltune replay gemm.csv --trials 25 --prior gemm-of-another-gpu.csv
       cltune replay cache.json.gz --json
     """
     from tuner.search.recorded import read_spaces
     from tuner.search.replay import replay
+    from tuner.tuning.priors import PriorFiles
 
-    documents = []
+    documents, files = [], PriorFiles(prior)
     for number, space in enumerate(read_spaces(path, objective)):
-        runs = [replay(space, trials=trials, sampler=sampler, seed=seed + i, parallel=parallel) for i in range(seeds)]
+        run = partial(replay, space, trials=trials, sampler=sampler, parallel=parallel, priors=files.for_space(space))
+        runs = [run(seed=seed + offset) for offset in range(seeds)]
         if as_json:
             documents.append(_document(space, runs, sampler))
         else:

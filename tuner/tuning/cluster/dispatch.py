@@ -58,7 +58,7 @@ class Group:
         self.device, self.table_path, self.counts = device, path, counts
         samples = tuple({key.problem.op: key.problem for key in counts}.values())
         self.setup = GroupSetup(device, Path(options.space).read_bytes() if options.space else None, samples)
-        self.store = ResultStore(path, device, options)
+        self.store = ResultStore(path, device, options, counts)
         self.weights = weights(counts, device)
         self.waiting = dict(sorted(self.weights.items(), key=lambda item: -item[1]))
         """The heaviest first, so that no long problem is left to run alone at the end."""
