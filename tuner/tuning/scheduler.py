@@ -190,7 +190,9 @@ class Scheduler:
     def _may_begin(self, run: ProblemRun) -> bool:
         """Where time is short, a search pauses for the others' first trials, unless its workers would then be idle."""
         fills_in = self._pool.device.kind == "gpu" or len(self._runs) == 1
-        in_time = time.monotonic() < self._budget.ends_at and (fills_in or not self._more_to_try() or self._seconds_left() > 0)
+        in_time = time.monotonic() < self._budget.ends_at and (
+            fills_in or not self._more_to_try() or self._seconds_left() > 0
+        )
         return run.searching and (in_time or run.trials.is_untried) and run.trials.wants_more()
 
 
