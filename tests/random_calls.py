@@ -16,8 +16,8 @@ FILLER = 0xEE
 DTYPES = ("float32", "float32", "float16", "float16", "bfloat16", "uint8", "int8")
 EIGHT_BIT = ("uint8", "int8")
 ERRORS = {"float32": 3e-5, "float16": 1e-3, "bfloat16": 4e-3}
-INSTRUCTIONS = {"mma": "mma", "wgmma": "wgmma", "tma": "wgmma", "bf16x3": "wgmma"}
-"""The capability that each family for tensor cores needs."""
+INSTRUCTIONS = {"mma": "mma", "wgmma": "wgmma", "tma": "wgmma", "bf16x3": "wgmma", "mmul": "mmul"}
+"""The capability that each family for matrix instructions needs."""
 
 
 def seeds(count):

@@ -32,7 +32,7 @@ from tuner.plan.wire import WireError, decode, encode
 
 CPU = Capabilities("cpu", kind="cpu", compute_units=8, vector_width=8, local_memory=512 << 10)
 GPU = Capabilities("gpu", max_group_size=1024, local_memory=226 << 10, fast_local_memory=True, fp16=True)
-GPU = replace(GPU, inline_ptx=True, mma=True, wgmma=True, image_width=65536, image_height=65536)
+GPU = replace(GPU, inline_ptx=True, mma=True, wgmma=True, mmul=True, image_width=65536, image_height=65536)
 
 PROGRAM = Program("kernel void k() {} // größer", ("-DA=1", "-DB"), "sm_90a")
 IMAGE = Image("pixels", "rhs", "float16", 5, 7, offset=64, alias_pitch=128, writable=True, constant=True)

@@ -108,7 +108,7 @@ def devices(rt):
     hopper = replace(rt.device, kind="gpu", lanes=128, inline_ptx=True, **CAPABILITIES)
     return {
         "cpu": replace(rt.device, kind="cpu"),
-        "mali": MALI.described(),
+        "mali": replace(MALI.described(), mmul=True, dot_product="arm"),
         "adreno": ADRENO.described(),
         "hopper": hopper,
     }

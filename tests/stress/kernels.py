@@ -21,6 +21,7 @@ from pathlib import Path
 import click
 
 from tests.drivers.mesa import LLVMPIPE, PYTHON_ON_LLVMPIPE
+from tests.drivers.mmul import mmul_runtime
 from tests.ops import test_attention, test_blocks, test_conv2d, test_elementwise, test_matmul
 from tests.random_calls import DTYPES, generator, legal_example, pick, unsuited
 from tuner import Attention, Conv2d, MatMul, Runtime
@@ -101,6 +102,11 @@ def try_elementwise(rt, seed, shapes):
     return 3
 
 
+def try_emulated_mmul(rt, seed, shapes):
+    try_family, name = pick(generator("mmul", seed), (try_matmul, "mmul"), (try_convolution, "implicit_mmul"))
+    return try_family(name, mmul_runtime(rt.device.name), seed, shapes)
+
+
 def kinds_of_trial(device):
     """One for each family. It takes a runtime, a seed and a number of shapes, and returns the number that it tried."""
     operators = (
@@ -115,7 +121,7 @@ def kinds_of_trial(device):
         for name in op.families()
         if not unsuited(name, device)
     ]
-    return [try_elementwise, *suited]
+    return [try_elementwise, *suited, *[try_emulated_mmul] * (device.kind == "cpu")]
 
 
 def try_seed(rt, seed, shapes):

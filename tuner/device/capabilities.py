@@ -85,6 +85,8 @@ class Capabilities:
     """A run flushes its queue after every so many steps. 0 where the driver needs no flush to start."""
     inlines_helpers: bool = True
     """The compiler inlines every function that takes an image, without being told to."""
+    mmul: bool = False
+    """`arm_matrix_multiply` of `cl_arm_matrix_multiply`, which gave a probe the right answers."""
     launch_us: int = field(default=0, compare=False)
     """What one more short launch adds to a run, by the host's clock. 0 where that was not measured."""
     max_private_bytes: int = field(default=0, compare=False)

@@ -16,7 +16,7 @@ _CHANGES: dict[str, dict[str, Any]] = {
     ),
     "subgroups": {"subgroups": False, "subgroup_standard": ""},
     "fp16": {"fp16": False},
-    "dot": {"dot_product": "none"},
+    "dot": {"dot_product": "none", "mmul": False},
     "replay": {"replay": False},
 }
 

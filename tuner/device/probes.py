@@ -23,6 +23,7 @@ from tuner.plan.sources import Defines, bundled_program, kernel_source
 
 WGMMA_TARGET = "sm_90a"
 _GROUP = 128
+_MMUL_PROBE, _MMUL_GROUP = "harness/mmul_probe.cl", 64
 _LAUNCHES, _ROUNDS = 64, 5
 _HARMLESS_PRIVATE_BYTES = 32
 """Such as the stack of a built-in function, or a vector at a ragged edge."""
@@ -80,6 +81,8 @@ def probe(known: Capabilities, extensions: str, prober: Prober) -> Capabilities:
     elif known.kind == "gpu" and known.kernel_group_limits:
         limit = _probed(known, _group_limit, prober, known.max_group_size).max_group_size
         known = replace(known, max_group_size=min(known.max_group_size, limit))
+    if "cl_arm_matrix_multiply" in extensions.split():
+        known = _probed(known, _mmul, prober, kernel_source(_MMUL_PROBE))
     # A GPU with NVIDIA's tensor cores keeps spills in its first cache, and some of its fastest kernels have them.
     if known.kind == "gpu" and not known.mma:
         known = _probed(known, _private_memory, prober)
@@ -119,6 +122,13 @@ def _launch_cost(prober: Prober) -> dict[str, Any]:
     return {"launch_us": max(1, round(min(times) / _LAUNCHES))}
 
 
+def _mmul(prober: Prober) -> dict[str, Any]:
+    """In two work-groups of the largest size that its family has."""
+    program = bundled_program(_MMUL_PROBE, {})
+    launch = Launch(program, "mmul_probe", (2 * _MMUL_GROUP,), (_MMUL_GROUP,), (Memory("passed"),))
+    return {"mmul": _all_pass(prober, launch)}
+
+
 def _inline_ptx(prober: Prober) -> dict[str, Any]:
     """What inline PTX reaches on an NVIDIA device."""
     found: dict[str, Any] = {
@@ -137,7 +147,11 @@ def _passes(prober: Prober, defines: Defines, ptx_target: str | None = None) -> 
     launch = Launch(
         bundled_program("harness/probes.cl", defines, ptx_target), "probe", (_GROUP,), (_GROUP,), (Memory("passed"),)
     )
+    return _all_pass(prober, launch)
+
+
+def _all_pass(prober: Prober, launch: Launch) -> bool:
     try:
-        return bool((np.frombuffer(prober.output(launch, 4 * _GROUP), np.int32) == 1).all())
+        return bool((np.frombuffer(prober.output(launch, 4 * launch.global_size[0]), np.int32) == 1).all())
     except (BuildError, DeviceError):
         return False

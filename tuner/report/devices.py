@@ -10,6 +10,7 @@ def device_text(index: int, device: Capabilities, chosen: bool) -> str:
         f"images up to {device.image_width} x {device.image_height}, {aliasing}": device.image_width,
         "native half": device.fp16,
         f"8-bit dot products ({device.dot_product})": device.dot_product != "none",
+        "arm_matrix_multiply": device.mmul,
         "sub-groups": device.subgroups,
         "mma.sync": device.mma,
         "wgmma": device.wgmma,
