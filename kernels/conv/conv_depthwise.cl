@@ -9,12 +9,18 @@
 // -DOFFSET             int or long: what holds the place of every element of the input and the weights
 // -DEXACT_FLOATS       1 to multiply and add 8-bit values as floats, where every sum is under 2^24
 #include "gemm/gemm.h"
+#include "gemm/buffer_image.h"
 
 #define TAPS (KH * KW)
 #define TAP_ROWS (ROW_LOOP ? 1 : KH)
 #define COLUMN(pixel, tap) ((pixel) * STRIDE_X + (tap) * DILATION_X)
+#define IN_PLACES(nbytes) (OFFSET)((nbytes) / PLACE_BYTES)
+#if LHS_IMAGE
+#define AT(tensor, row, offset) ((row) + (offset))
+#else
 // One 64-bit addition for each pixel, with either type.
 #define AT(tensor, row, offset) (sizeof(OFFSET) == 4 ? (tensor) + ((row) + (offset)) : (tensor) + (row) + (offset))
+#endif
 
 #if EXACT_FLOATS
 typedef float term;
@@ -23,13 +29,13 @@ typedef sum term;
 #endif
 
 // A pixel in the padding is read from the nearest one, so that no load waits for a branch.
-INLINE void load_pixel(term *to, bytes pixel, bool present, term zero, int col, int valid) {
+INLINE void load_pixel(term *to, Place pixel, bool present, term zero, int col, int valid LHS_ARGS) {
     real values[N0];
-    if (MULTIPLIER == 1 && WHOLE) {
-        load_run(values, N0, pixel, LHS_ALIGN);
-    } else {
-        EACH(j, N0) values[j] = load_one(pixel + ((col + min(j, valid - 1)) / MULTIPLIER - col / MULTIPLIER) * SIZE);
-    }
+#if MULTIPLIER == 1 && WHOLE
+    LOAD_LHS(values, N0, pixel);
+#else
+    EACH(j, N0) values[j] = load_one(pixel + ((col + min(j, valid - 1)) / MULTIPLIER - col / MULTIPLIER) * SIZE);
+#endif
 #if EXACT_FLOATS
     const float factor = present ? 1.0f : 0.0f, shift = present ? -zero : 0.0f;  // one instruction each, and not two
     EACH(j, N0) to[j] = values[j] * factor + shift;
@@ -69,7 +75,8 @@ INLINE void load_weights(term to[TAP_ROWS][KW][N0], Gemm g, int first, int col, 
 #endif
 }
 
-kernel void conv_depthwise(GEMM_ARGS, DIVISOR_ARGS(tiles_c), DIVISOR_ARGS(tiles_x), DIVISOR_ARGS(tiles_y), int tiles) {
+kernel void conv_depthwise(GEMM_ARGS, DIVISOR_ARGS(tiles_c), DIVISOR_ARGS(tiles_x), DIVISOR_ARGS(tiles_y),
+                           int tiles LHS_ARGS) {
     const Divisor along_c = DIVISOR(tiles_c), along_x = DIVISOR(tiles_x), along_y = DIVISOR(tiles_y);
     if (get_global_id(0) >= tiles) return;
     const int id = get_global_id(0), spot = divide(id, along_c), line = divide(spot, along_x);
@@ -77,11 +84,11 @@ kernel void conv_depthwise(GEMM_ARGS, DIVISOR_ARGS(tiles_c), DIVISOR_ARGS(tiles_
     const int col = (id - spot * tiles_c) * N0, x = (spot - line * tiles_x) * M0, y = (line - image * tiles_y) * ROWS;
     const int valid = WHOLE ? N0 : n - col, top_y = y * STRIDE_Y - top, left_x = x * STRIDE_X - left;
     OPEN_GEMM(g, 0);
-    const OFFSET start = (OFFSET)lhs_offset + image * (OFFSET)lhs_image + (OFFSET)(col / MULTIPLIER) * SIZE;
+    const OFFSET start = IN_PLACES((OFFSET)lhs_offset + image * (OFFSET)lhs_image + (OFFSET)(col / MULTIPLIER) * SIZE);
     const term zero = LHS_ZERO(g.epilogue);
 
     OFFSET offsets[M0][KW];
-    EACH(i, M0) EACH(u, KW) offsets[i][u] = clamp(left_x + COLUMN(i, u), 0, width - 1) * (OFFSET)lhs_stride;
+    EACH(i, M0) EACH(u, KW) offsets[i][u] = clamp(left_x + COLUMN(i, u), 0, width - 1) * IN_PLACES(lhs_stride);
     term sums[ROWS][M0][N0];
     EACH(r, ROWS) EACH(i, M0) EACH(j, N0) sums[r][i][j] = 0;
 
@@ -93,14 +100,14 @@ kernel void conv_depthwise(GEMM_ARGS, DIVISOR_ARGS(tiles_c), DIVISOR_ARGS(tiles_
         // Rows of the tile ask for the same pixels. Loads are unconditional, so a compiler can make one of them.
         EACH(r, ROWS) EACH(v, TAP_ROWS) {
             const int at_y = top_y + (r * STRIDE_Y + (first + v) * DILATION_Y);
-            const OFFSET row = start + clamp(at_y, 0, height - 1) * (OFFSET)lhs_y;
+            const OFFSET row = start + clamp(at_y, 0, height - 1) * IN_PLACES(lhs_y);
             term pixels[M0][KW][N0];
             EACH(i, M0) EACH(u, KW) {
                 if (i >= SHARED_PIXELS && u + SHARED_TAPS < KW) {
                     EACH(j, N0) pixels[i][u][j] = pixels[i - SHARED_PIXELS][u + SHARED_TAPS][j];
                 } else {
                     const bool present = ((uint)at_y < (uint)height) & ((uint)(left_x + COLUMN(i, u)) < (uint)width);
-                    load_pixel(pixels[i][u], AT(lhs, row, offsets[i][u]), present, zero, col, valid);
+                    load_pixel(pixels[i][u], AT(lhs, row, offsets[i][u]), present, zero, col, valid LHS_PASSED);
                 }
                 EACH(j, N0) sums[r][i][j] += pixels[i][u][j] * weights[v][u][j];
             }

@@ -9,6 +9,7 @@
 // -DSHORT_SUMS       1 where sums in half have K0 terms, and are then added in float32
 // -DOFFSET           for a convolution, int or long: what holds the place of every element of the input
 #include "gemm/gemm.h"
+#include "gemm/buffer_image.h"
 
 #if INTEGER
 #include "gemm/dot_product.h"
@@ -29,14 +30,15 @@ typedef float4 real4, sum4;
 #endif
 
 #if RHS_IMAGE
-#define IMAGE_ARGS , read_only image2d_t rhs_image, int image_lines
-#define IMAGE , rhs_image, image_lines
+#define IMAGE_ARGS , read_only image2d_t rhs_image, int image_lines LHS_ARGS
+#define IMAGE , rhs_image, image_lines LHS_PASSED
 typedef int2 Line;
 #else
-#define IMAGE_ARGS
-#define IMAGE
+#define IMAGE_ARGS LHS_ARGS
+#define IMAGE LHS_PASSED
 typedef bytes Line;
 #endif
+#define TAIL (LHS_IMAGE ? 4 : 1)
 
 // A work-item's columns of one step of rhs. Moves `line` on to the next.
 INLINE void load_line(real4 *to, Line *line, Gemm g IMAGE_ARGS) {
@@ -62,15 +64,15 @@ INLINE real4 multiply_add(real a, real4 b, real4 total) { return a * b + total; 
 #endif
 
 // The next steps of a row, or a convolution's padding if it is not `present`.
-INLINE void load_steps(real *to, const int depth, bytes from, int present, Gemm g) {
-    load_run(to, depth, from, LHS_ALIGN);
+INLINE void load_steps(real *to, const int depth, Place from, int present, Gemm g LHS_ARGS) {
+    LOAD_LHS(to, depth, from);
     if (WINDOW) EACH(step, depth) to[step] = present ? to[step] : (real)PADDING(g);
 }
 
-INLINE void take_steps(sum4 sums[M0][N0 / 4], Gemm g, bytes *rows, const int *present, Line *line,
+INLINE void take_steps(sum4 sums[M0][N0 / 4], Gemm g, Place *rows, const int *present, Line *line,
                        const int depth IMAGE_ARGS) {
     real a[M0][K0];
-    EACH(i, M0) load_steps(a[i], depth, rows[i], present[i], g), rows[i] += depth * SIZE;
+    EACH(i, M0) load_steps(a[i], depth, rows[i], present[i], g LHS_PASSED), rows[i] += depth * SIZE / PLACE_BYTES;
 #if NATIVE_HALF && SHORT_SUMS
     half4 parts[M0][N0 / 4];
 #endif
@@ -87,10 +89,10 @@ INLINE void take_steps(sum4 sums[M0][N0 / 4], Gemm g, bytes *rows, const int *pr
 }
 
 // `count` steps that lie together in lhs. Returns how many are left: 0, but no compiler knows that.
-INLINE int take_run(sum4 sums[M0][N0 / 4], Gemm g, bytes *rows, const int *present, int count, Line *line IMAGE_ARGS) {
+INLINE int take_run(sum4 sums[M0][N0 / 4], Gemm g, Place *rows, const int *present, int count, Line *line IMAGE_ARGS) {
     _Pragma("nounroll") for (; count >= K0; count -= K0) take_steps(sums, g, rows, present, line, K0 IMAGE);
 #if !WHOLE_STEPS
-    _Pragma("nounroll") for (; count > 0; count--) take_steps(sums, g, rows, present, line, 1 IMAGE);
+    _Pragma("nounroll") for (; count > 0; count -= TAIL) take_steps(sums, g, rows, present, line, TAIL IMAGE);
 #endif
     return count;
 }
@@ -119,7 +121,7 @@ kernel void matmul_reshaped(GEMM_ARGS IMAGE_ARGS) {
 #endif
 
     // Rows past the end repeat another.
-    bytes rows[M0];
+    Place rows[M0];
     int present[M0];
 #if WINDOW
     const bytes input = lhs + lhs_offset;
@@ -135,7 +137,7 @@ kernel void matmul_reshaped(GEMM_ARGS IMAGE_ARGS) {
         const int count = min(channels - channel, remaining);
         EACH(i, M0) {  // in the padding a row loads the input's first pixel, so that no load waits for a branch
             present[i] = ((uint)pixels[i].y < (uint)height) & ((uint)pixels[i].x < (uint)width);
-            rows[i] = input + ((present[i] ? (OFFSET)pixels[i].offset : 0) + channel * SIZE);
+            rows[i] = PLACE(input) + ((present[i] ? (OFFSET)pixels[i].offset : 0) + channel * SIZE) / PLACE_BYTES;
         }
         remaining -= count, channel = 0, x += DILATION_X;
         move_pixels(pixels, 0, DILATION_X, g);
@@ -143,7 +145,7 @@ kernel void matmul_reshaped(GEMM_ARGS IMAGE_ARGS) {
         take_run(sums, g, rows, present, count, &line IMAGE);
     }
 #else
-    EACH(i, M0) rows[i] = g.lhs + min(row + i, m - 1) * g.lhs_stride + (long)g.k_begin * SIZE, present[i] = 1;
+    EACH(i, M0) rows[i] = PLACE(g.lhs + min(row + i, m - 1) * g.lhs_stride + (long)g.k_begin * SIZE), present[i] = 1;
     const int remaining = take_run(sums, g, rows, present, g.k_end - g.k_begin, &line IMAGE);
 #endif
 

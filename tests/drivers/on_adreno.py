@@ -2,6 +2,7 @@
 
 import ctypes
 import warnings
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -10,6 +11,7 @@ import pyopencl.array as cl_array
 import pytest
 
 from tests.custom.conftest import write_scale_files
+from tests.drivers.mobile_net import built_runner, check_activations_in_images
 from tuner import CltuneWarning, Floor, MatMul, MatMulKernelInfo, Runtime, Table, load_spec, tune, tuned_kernel
 from tuner.device import discovery, loader
 from tuner.device.queries import DeviceInfo
@@ -158,6 +160,15 @@ def test_host_memory_that_an_image_cannot_lie_on_is_copied(rt, skew, aliases, lo
     rt.conv2d(A.reshape(1, 2, 4, 16), B.T.reshape(64, 1, 1, 16), out=out, config=config)
     np.testing.assert_array_equal(out.get().reshape(8, 64), A @ B)
     assert log().count("image aliased 1") == 2 * aliases
+
+
+def test_by_default_a_models_activations_stay_in_images(rt, tmp_path, monkeypatch):
+    library = next(Path(cl.__file__).parent.glob(".libs/libOpenCL*"))
+    monkeypatch.setenv("CLTUNE_OPENCL_LIBRARY", str(library))
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(library.parent))
+    monkeypatch.setenv("FAKE_GROUP_LIMIT", "256")
+    monkeypatch.setenv("FAKE_LAUNCH_LIMIT", "256")
+    check_activations_in_images(Table(rt.device, {}), tmp_path, built_runner(tmp_path))
 
 
 def test_on_windows_the_loader_itself_is_asked_and_without_one_launches_still_work(rt, monkeypatch, request):

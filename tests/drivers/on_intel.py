@@ -8,6 +8,7 @@ import pytest
 from tests.libraries.running import assert_correct
 from tests.ops import test_conv2d, test_matmul
 from tests.ops.test_block_capabilities import *  # noqa: F403 - PoCL has neither sub-groups nor half
+from tests.ops.test_buffer_images import *  # noqa: F403
 from tests.ops.test_lanes import *  # noqa: F403 - they run on this driver too
 from tests.ops.test_register_tiles import *  # noqa: F403
 from tests.ops.test_short_sums import *  # noqa: F403

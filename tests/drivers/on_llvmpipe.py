@@ -1,18 +1,26 @@
 """Run on Mesa's llvmpipe by test_other_drivers.py. Its front end is that of Mesa's drivers for Mali and Adreno."""
 
+import os
+
 import numpy as np
 import pytest
 
+from tests.drivers.mobile_net import MODEL, check_activations_in_images, inputs_of
+from tests.drivers.profiles import ADRENO
 from tests.ops import test_conv2d, test_matmul
 from tests.ops.test_block_capabilities import *  # noqa: F403 - PoCL has neither sub-groups nor half
+from tests.ops.test_buffer_images import *  # noqa: F403
 from tests.ops.test_register_tiles import *  # noqa: F403
 from tests.ops.test_short_sums import *  # noqa: F403
 from tests.ops.test_subgroups import *  # noqa: F403
 from tests.random_calls import EIGHT_BIT
 from tests.stress.kernels import kinds_of_trial
+from tuner import Session, Table
 from tuner.device.executor import Executable
 from tuner.measure.machines import open_machine
+from tuner.ops.core.family import default_config
 from tuner.plan.plan import Launch, Memory, Plan, Program
+from tuner.table.entry import Entry
 
 SUBGROUP_SUMS = """
 kernel void sums(global int *out) {
@@ -51,6 +59,12 @@ def test_the_usual_families_of_a_gpu(rt, dtypes):
 def test_a_kernel_reads_two_images(rt):
     images = {"export_input_to_cl_image": True, "export_weights_to_cl_image": True}
     test_conv2d.check_family(rt, "direct", 0, ("float32",), n0=4, k0=4, **images)
+
+
+def test_activations_stay_in_images_with_an_adrenos_defaults(rt, tmp_path):
+    problems = {step.problem for step in Session(MODEL, queue=rt.queue).plan(inputs_of(MODEL)).steps}
+    entries = {problem: Entry(problem, default_config(problem, ADRENO.described()), 1.0) for problem in problems}
+    check_activations_in_images(Table(rt.device, entries), tmp_path, os.environ["CLTUNE_RUNNER"])
 
 
 def test_each_family_matches_the_reference(rt):

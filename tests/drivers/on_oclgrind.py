@@ -5,14 +5,24 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.drivers.altered import altered_runtime
+from tests.drivers.altered import altered_runtime, edited_runtime
 from tests.ops import test_attention, test_attention_masking, test_blocks, test_conv2d, test_elementwise, test_matmul
+from tests.ops.test_buffer_images import *  # noqa: F403
+from tests.ops.test_mmul import test_mmul_convolves, test_mmul_matches_numpy  # noqa: F401
 from tests.ops.test_register_tiles import *  # noqa: F403
 from tests.random_calls import EIGHT_BIT, INSTRUCTIONS, generator, seeds
 from tuner import Attention, Conv2d, MatMul, Quantized
 
 SMALL_TILES = {"tile_m": 16, "tile_n": 32, "m0": 4, "n0": 4, "tile_k": 8}
 TWO_WARPS = {"tile_m": 32, "tile_n": 16, "warps_m": 2, "warps_n": 1, "stages": 2}
+SUBGROUPS_OF_FOUR = """
+#define get_max_sub_group_size() 4u
+#define get_sub_group_id() 0u
+#define get_sub_group_local_id() (uint)get_local_id(0)
+#define PASS(x) barrier(CLK_LOCAL_MEM_FENCE), passing[get_local_id(0)] = (x), barrier(CLK_LOCAL_MEM_FENCE)
+#define sub_group_broadcast(x, member) (PASS(x), passing[member])
+#define sub_group_reduce_add(x) (PASS(x), passing[0] + passing[1] + passing[2] + passing[3])
+"""
 
 
 def portable(problem):
@@ -74,6 +84,21 @@ def test_reshaped_weights_in_an_image(rt, dtype):
 )
 def test_families_for_quantized_weights(rt, weights, k, config):
     test_blocks.check(rt, generator(weights), MatMul(3, 37, k, dtype="f16", weights=weights), config)
+
+
+@pytest.mark.parametrize("adj_rhs", [False, True])
+def test_gemv_with_subgroups_of_four(adj_rhs):
+    """Oclgrind has none, so a work-group of four plays one."""
+
+    def edit(source):
+        source = source.replace("local sum shares", "local float passing[4]; local sum shares")
+        source = source.replace("take_whole_steps(Sums", "take_whole_steps(local float *passing, Sums")
+        return SUBGROUPS_OF_FOUR + source.replace("take_whole_steps(&", "take_whole_steps(passing, &")
+
+    config = {"family": "gemv", "short_offsets": True, "subgroups": True, "m0": 2, "n0": 4, "k0": 2}
+    config |= {"group_k": 4, "group_wide": 1} if adj_rhs else {"group_k": 1, "group_wide": 4}
+    problem = MatMul(3, 22, 27, adj_rhs=adj_rhs)
+    test_matmul.check(edited_runtime(edit, subgroups=True), generator(problem), problem, config)
 
 
 @pytest.mark.parametrize("patch", [2, 4])

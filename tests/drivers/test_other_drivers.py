@@ -9,6 +9,7 @@ import pytest
 
 from tests.drivers.altered import altered_runtime
 from tests.drivers.mesa import LLVMPIPE, PYTHON_ON_LLVMPIPE
+from tests.drivers.mobile_net import built_runner
 from tests.native.tools import SYSTEM_POCL
 from tests.ops import test_conv2d, test_matmul
 from tests.ops.test_integers import check_exact_sums
@@ -60,8 +61,9 @@ def test_images_from_buffers_native_half_and_dot_products_on_intels_runtime():
     run_on(library, name, "on_intel.py", "Intel's CPU runtime")
 
 
-def test_sub_groups_and_the_families_on_mesas_llvmpipe():
-    run_on(LLVMPIPE if LLVMPIPE.exists() else None, "llvmpipe", "on_llvmpipe.py", "Mesa's llvmpipe", PYTHON_ON_LLVMPIPE)
+def test_sub_groups_and_the_families_on_mesas_llvmpipe(tmp_path):
+    library, runner = LLVMPIPE if LLVMPIPE.exists() else None, str(built_runner(tmp_path))  # its tree has no compiler
+    run_on(library, "llvmpipe", "on_llvmpipe.py", "Mesa's llvmpipe", PYTHON_ON_LLVMPIPE, CLTUNE_RUNNER=runner)
 
 
 def test_what_debians_pocl_has_miscompiled():

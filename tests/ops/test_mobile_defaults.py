@@ -23,7 +23,7 @@ def test_constant_weights_are_laid_out_once_under_an_image(gpu, dtype):
     config = next(config for config in shortlist(problem, device) if config.family == "implicit_reshaped")
     plan = make_plan(config, problem.dense_call(), device)
     assert [launch.kernel for launch in plan.steps] == ["matmul_reshaped"]
-    assert [bool(image.alias_pitch) for image in plan.images] == [True]
+    assert [bool(image.alias_pitch) for image in plan.images if image.constant] == [True]
     assert not any(isinstance(step, Transfer) for step in plan.preparation)
 
 

@@ -1,4 +1,4 @@
-"""Softmax, normalisation and reductions with sub-groups, on a driver that has them."""
+"""Softmax, normalisation, reductions and `gemv` with sub-groups, on a driver that has them."""
 
 from dataclasses import replace
 
@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 
 from tests.drivers.profiles import MALI
+from tests.ops import test_matmul
 from tests.ops.test_slices import numpy_reduction
 from tests.random_calls import generator, pick, seeds
 from tests.view_calls import Tensors, assert_close, with_specials
-from tuner import Reduce, Softmax
+from tuner import MatMul, Reduce, Softmax
 from tuner.ops.core.dtypes import FLOATS
 from tuner.ops.core.family import default_config, shortlist
 from tuner.ops.normalize.problem import normalize_call
@@ -17,6 +18,7 @@ from tuner.ops.reduce.problem import PLACES, reduce_call
 from tuner.ops.softmax.problem import softmax_call
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+GEMV = {"family": "gemv", "short_offsets": True, "subgroups": True, "m0": 2, "n0": 2}
 
 
 def draw(rt, *key):
@@ -77,3 +79,20 @@ def test_subgroups_are_the_default_only_where_they_can_serve():
         (Reduce(8, 384, 1, "prod"), device),
     ):
         assert {config.subgroups for config in shortlist(problem, where)} == {False}
+
+
+@pytest.mark.parametrize(
+    ("problem", "config"),
+    [
+        (MatMul(3, 21, 301, adj_rhs=True), {"group_k": 64, "group_wide": 2}),
+        (MatMul(19, 2, 530, dtype="uint8"), {"group_k": 16, "group_wide": 4, "split_k": 2}),
+        (MatMul(3, 148, 300, dtype="float16"), {"group_k": 2, "group_wide": 32, "n0": 4, "buffer_image": True}),
+        (MatMul(70, 3, 277, 2, "int8", adj_lhs=True), {"group_k": 2, "group_wide": 16}),
+        (MatMul(2, 9, 70), {"group_k": 16, "group_wide": 2}),
+    ],
+    ids=str,
+)
+def test_gemv_adds_or_shares_in_subgroups(rt, problem, config):
+    if not rt.device.subgroups:
+        pytest.skip("the device has no sub-groups")
+    test_matmul.check(rt, generator(problem), problem, GEMV | config)

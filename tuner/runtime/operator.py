@@ -91,8 +91,9 @@ class Operator(ABC):
         if not result.size:
             return Invocation(result)
         tensors = {name: replace(info, buffer="") for name, info in given.items()}
-        if "residual" in given and out.buffer and given["residual"].buffer == out.buffer:
-            tensors["residual"] = replace(tensors["residual"], buffer="out")
+        for name in ("lhs", "rhs", "residual"):  # a product's plan depends on which of these lie in the buffer of `out`
+            if name in given and out.buffer and given[name].buffer == out.buffer:
+                tensors[name] = replace(tensors[name], buffer="out")
         invocation = self._invocation(tensors)
         if invocation.call:
             invocation.call.problem.check_values(invocation.call.values)

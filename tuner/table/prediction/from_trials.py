@@ -41,8 +41,10 @@ def _features(configs: Iterable[Config], problem: Problem, device: Capabilities)
     rows, shared = [], (*problem.sizes, *alignments, constant, outputs, problem.nbytes)
     for config in configs:
         family = families[config.family]
-        settings, own = (config[name] for name in family.parameters), family.features(config, problem, device)
-        rows.append((family.estimate(config, problem, device), *shared, *settings, *own))
+        settings = (config[name] for name, parameter in family.parameters.items() if not parameter.late)
+        late = (config[name] for name, parameter in family.parameters.items() if parameter.late)
+        own = family.features(config, problem, device)
+        rows.append((family.estimate(config, problem, device), *shared, *settings, *own, *late))
     return np.array(rows, float)
 
 

@@ -7,13 +7,15 @@ from dataclasses import replace
 from tuner.device.capabilities import Capabilities
 from tuner.ops.conv2d.problem import Conv2d
 from tuner.ops.core.config import SWITCH, VECTOR_WIDTHS, Config, Parameter, powers_of_two
+from tuner.ops.core.constants import constants
 from tuner.ops.core.cost import kernel_time, launch_time
 from tuner.ops.core.family import Family
-from tuner.ops.core.plan_builder import PlanBuilder, is_dense
+from tuner.ops.core.plan_builder import PIXEL, PlanBuilder, is_dense
 from tuner.ops.core.problem import Call
 from tuner.ops.core.registers import ROOMY, kept_floats
 from tuner.ops.core.tensor import MAX_ALIGN, ceil_div
 from tuner.ops.core.traversal import farthest, offset_type
+from tuner.ops.gemm.buffer_image import operand_image, prefers_buffer_images, why_operand_image_illegal
 from tuner.ops.gemm.integers import integers_of
 from tuner.ops.gemm.register_tile import why_group_illegal
 from tuner.plan.plan import divisors, sizes
@@ -57,9 +59,12 @@ class Depthwise(Family[Conv2d]):
         "rows": Parameter(range(1, 17), 1),
         "group_size": Parameter(powers_of_two(1, 1024), 64),
         "row_loop": SWITCH,
+        "lhs_image": SWITCH,
     }
 
     def why_illegal_on_device(self, config: Config, device: Capabilities) -> str | None:
+        if config.lhs_image and config.n0 % PIXEL:
+            return "lhs_image needs n0 of 4, 8 or 16"
         return why_group_illegal(config.group_size, device)
 
     def why_illegal_for_problem(self, config: Config, problem: Conv2d, device: Capabilities) -> str | None:
@@ -67,10 +72,18 @@ class Depthwise(Family[Conv2d]):
             return "depthwise needs a group for each input channel"
         if _products(config, problem) > _MAX_PRODUCTS:
             return f"the tile times the filter's taps must be at most {_MAX_PRODUCTS}"
-        return None
+        if not config.lhs_image:
+            return None
+        if problem.filters != problem.c or problem.c % config.n0:
+            return "lhs_image needs one filter for each channel, and n0 to divide them"
+        return why_operand_image_illegal(
+            "lhs", problem.gemm_shape.lhs_type, problem.c, math.prod(problem.shape), device
+        )
 
     def prune(self, config: Config, problem: Conv2d | None, device: Capabilities) -> bool:
-        return problem is not None and not (
+        if problem is None:
+            return bool(config.lhs_image) and not constants(device)["hardware"].fast_images
+        return not (
             config.m0 <= problem.out_w
             and config.rows <= problem.out_h
             and config.n0 <= problem.filters
@@ -78,6 +91,12 @@ class Depthwise(Family[Conv2d]):
         )
 
     def shortlist(self, problem: Conv2d, device: Capabilities) -> Iterator[Config]:
+        for config in self._usual(problem, device):
+            if prefers_buffer_images(device):
+                yield Config(config, lhs_image=True)
+            yield config
+
+    def _usual(self, problem: Conv2d, device: Capabilities) -> Iterator[Config]:
         if problem.group_channels != 1:
             return
         kept = kept_floats(device)
@@ -100,6 +119,7 @@ class Depthwise(Family[Conv2d]):
         nbytes = problem.gemm_shape.lhs_type.nbytes(config.n0)
         runs = ceil_div(nbytes, 16) if problem.filters % config.n0 == 0 else config.n0
         work = _products(config, problem) + (pixels + 2 * taps) * (2 * config.n0 + 16 * runs) + 100
+        work -= 8 * pixels * runs * (config.lhs_image and prefers_buffer_images(device))
         work *= 1 + max(0, config.n0 * ((problem.kw if config.row_loop else taps) + config.rows * config.m0) - 96) / 96
         turning = config.row_loop and not problem.const_weights
         return turning * launch_time(device) + kernel_time(
@@ -121,7 +141,9 @@ class Depthwise(Family[Conv2d]):
         common = math.gcd(problem.stride[1], problem.dilation[1])
         runs, across, down = _tiles(config, problem)
         total = problem.n * runs * across * down
+        pixels = operand_image(x, gemm.out, builder) if config.lhs_image else ()
         defines = {
+            **({"LHS_IMAGE": True} if pixels else {}),
             "ROWS": config.rows,
             "M0": config.m0,
             "N0": config.n0,
@@ -140,7 +162,7 @@ class Depthwise(Family[Conv2d]):
         args = (*divisors(runs=runs, across=across, down=down), *sizes(total=total))
         integers = integers_of(gemm) if gemm.shape.lhs_type.is_integer else None
         gemm = replace(gemm, shape=replace(gemm.shape, n=problem.filters, batch=1), integers=integers)
-        gemm.launch(builder, self.sources[0], defines, (total,), (config.group_size,), args)
+        gemm.launch(builder, self.sources[0], defines, (total,), (config.group_size,), (*args, *pixels))
 
 
 FAMILIES = (Depthwise("depthwise"),)

@@ -14,6 +14,7 @@ from tuner.ops.core.plan_builder import PIXEL, PlanBuilder, why_image_illegal
 from tuner.ops.core.problem import Call
 from tuner.ops.core.tensor import MAX_ALIGN, MAX_ELEMENTS, TensorInfo, ceil_div, round_up
 from tuner.ops.core.traversal import farthest, offset_type
+from tuner.ops.gemm.buffer_image import operand_image, prefers_buffer_images, why_operand_image_illegal
 from tuner.ops.gemm.integers import OPERANDS_SOURCE, QUAD, dot_cost, dot_defines, in_words, open_words, words_time
 from tuner.ops.gemm.operands import REDUCE_SOURCE, SPLIT_K, GemmProblem, GemmShape, unsplit
 from tuner.ops.gemm.register_tile import GROUP, prefers_register_tiles, tile_suits, why_group_illegal
@@ -59,9 +60,18 @@ def _product_work(config: Config, problem: GemmProblem, device: Capabilities) ->
     lhs_loads = m0 * (k0 if _is_ragged(shape) and not config.pad_k else ceil_div(k0 * size, MAX_ALIGN)) / k0
     loads, pixels = (lhs_loads, n0 / PIXEL) if config.rhs_image else (lhs_loads + ceil_div(n0 * size, MAX_ALIGN), 0)
     product = 1 + config.short_sums / k0 if shape.lhs_type.is_float else dot_cost(device)
+    if config.lhs_image and prefers_buffer_images(device):
+        loads, pixels = loads - lhs_loads, pixels + m0 / PIXEL
     units = (product, work.load_work * loads / (m0 * n0), work.pixel_work * pixels / (m0 * n0))
     spilt = max(0, _registers(config, problem) / c["hardware"].most_registers - 1)
     return float(max(units) + c["gpu"].overlap * (sum(units) - max(units)) + work.spill_work * spilt)
+
+
+def _why_no_lhs_image(problem: GemmProblem, device: Capabilities) -> str | None:
+    shape, lhs = _shape(problem), problem.tensors()["lhs"]
+    return why_operand_image_illegal(
+        "lhs", shape.lhs_type, _run(shape), lhs.nbytes // shape.lhs_type.block_bytes, device
+    )
 
 
 def _columns(config: Config, n: int, device: Capabilities) -> int:
@@ -90,6 +100,7 @@ class Reshaped(Family[GemmProblem]):
         "m0": Parameter(range(1, 9), 2),
         "n0": Parameter((4, 8, 12, 16), 8),
         "k0": Parameter(VECTOR_WIDTHS, 4),
+        "lhs_image": SWITCH,
         "rhs_image": SWITCH,
         **GROUP,
         "split_k": SPLIT_K,
@@ -98,6 +109,8 @@ class Reshaped(Family[GemmProblem]):
     }
 
     def why_illegal_on_device(self, config: Config, device: Capabilities) -> str | None:
+        if config.lhs_image and config.k0 % PIXEL:
+            return "lhs_image needs k0 of 4, 8 or 16"
         return why_group_illegal(config.group_m * config.group_n, device)
 
     def why_illegal_for_problem(self, config: Config, problem: GemmProblem, device: Capabilities) -> str | None:
@@ -109,6 +122,8 @@ class Reshaped(Family[GemmProblem]):
         rows, columns = shape.batch * shape.k, _columns(config, shape.n, device)
         if rows * columns > min(MAX_ELEMENTS, device.max_allocation // shape.rhs_type.block_bytes):
             return "rhs in whole tiles would not fit in a buffer"
+        if config.lhs_image and (reason := _why_no_lhs_image(problem, device)):
+            return reason
         image = config.rhs_image and why_image_illegal("rhs", shape.rhs_type, columns, rows, device, integers=True)
         return image or shape.why_split_illegal(config.split_k, config.k0, device)
 
@@ -135,12 +150,13 @@ class Reshaped(Family[GemmProblem]):
         depths = [{"k0": min(PIXEL, _run(shape))}]
         depths += [{"k0": PIXEL, "pad_k": True}] * _is_ragged(shape)
         depths += [{"k0": 2 * PIXEL}] * (shape.half_sums and device.fp16 and _run(shape) % (2 * PIXEL) == 0)
+        both = prefers_buffer_images(device) and not _why_no_lhs_image(problem, device)
         for (m0, n0), depth in itertools.product(_TILES, depths):
             group_n = min(8, 1 << (ceil_div(shape.n, n0) - 1).bit_length())
             group_m = min(64 // group_n, 1 << (ceil_div(shape.m, m0) - 1).bit_length())
             tile = {"m0": m0, "n0": n0, **depth, "group_m": group_m, "group_n": 64 // group_m}
             for image in (True, False):
-                configs = self._splits(self.config(tile, rhs_image=image), shape, device)
+                configs = self._splits(self.config(tile, lhs_image=image and both, rhs_image=image), shape, device)
                 yield from (config for config in configs if _registers(config, problem) <= registers)
 
     def _splits(self, config: Config, shape: GemmShape, device: Capabilities) -> Iterator[Config]:
@@ -185,8 +201,11 @@ class Reshaped(Family[GemmProblem]):
         if config.rhs_image:
             image = (builder.image(rhs), *sizes(image_batch_rows=shape.k if most(rhs.shape[0]) > 1 else 0))
         parts = gemm.split(builder, config.split_k, config.k0)
+        view = gemm.window.input if gemm.window else gemm.lhs
+        pixels = operand_image(view, parts.out, builder) if config.lhs_image else ()
         defines = {
             **{name.upper(): config[name] for name in ("m0", "n0", "k0", "rhs_image", "short_sums")},
+            **({"LHS_IMAGE": True} if pixels else {}),
             "LAYERED": most(parts.layers) > 1,
             "WHOLE_STEPS": is_multiple(_run(shape), config.k0),
             **(dot_defines(builder.device) if gemm.integers else {}),
@@ -196,7 +215,7 @@ class Reshaped(Family[GemmProblem]):
         if gemm.window and parts is not gemm:  # a slice may start within a pixel's channels
             defines["LHS_ALIGN"] = math.gcd(gemm.lhs_align, _run(shape) * gemm.lhs.itemsize)
         items = (ceil_div(shape.n, config.n0), ceil_div(shape.m, config.m0), parts.layers)
-        parts.launch(builder, self.sources[0], defines, items, (config.group_n, config.group_m, 1), image)
+        parts.launch(builder, self.sources[0], defines, items, (config.group_n, config.group_m, 1), image + pixels)
         gemm.join(builder, parts)
 
 
