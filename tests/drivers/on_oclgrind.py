@@ -45,7 +45,17 @@ def test_conv2d_families(rt, family, seed):
     test_conv2d.check_family(rt, family, seed, largest=5, **(SMALL_TILES if "tiled" in family else {}))
 
 
-@pytest.mark.parametrize("config", [{"family": "tiled", "group_m": 2, "group_n": 8}, {"family": "packed"}], ids=str)
+@pytest.mark.parametrize(("group_k", "m0", "ahead"), [(2, 4, 3), (4, 12, 1), (8, 4, 2)])
+def test_teams_share_the_end_of_a_tile_that_is_fetched_ahead(rt, group_k, m0, ahead):
+    tile = {"tile_m": 4 * m0, "tile_n": 16, "tile_k": 16, "m0": m0, "n0": 4, "lanes_n": 4}
+    config = {"family": "tiled", **tile, "group_k": group_k, "ahead": ahead}
+    test_matmul.check(rt, generator(group_k), MatMul(50, 20, 70), config)
+
+
+TILED_ATTENTION = {"family": "tiled", "group_m": 2, "group_n": 8}
+
+
+@pytest.mark.parametrize("config", [TILED_ATTENTION, TILED_ATTENTION | {"staged": True}, {"family": "packed"}], ids=str)
 @pytest.mark.parametrize("split_keys", [1, 2])
 def test_attention_families(rt, config, split_keys):
     problem = Attention(1, 2, 5, 70, 10, 1, True, "float16", "bool")

@@ -56,6 +56,7 @@ class Tiled(AttentionFamily):
         "group_m": Parameter(powers_of_two(1, 64), 4),
         "group_n": Parameter(powers_of_two(1, 256), 16),
         "rolled": SWITCH,
+        "staged": SWITCH,
         "split_keys": SPLIT_KEYS,
     }
 
@@ -70,7 +71,8 @@ class Tiled(AttentionFamily):
             return f"a work-item would have over {_MAX_SUMS} sums"
         (rows, keys), run = self.tile(config), _run(config, problem)
         exchange = config.group_m * config.group_n * max(config.m0, run)
-        floats = rows * (problem.depth + MAX_ALIGN // itemsize(problem.dtype) + 4) + keys * (rows + 4) + exchange + 8
+        pitch = problem.depth + MAX_ALIGN // itemsize(problem.dtype) + 4
+        floats = (rows + 2 * keys * config.staged) * pitch + keys * (rows + 4) + exchange + 8
         return why_local_memory_illegal(4 * floats, device) or super().why_illegal_for_problem(config, problem, device)
 
     def prune(self, config: Config, problem: Attention | None, device: Capabilities) -> bool:
@@ -99,7 +101,7 @@ class Tiled(AttentionFamily):
         )
 
     def launch(self, config: Config, splits: KeySplits, builder: PlanBuilder) -> None:
-        defines = {name.upper(): config[name] for name in ("m0", "n0", "group_m", "group_n", "rolled")}
+        defines = {name.upper(): config[name] for name in ("m0", "n0", "group_m", "group_n", "rolled", "staged")}
         defines |= {"V_RUN": _run(config, splits.problem), "DEPTH_LANES": _depth_lanes(config, splits.problem)}
         threads, tiles = config.group_m * config.group_n, ceil_div(splits.problem.rows, self.tile(config)[0])
         splits.launch(builder, self.sources[0], defines, (tiles * threads, splits.count), (threads, 1))

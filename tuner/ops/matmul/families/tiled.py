@@ -44,6 +44,7 @@ class Tiled(GroupTileFamily):
         "lanes_n": Parameter((1, 2, 4, 8, 16), 4),
         "group_k": Parameter((1, 2, 4, 8), 1),
         "columns_first": SWITCH,
+        "ahead": Parameter((1, 2, 3, 4), 1),
         "split_k": SPLIT_K,
         "band": BAND,
         "realign": Parameter((False, True), False, any_device=True),
@@ -53,7 +54,7 @@ class Tiled(GroupTileFamily):
         return int(config.tile_m // config.m0 * (config.tile_n // config.n0) * config.group_k)
 
     def tile_k(self, config: Config) -> int:
-        return int(config.tile_k)
+        return int(config.tile_k * config.ahead)
 
     def _staged(self, config: Config) -> float:
         """Elements that a work-item holds on their way to local memory."""
@@ -62,16 +63,16 @@ class Tiled(GroupTileFamily):
     def why_illegal_on_device(self, config: Config, device: Capabilities) -> str | None:
         if config.tile_m % config.m0 or config.tile_n % (config.n0 * config.lanes_n):
             return "tile_m must be a multiple of m0, and tile_n of n0 times lanes_n"
-        if config.m0 * config.n0 > 128 or self._staged(config) > 48:
+        if config.m0 * config.n0 > 128 or self._staged(config) * config.ahead > 48:
             return "a work-item would hold more than 128 sums or 48 staged elements"
         if config.tile_k % (2 * config.group_k):
             return "tile_k must be a multiple of twice group_k"
         stages = 2 * config.tile_k * (config.tile_m + config.tile_n + 8)
-        nbytes = 4 * max(stages, (config.group_k - 1) * config.tile_m * config.tile_n * 4 // config.m0)
+        nbytes = 4 * max(stages, 4 * min(config.group_k, 4) * self.threads(config) * (config.group_k > 1))
         return why_group_illegal(self.threads(config), device) or why_local_memory_illegal(nbytes, device)
 
     def why_illegal_for_problem(self, config: Config, problem: GemmProblem, device: Capabilities) -> str | None:
-        return self.shape(problem).why_split_illegal(config.split_k, config.tile_k, device)
+        return self.shape(problem).why_split_illegal(config.split_k, self.tile_k(config), device)
 
     def _is_balanced(self, config: Config) -> bool:
         """Whole warps that fit the registers, and enough products for each load and barrier."""
@@ -147,7 +148,9 @@ class Tiled(GroupTileFamily):
 
         defines = {
             **{name.upper(): config[name] for name in ("tile_k", "m0", "n0", "lanes_n", "group_k", "columns_first")},
-            "WHOLE_STEPS": is_multiple(gemm.shape.k, config.tile_k),
+            "WHOLE_STEPS": is_multiple(gemm.shape.k, self.tile_k(config)),
+            "WHOLE_RUNS": is_multiple(gemm.shape.n, _CHUNK),
+            "AHEAD": config.ahead,
             "LHS_WIDTH": width(gemm.lhs_align, gemm.shape.lhs_row_length),
             "RHS_WIDTH": width(gemm.rhs.align, gemm.shape.rhs_row_length),
             **(dot_defines(builder.device) if gemm.integers else {}),
