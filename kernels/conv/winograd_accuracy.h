@@ -102,7 +102,7 @@ INLINE void note_energies(global float *energies, global const float *scales, Ge
         const int runs = inside(g, corner, tap) ? g.window.channels.value / RUN : 0;
         run energy = 0.0f;
         run_bits any = 0u;
-        for (int i = 0; i < runs; i++) {
+        _Pragma("unroll 8") for (int i = 0; i < runs; i++) {  // so that the loads wait together
             const run inputs = read_run(corner.at + tap.offset + i * (RUN * SIZE), LHS_ALIGN);
             const run scaled = channel_scales[i] * inputs;
             energy += scaled * scaled;

@@ -1,4 +1,4 @@
-"""`tiled`: attention for any GPU. Only q and the weights pass through local memory, which suits mobile GPUs."""
+"""`tiled`: attention for any GPU. Unless `staged`, k and v stay out of local memory, which suits mobile GPUs."""
 
 from collections.abc import Iterator
 
@@ -15,6 +15,7 @@ from tuner.ops.gemm.register_tile import why_group_illegal, why_local_memory_ill
 from tuner.ops.views.vector_family import largest_group, power_of_two
 
 _MAX_SUMS = 128
+_STAGED_GROUPS = 3
 
 
 def _run(config: Config, problem: Attention) -> int:
@@ -32,7 +33,16 @@ def _sums(config: Config, problem: Attention) -> int:
     return int(config.m0 * run * ceil_div(problem.depth, run * _depth_lanes(config, problem)))
 
 
-def _roomy_tiles(problem: Attention) -> Iterator[dict[str, Setting]]:
+def _local_bytes(config: Config, problem: Attention) -> int:
+    rows, keys = config.m0 * config.group_m, config.n0 * config.group_n
+    exchange = config.group_m * config.group_n * max(config.m0, _run(config, problem))
+    pitch = problem.depth + MAX_ALIGN // itemsize(problem.dtype) + 4
+    return int(4 * ((rows + 2 * keys * config.staged) * pitch + keys * (rows + 4) + exchange + 8))
+
+
+def _roomy_tiles(problem: Attention, device: Capabilities) -> Iterator[dict[str, Setting]]:
+    for n0 in (4, 2) if device.fast_local_memory else ():
+        yield {"m0": 4, "n0": n0, "group_m": 8, "group_n": 16, "staged": True}
     for tile in ((4, 4, 8, 16), (4, 2, 4, 16), (2, 2, 2, 32), (min(4, problem.rows), 1, 1, 64)):
         yield dict(zip(("m0", "n0", "group_m", "group_n"), tile, strict=True))
 
@@ -69,15 +79,13 @@ class Tiled(AttentionFamily):
     def why_illegal_for_problem(self, config: Config, problem: Attention, device: Capabilities) -> str | None:
         if _sums(config, problem) > _MAX_SUMS:
             return f"a work-item would have over {_MAX_SUMS} sums"
-        (rows, keys), run = self.tile(config), _run(config, problem)
-        exchange = config.group_m * config.group_n * max(config.m0, run)
-        pitch = problem.depth + MAX_ALIGN // itemsize(problem.dtype) + 4
-        floats = (rows + 2 * keys * config.staged) * pitch + keys * (rows + 4) + exchange + 8
-        return why_local_memory_illegal(4 * floats, device) or super().why_illegal_for_problem(config, problem, device)
+        too_large = why_local_memory_illegal(_local_bytes(config, problem), device)
+        return too_large or super().why_illegal_for_problem(config, problem, device)
 
     def prune(self, config: Config, problem: Attention | None, device: Capabilities) -> bool:
         if problem is None:
-            return not 32 <= config.group_m * config.group_n <= 256
+            staging_pays = device.fast_local_memory and self.tile(config)[0] >= 16 and not config.rolled
+            return not 32 <= config.group_m * config.group_n <= 256 or (config.staged and not staging_pays)
         if config.v_run == 4 and itemsize(problem.dtype) == 4:  # the same plan as with 8
             return True
         rows, keys = self.tile(config)
@@ -85,7 +93,7 @@ class Tiled(AttentionFamily):
 
     def shortlist(self, problem: Attention, device: Capabilities) -> Iterator[Config]:
         if device.kind == "gpu":
-            tiles = _roomy_tiles(problem) if kept_floats(device) >= ROOMY else _lean_tiles(problem, device)
+            tiles = _roomy_tiles(problem, device) if kept_floats(device) >= ROOMY else _lean_tiles(problem, device)
             for tile in tiles:
                 yield from self.split_configs(self.config(tile), problem, device)
 
@@ -93,9 +101,13 @@ class Tiled(AttentionFamily):
         (rows, keys), threads = self.tile(config), config.group_m * config.group_n
         # Loads and the softmax, for each multiply-add.
         softmax = (30 + 2 * config.group_n / config.n0) / problem.depth
-        slowdown = 1.2 + 4 / config.m0 + 0.7 / config.n0 + softmax + max(0, _sums(config, problem) - 64) / 64
+        # Staged keys are shared by the whole group, which pays while several groups fit a compute unit.
+        shared = config.staged and _STAGED_GROUPS * _local_bytes(config, problem) <= device.local_memory
+        key_loads = 16 / rows if shared else (4 + 2 * config.staged) / config.m0
+        slowdown = 1.2 + key_loads + 0.7 / config.n0 + softmax + max(0, _sums(config, problem) - 64) / 64
         work = steps * rows * keys * 2 * problem.depth * slowdown
-        loads = steps * (problem.depth / _run(config, problem) / 2 + config.n0 * _depth_lanes(config, problem) / 4) / 2
+        waits = (problem.depth / _run(config, problem) / 2 + config.n0 * _depth_lanes(config, problem) / 4) / 2
+        loads = steps * (min(waits, 4) if shared else waits)
         return kernel_time(
             device, groups=groups, threads=threads // 2, group_work=work, nbytes=problem.nbytes, loads=loads
         )

@@ -16,19 +16,23 @@ from tuner.ops.gemm.register_tile import why_group_illegal, why_local_memory_ill
 from tuner.plan.sizes import is_multiple
 
 _CHUNK = 4
-_SHORTLIST_KEYS = ("tile_m", "tile_n", "tile_k", "m0", "n0", "group_k")
+_SHORTLIST_KEYS = ("tile_m", "tile_n", "tile_k", "m0", "n0", "lanes_n", "group_k", "ahead")
 _SHORTLIST = (
-    (128, 256, 16, 8, 16, 1),
-    (128, 128, 8, 8, 16, 1),
-    (96, 128, 32, 12, 8, 2),
-    (64, 128, 16, 8, 8, 1),
-    (64, 128, 32, 8, 8, 2),
-    (64, 64, 16, 4, 8, 1),
-    (32, 64, 32, 4, 8, 2),
-    (32, 32, 32, 4, 4, 4),
-    (16, 32, 32, 4, 4, 4),
-    (16, 64, 32, 4, 8, 4),
-    (64, 16, 32, 8, 4, 4),
+    (128, 256, 16, 8, 16, 8, 1, 1),
+    (128, 64, 8, 8, 16, 4, 1, 1),
+    (64, 128, 16, 8, 8, 8, 1, 1),
+    (64, 128, 32, 8, 8, 8, 2, 1),
+    (48, 128, 32, 8, 8, 8, 4, 2),
+    (64, 64, 16, 8, 8, 8, 2, 2),
+    (64, 64, 16, 4, 8, 8, 1, 2),
+    (64, 32, 8, 4, 8, 4, 1, 2),
+    (32, 32, 32, 8, 4, 8, 4, 2),
+    (48, 32, 8, 4, 4, 8, 1, 1),
+    (48, 32, 32, 4, 4, 8, 4, 2),
+    (32, 32, 32, 4, 4, 8, 2, 1),
+    (16, 32, 32, 4, 4, 8, 4, 2),
+    (16, 16, 32, 4, 4, 4, 4, 2),
+    (16, 16, 64, 4, 4, 4, 8, 2),
 )
 
 
@@ -79,13 +83,15 @@ class Tiled(GroupTileFamily):
         threads, sums, staged = self.threads(config), config.m0 * config.n0, self._staged(config)
         return bool(
             threads % 32 == 0
+            and threads // config.group_k % 16 == 0
             and 64 <= threads <= 512
-            and threads * (sums + staged + 56) <= 1 << 16
+            and threads * (sums + config.ahead * staged + 56) <= 1 << 16
             and 4 <= staged <= 32
             and 8 <= config.tile_k // config.group_k <= 16 + 16 * (sums <= 32)
             and config.m0 <= 2 * config.n0 <= 4 * config.m0
             and (sums >= 48 or config.tile_m * config.tile_n <= 64 * 64)
             and (sums >= 64 or not config.columns_first)
+            and (sums <= 64 or config.ahead == 1)
         )
 
     def prune(self, config: Config, problem: GemmProblem | None, device: Capabilities) -> bool:
@@ -93,13 +99,15 @@ class Tiled(GroupTileFamily):
             return not self._is_balanced(config)
         shape = self.shape(problem)
         ragged = any(shape.ragged_rows)
-        short_of_work = shape.tiles(config.tile_m, config.tile_n) * config.split_k <= 4 * device.compute_units
+        short_of_work = shape.tiles(config.tile_m, config.tile_n) * config.split_k <= 8 * device.compute_units
         needed = (ragged or not config.realign) and (short_of_work or config.group_k == 1)
+        needed &= shape.k > config.tile_k or config.ahead == 1
         return not needed or super().prune(config, problem, device)
 
     @cached_property
     def _usual(self) -> list[Config]:
-        return [self.config(dict(zip(_SHORTLIST_KEYS, values, strict=True))) for values in _SHORTLIST]
+        tiles = (dict(zip(_SHORTLIST_KEYS, values, strict=True)) for values in _SHORTLIST)
+        return [self.config(tile, columns_first=tile["m0"] * tile["n0"] >= 64) for tile in tiles]
 
     def shortlist(self, problem: GemmProblem, device: Capabilities) -> Iterator[Config]:
         if device.kind == "gpu" and device.fast_local_memory:
@@ -119,17 +127,17 @@ class Tiled(GroupTileFamily):
         product = c.product_work * (1 if shape.lhs_type.is_float else dot_cost(device))
         work = tile_k / config.group_k * (product * m0 * n0 + c.local_load_work * (m0 + n0))
         work += c.stage_work * staged + c.round_work
-        work += (c.transpose_work * turned * tile_k + c.ragged_work * ragged * (not config.realign)) * tile_k / threads
+        work += (c.transpose_work * turned + c.ragged_work * ragged * (not config.realign)) * tile_k / threads
+        registers = m0 * n0 + 2 * (m0 + n0) + (config.ahead + 0.5) * staged + 24
+        store = c.store_work + c.ragged_store_work * bool(shape.n % _CHUNK)
         loop = Loop(
             threads,
-            resident_groups(
-                device, threads, m0 * n0 + 2 * (m0 + n0) + 1.5 * staged + 24, 8 * tile_k * (tile_m + tile_n)
-            ),
-            rounds=shape.k_slice(config.split_k, tile_k) // tile_k,
+            resident_groups(device, threads, registers, 8 * tile_k * (tile_m + tile_n)),
+            rounds=shape.k_slice(config.split_k, self.tile_k(config)) // tile_k,
             work=work * (1 if device.fast_local_memory else c.slow_local_memory),
-            latency=c.round_latency + c.stage_latency * staged,
-            end_work=m0 * n0 * (c.store_work + c.ragged_store_work * bool(shape.n % _CHUNK)) + c.end_work,
-            end_latency=c.end_latency,
+            latency=c.round_latency + c.fetch_latency / config.ahead + c.stage_latency * staged,
+            end_work=m0 * n0 * (store / config.group_k + c.join_work * (config.group_k > 1)) + c.end_work,
+            end_latency=c.end_latency + c.code_latency * config.ahead * work,
             idle=c.idle,
         )
         copies = words_time(problem.gemm_shape, device) + (shape.realign_time(_CHUNK, device) if config.realign else 0)
