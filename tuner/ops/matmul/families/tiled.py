@@ -19,7 +19,7 @@ _CHUNK = 4
 _SHORTLIST_KEYS = ("tile_m", "tile_n", "tile_k", "m0", "n0", "lanes_n", "group_k", "ahead")
 _SHORTLIST = (
     (128, 256, 16, 8, 16, 8, 1, 1),
-    (128, 64, 8, 8, 16, 4, 1, 1),
+    (128, 64, 8, 8, 8, 8, 1, 1),
     (64, 128, 16, 8, 8, 8, 1, 1),
     (64, 128, 32, 8, 8, 8, 2, 1),
     (48, 128, 32, 8, 8, 8, 4, 2),
@@ -113,10 +113,10 @@ class Tiled(GroupTileFamily):
         if device.kind == "gpu" and device.fast_local_memory:
             # The widest compute units have the most registers. On Intel's, of 8 lanes, 32 sums may spill.
             narrow = [self.config(tile_m=64, tile_n=64, tile_k=16)] if device.lanes < 16 else []
-            most = min(max(32, device.lanes), constants(device)["hardware"].most_sums)
+            most = min(max(32, device.lanes), constants(device)["hardware"].most_sums)  # and room to fetch ahead
             for config in (*narrow, *self._usual):
                 if config.m0 * config.n0 <= (16 if narrow else most):
-                    yield from self.splits(config, problem, device)
+                    yield from self.splits(config if most > 64 else Config(config, ahead=1), problem, device)
 
     def estimate(self, config: Config, problem: GemmProblem, device: Capabilities) -> float:
         c = constants(device)["tiled"]
