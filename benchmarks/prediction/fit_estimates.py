@@ -5,7 +5,16 @@
 
 The measurements are the trials in the table's journal. Without a journal they are the table's winners and runners-up,
 which say less, as they are all good configs. The device need not be attached. An error is the root mean square of
-log(estimate / time), as a factor, over all those measurements.
+log(estimate / time), as a factor, over all those measurements, so on the very times that were fitted; prediction.py
+tests unseen shapes. Stale measurements and users' kernels are left out.
+
+It fits the constants that change some measured config's estimate, by robust least squares on log times. A weak prior
+keeps one that the times say little about near its value. [hardware] is never fitted: edit it in the device's file, and
+later fits keep it. A fit can drive the constants that all devices share far from their meaning, such as cached data to
+slower than uncached, so look at [gpu] and [loop] before taking one for the H100's file.
+
+A new family adds a section of positive constants to the H100's file, reads it in `estimate` as
+`constants(device)["section"]`, and caches nothing that depends on them.
 """
 
 import re

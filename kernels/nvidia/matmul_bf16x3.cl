@@ -2,7 +2,13 @@
 // products of parts that reach a float32's last bit are added. split_rhs.cl has split rhs; lhs is split in registers.
 //
 // The tensor cores truncate as they add. So they only add up one stage, its small products first, and the sum of the
-// stages is kept in ordinary registers.
+// stages is kept in ordinary registers. The products that are left out weigh about one rounding, so the family needs a K
+// of 32 or more, where a plain sum rounds more than that.
+//
+// Both operands are scaled by 2^16 first (bf16x3.h), so a sum overflows from about 8e28 on, and the parts of an infinity
+// are NaN. Each result that comes out non-finite is computed again in double, which is slow if there are many. For that
+// the parts of rhs are added up again, so that a model need not keep rhs beside them: a value that cannot be split is
+// stored as a NaN and its own bits.
 #define KERNEL matmul_bf16x3
 #define PACKED_COLUMN (SET_BYTES / 8)
 #define RHS_BYTES (TILE_N * PACKED_COLUMN)
