@@ -2,7 +2,6 @@
 
 import struct
 import weakref
-from types import SimpleNamespace
 from unittest.mock import Mock
 
 import onnx
@@ -21,7 +20,7 @@ from tuner.ops.core.tensor import TensorInfo
 from tuner.plan import wire
 from tuner.plan.joining import preparation_of, renamed
 from tuner.plan.plan import Memory, PackedProgram, Plan
-from tuner.runtime import session
+from tuner.runtime import session_plans
 from tuner.runtime.fallback import Fallback
 from tuner.runtime.model_plans import model_plan
 from tuner.table.entry import Entry
@@ -76,7 +75,7 @@ def test_where_binaries_are_ptx_a_session_bench_and_a_bundle_get_the_same_packed
     bundled = wire.decode(whole[40 : 40 + struct.unpack_from("<Q", whole, 32)[0]])
     assert all(isinstance(launch.program, PackedProgram) for launch in bundled.steps)
 
-    monkeypatch.setattr(session, "LoadedModel", lambda plan, *_: SimpleNamespace(plan=plan))
+    monkeypatch.setattr(session_plans, "LoadedModel", lambda plan, *_: Mock(plan=plan, shapes=lambda sizes: ()))
     opened = Session(LAYERS, queue=rt.queue)
     opened.runtime.engine.fallback = unbuilt(Table(device))
     assert launched(opened.plan(inputs).plan) == launched(bundled)

@@ -11,16 +11,35 @@ from tuner.graph.folding import cast_weights, folded, rounding_loses
 from tuner.graph.nodes.axes import Concat
 from tuner.graph.nodes.elementwise import Map, Varying
 from tuner.graph.nodes.node import Node, row_major
-from tuner.graph.nodes.views import Expand, Reshape, Slice, Transpose
-from tuner.graph.tensor import NARROW_FLOATS, SMALL, Shape, Tensor, broadcast, constant, digest
+from tuner.graph.nodes.views import Expand, Reshape, Slice, Span, Transpose
+from tuner.graph.size_arithmetic import computed_terms, depends_on_sizes, term_expression, terms_array
+from tuner.graph.tensor import (
+    NARROW_FLOATS,
+    SMALL,
+    Array,
+    Shape,
+    Tensor,
+    as_shape,
+    broadcast,
+    capacity,
+    constant,
+    digest,
+)
 from tuner.ops.core.dtypes import FLOATS
 from tuner.ops.core.tensor import TensorInfo
 from tuner.ops.map.expression import Constant, Expression, Input, Number, apply, cast, inputs_of
+from tuner.plan.sizes import at_example, is_symbolic, same
 
 N = TypeVar("N", bound=Node)
 
 
-def _number(x: Tensor) -> Constant:
+def _is_number(x: Tensor) -> bool:
+    return (x.is_constant or x.terms is not None) and x.size == 1
+
+
+def _number(x: Tensor) -> Expression:
+    if x.terms is not None:
+        return term_expression(x.terms.item(), x.dtype)
     return (Varying if x.varies else Constant)(x.exact.item(), x.dtype)
 
 
@@ -38,16 +57,41 @@ class Builder:
 
     def add(self, node: Node) -> Tensor:
         shape, dtype = node.result()
-        tensor = Tensor(digest(node), tuple(map(int, shape)), dtype)
-        if not tensor.size:
-            return constant(np.empty(shape, dtype))
-        if node.folds and all(tensor.is_constant for tensor in node.inputs):
+        tensor = Tensor(digest(node), as_shape(shape), dtype)
+        if not all(tensor.shape):
+            return replace(constant(np.empty(at_example(tensor.shape), dtype)), shape=tensor.shape)
+        if node.folds and all(x.is_constant for x in node.inputs) and not tensor.is_symbolic:
             return folded(node, tensor)
+        if (terms := computed_terms(node, tensor)) is not None:
+            return self._with_terms(terms, dtype)
         if not isinstance(node, Map) and any(map(rounding_loses, node.inputs)):  # a map reads exact values anyway
             inputs = tuple(self.cast(x, "float32") if x.dtype in NARROW_FLOATS else x for x in node.inputs)
             return self.cast(self.add(replace(node, inputs=inputs)), dtype)
         self.nodes.setdefault(tensor, node if node.name else replace(node, name=self.name))
         return tensor
+
+    def _with_terms(self, terms: Array, dtype: str) -> Tensor:
+        if not any(map(depends_on_sizes, terms.flat)):
+            return replace(constant(terms.tolist(), dtype), varies=True)
+        expression, *others = (term_expression(term, dtype) for term in terms.flat)
+        for place, other in enumerate(others, 1):
+            expression = apply("where", apply("equal", Input(0, "int64"), place), other, expression)
+        places = (constant(np.arange(terms.size).reshape(terms.shape), "int64"),) if others else ()
+        node = Map(places, expression, terms.shape, dtype, name=self.name)
+        self.nodes.setdefault(tensor := Tensor(digest(node), terms.shape, dtype, terms=terms), node)
+        return tensor
+
+    def sizes(self, sizes: int | Sequence[int]) -> Tensor:
+        """As a tensor of int64, which is a constant unless one is symbolic."""
+        terms, shape = (sizes, [len(sizes)]) if isinstance(sizes, Sequence) else ([sizes], [])
+        if not any(map(is_symbolic, terms := as_shape(terms))):
+            return constant(np.reshape(terms, shape), "int64")
+        return self._with_terms(terms_array(terms, shape), "int64")
+
+    def positions(self, count: int) -> Tensor:
+        """0, 1, 2 and so on."""
+        whole = constant(np.arange(capacity(count) if is_symbolic(count) else count), "int64")
+        return self.slice(whole, 0, Span(0, count))
 
     def made_by(self, kind: type[N] | tuple[type[N], ...], tensor: object) -> N | None:
         """The node that computes the tensor, if it is of that kind."""
@@ -55,9 +99,10 @@ class Builder:
         return node if isinstance(node, kind) else None
 
     def reshape(self, x: Tensor, shape: Iterable[int]) -> Tensor:
-        earlier, shape = self.made_by(Reshape, x), tuple(map(int, shape))
+        earlier, shape = self.made_by(Reshape, x), as_shape(shape)
         x = earlier.inputs[0] if earlier else x
-        return x if shape == x.shape else self.add(Reshape((x,), shape))
+        is_same = len(shape) == x.rank and all(map(same, shape, x.shape))
+        return x if is_same else self.add(Reshape((x,), shape))
 
     def with_rank(self, x: Tensor, rank: int) -> Tensor:
         """With leading axes of size 1."""
@@ -85,24 +130,28 @@ class Builder:
         """With the last two axes exchanged."""
         return self.transpose(x, (*range(x.rank - 2), x.rank - 1, x.rank - 2))
 
-    def slice(self, x: Tensor, axis: int, taken: range) -> Tensor:
-        return x if taken == range(x.shape[axis]) else self.add(Slice((x,), axis, taken))
+    def slice(self, x: Tensor, axis: int, taken: Span) -> Tensor:
+        is_whole = same(taken.start, 0) and same(taken.count, x.shape[axis])
+        return x if is_whole else self.add(Slice((x,), axis, taken))
 
     def expand(self, x: Tensor, shape: Iterable[int]) -> Tensor:
-        node = Expand((x,), tuple(shape))
+        node = Expand((x,), as_shape(shape))
         return x if node.result()[0] == x.shape else self.add(node)
 
     def concat(self, parts: Sequence[Tensor], axis: int) -> Tensor:
         filled = [part for part in parts if part.size] or parts
-        if len({(x.shape[:axis], x.shape[axis + 1 :], x.rank) for x in filled}) > 1:
-            shapes = " and ".join(map(str, dict.fromkeys(x.shape for x in filled)))
+        first, *others = ((x.rank, x.shape[:axis], x.shape[axis + 1 :]) for x in filled)
+        if any(other != first for other in others):
+            shapes = " and ".join(dict.fromkeys(str(x.shape) for x in filled))
             raise InputError(f"tensors of the shapes {shapes} cannot be joined along axis {axis}")
         return filled[0] if len(filled) == 1 else self.add(Concat(tuple(filled), axis))
 
     def map(self, function: Callable[..., Expression], *operands: Tensor, dtype: str | None = None) -> Tensor:
         """`function` gets an expression for each operand. A constant of one element becomes a number in the kernel."""
         shape = broadcast(*(operand.shape for operand in operands))
-        inputs = list(dict.fromkeys(operand for operand in operands if not (operand.is_constant and operand.size == 1)))
+        if (unspread := tuple(map(self._unspread, operands))) != operands:
+            return self.expand(self.map(function, *unspread, dtype=dtype), shape)
+        inputs = list(dict.fromkeys(operand for operand in operands if not _is_number(operand)))
         leaves = (Input(inputs.index(x), x.dtype) if x in inputs else _number(x) for x in operands)
         expression = function(*leaves)
         dtype = dtype or expression.dtype
@@ -116,7 +165,14 @@ class Builder:
             )
         return self.add(Map(tuple(inputs), expression, shape, dtype))
 
+    def _unspread(self, x: Tensor) -> Tensor:
+        """The number that fills it, where its symbolic shape alone keeps it from being a constant."""
+        spread = self.made_by(Expand, x)
+        return self.reshape(spread.inputs[0], ()) if spread and _is_number(spread.inputs[0]) else x
+
     def apply(self, function: str, *operands: Tensor | Number) -> Tensor:
+        operands = tuple(self.sizes(x) if is_symbolic(x) else x for x in operands)  # type: ignore[arg-type]
+
         def expression(*leaves: Expression) -> Expression:
             left = iter(leaves)
             return apply(function, *(next(left) if isinstance(operand, Tensor) else operand for operand in operands))

@@ -1,7 +1,7 @@
 """Joining the plans of a schedule's steps into one."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -9,21 +9,23 @@ from typing import Any
 from tuner.graph.graph import Graph
 from tuner.graph.layout import Schedule, Step
 from tuner.graph.status import STATUS, Check, span
-from tuner.graph.tensor import Tensor, digest
+from tuner.graph.tensor import Tensor
 from tuner.ops.core.problem import Call, Problem
 from tuner.ops.core.tensor import TensorInfo
-from tuner.plan.joining import memory_of, merged, preparation_of, renamed
+from tuner.plan.expressions import Dims as Sizes
+from tuner.plan.joining import memory_of, merged, preparation_of, recipe_of, renamed
 from tuner.plan.memory import shared_buffers
 from tuner.plan.plan import Image, Plan, Scratch
+from tuner.plan.regions import Region
+from tuner.plan.sizes import Trace, at_size, example, frozen, maximum
 from tuner.table.lookup import Choice
-
-Planner = Callable[[Call[Any]], tuple[Choice, Plan]]
 
 
 @dataclass(frozen=True)
 class PlannedStep:
     name: str
-    problem: Problem
+    call: Call[Any]
+    """With the whole's names."""
     choice: Choice
     plan: Plan
     """Its part of the whole, with the whole's names and no `Value`."""
@@ -32,10 +34,17 @@ class PlannedStep:
     sources: tuple[int, ...]
     """The steps whose results it reads."""
 
+    @property
+    def problem(self) -> Problem:
+        return self.call.problem  # type: ignore[no-any-return]
+
 
 @dataclass(frozen=True)
 class ModelPlan:
-    """Its memory is the inputs, the outputs, the weights, and the scratch of `plan`."""
+    """Its memory is the inputs, the outputs, the weights, and the scratch of `plan`.
+
+    If it has a region, its views and problems hold symbolic sizes, and `at` gives it for one size.
+    """
 
     plan: Plan
     steps: tuple[PlannedStep, ...]
@@ -50,11 +59,26 @@ class ModelPlan:
     def launches(self) -> int:
         return len(self.plan.steps)
 
+    @property
+    def region(self) -> Region | None:
+        return self.plan.region
+
+    def at(self, sizes: Sizes) -> "ModelPlan":
+        """With plain numbers, for one size of its region."""
+        if not self.region:
+            return self
+        plan = at_size(replace(self, plan=replace(self.plan, region=None), weights={}, float16_graph=None), sizes)
+        if graph := self.float16_graph:
+            graph = at_size(replace(graph, nodes={}), sizes)
+            graph = replace(graph, nodes=dict(at_size([*self.float16_graph.nodes.items()], sizes)))
+        return replace(plan, weights=self.weights, float16_graph=graph)
+
     @cached_property
     def watched_outputs(self) -> set[str]:
         """Those whose kernels report any value that is not finite."""
-        watched = {(step.check.result.buffer, step.check.result.size) for step in self.steps if step.check.is_watched}
-        return {name for name, view in self.outputs.items() if (view.buffer, view.size) in watched}
+        results = (step.check.result for step in self.steps if step.check.is_watched)
+        watched = {(view.buffer, frozen(view.size)) for view in results}
+        return {name for name, view in self.outputs.items() if (view.buffer, frozen(view.size)) in watched}
 
 
 def with_names_of(call: Call[Any], plan: Plan) -> Plan:
@@ -68,7 +92,7 @@ def _scoped(plan: Plan, step: Step, number: int) -> Plan:
     plan = with_names_of(step.call, plan)
     preparation = preparation_of(plan)
     own: list[Scratch | Image] = [*plan.scratch, *plan.images]
-    recipe, prepared = digest(preparation), {*preparation.scratch, *preparation.images}
+    recipe, prepared = recipe_of(plan), {*preparation.scratch, *preparation.images}
     scopes = {memory.name: recipe if memory in prepared else f"step{number}" for memory in own}
     return renamed(plan, {name: f"{scope}-{name}" for name, scope in scopes.items()})
 
@@ -89,24 +113,30 @@ def _sources(steps: Sequence[Step]) -> list[tuple[int, ...]]:
     return sources
 
 
+def _renamed_view(view: TensorInfo, names: Mapping[str, str]) -> TensorInfo:
+    return replace(view, buffer=names[view.buffer]) if view.buffer in names else view
+
+
+def renamed_call(call: Call[Any], names: Mapping[str, str]) -> Call[Any]:
+    return replace(call, tensors={role: _renamed_view(view, names) for role, view in call.tensors.items()})
+
+
 def _renamed_check(check: Check, names: Mapping[str, str]) -> Check:
-    def renamed_view(view: TensorInfo) -> TensorInfo:
-        return replace(view, buffer=names.get(view.buffer, view.buffer))
-
-    if twin := check.in_float32:
-        twin = replace(twin, tensors={role: renamed_view(view) for role, view in twin.tensors.items()})
-    return replace(check, result=renamed_view(check.result), in_float32=twin)
+    twin = check.in_float32 and renamed_call(check.in_float32, names)
+    return replace(check, result=_renamed_view(check.result, names), in_float32=twin)
 
 
-def joined(schedule: Schedule, planner: Planner) -> ModelPlan:
-    chosen = [planner(step.call) for step in schedule.steps]
+def joined(schedule: Schedule, chosen: Sequence[tuple[Choice, Plan]], trace: Trace | None = None) -> ModelPlan:
+    """`chosen` has each step's plan. The trace of the schedule's symbolic sizes is closed."""
     parts = [_scoped(plan, schedule.steps[number], number) for number, (_, plan) in enumerate(chosen)]
-    sizes = schedule.temporaries | {
-        scratch.name: scratch.nbytes for part in parts for scratch in part.scratch if not scratch.constant
-    }
+    own_scratch = (scratch for part in parts for scratch in part.scratch if not scratch.constant)
+    sizes = schedule.temporaries | {s.name: trace.size(s.needs) if trace else s.nbytes for s in own_scratch}
     status_bytes, uses = sizes.pop(STATUS, 0), [memory_of(part.steps, part.images) for part in parts]
-    places, buffers = shared_buffers(sizes, uses)
+    places, buffers = shared_buffers({name: example(size) for name, size in sizes.items()}, uses)
     names = {name: f"buffer{place}" for name, place in places.items()}
+    for place in range(len(buffers)) if trace else ():
+        distinct = {frozen(sizes[name]): sizes[name] for name in places if places[name] == place}
+        buffers[place] = maximum(*distinct.values())
 
     steps = []
     for step, (choice, _), part, used, sources in zip(
@@ -119,8 +149,8 @@ def joined(schedule: Schedule, planner: Planner) -> ModelPlan:
             *[Scratch(STATUS, status_bytes)] * (STATUS in used),
         )
         own, check = replace(renamed(part, names), scratch=scratch), _renamed_check(step.check, names)
-        steps.append(PlannedStep(step.name, step.call.problem, choice, own, check, sources))
-    plan = merged([step.plan for step in steps])
+        steps.append(PlannedStep(step.name, renamed_call(step.call, names), choice, own, check, sources))
+    plan = replace(merged([step.plan for step in steps]), region=trace.close() if trace else None)
     used = memory_of((*plan.preparation, *plan.steps), plan.images)
     weights = {name: tensor for name, tensor in schedule.weights.items() if name in used}
     return ModelPlan(

@@ -9,7 +9,7 @@ from tuner.errors import InputError
 from tuner.graph.graph import Graph
 from tuner.graph.nodes.axes import Concat
 from tuner.graph.nodes.node import Node, Operation, Order, View, channels_last, inverse, row_major
-from tuner.graph.nodes.views import Slice, Transpose
+from tuner.graph.nodes.views import Slice, Span, Transpose
 from tuner.graph.status import STATUS, Check, StatusLayout, uses_float16
 from tuner.graph.tensor import Tensor
 from tuner.ops.core.problem import Call
@@ -17,6 +17,7 @@ from tuner.ops.core.tensor import TensorInfo
 from tuner.ops.core.traversal import memory_order
 from tuner.ops.map.problem import copy_call
 from tuner.ops.views.axes import permuted
+from tuner.plan.sizes import example, same
 
 _MAX_VIEWS = 16
 """How many views in a row are followed to see what a layout costs."""
@@ -71,7 +72,7 @@ def _laid_out(tensor: Tensor | TensorInfo, order: Order, buffer: str = "") -> Te
 def _slices(concat: Concat, whole: TensorInfo) -> list[TensorInfo]:
     ends = accumulate((part.shape[concat.axis] for part in concat.inputs), initial=0)
     joined = Tensor("", whole.shape, whole.dtype)
-    return [Slice((joined,), concat.axis, range(first, end)).view(whole) for first, end in pairwise(ends)]
+    return [Slice((joined,), concat.axis, Span(first, end - first)).view(whole) for first, end in pairwise(ends)]
 
 
 class _Scheduler:
@@ -79,7 +80,7 @@ class _Scheduler:
         self.graph, self.schedule = graph, Schedule(float16_graph=graph if uses_float16(graph) else None)
         self.status = StatusLayout(graph)
         self.views: dict[Tensor, TensorInfo] = {}
-        self.copies: dict[tuple[TensorInfo, Order], TensorInfo] = {}
+        self.copies: dict[tuple[str, Order], TensorInfo] = {}
         self.outputs = set(graph.outputs.values())
         for index, (name, tensor) in enumerate(graph.inputs.items()):
             view = replace(given.get(name) or TensorInfo(tensor.shape, tensor.dtype), buffer=f"input{index}")
@@ -102,9 +103,9 @@ class _Scheduler:
         return target
 
     def copy(self, source: TensorInfo, order: Order, name: str) -> TensorInfo:
-        if (source, order) not in self.copies:
-            self.copies[source, order] = self.copy_into(self.allocate(source, order), source, name)
-        return self.copies[source, order]
+        if (key := (repr(source), order)) not in self.copies:  # a symbolic size has no hash
+            self.copies[key] = self.copy_into(self.allocate(source, order), source, name)
+        return self.copies[key]
 
     def cost(self, tensor: Tensor, view: TensorInfo, depth: int = 0) -> int:
         """The copies that the tensor's readers would need of it."""
@@ -152,10 +153,10 @@ class _Scheduler:
             self.views[result] = seen
         elif isinstance(node, Concat):
             parts = [self.view(tensor) for tensor in node.inputs]
-            natural = tuple(memory_order(max(parts, key=lambda part: part.size)))
+            natural = tuple(memory_order(max(parts, key=lambda part: example(part.size))))
             whole = self.views[result] = self.views.get(result) or self.place(result, node, natural)
             for part, target in zip(parts, _slices(node, whole), strict=True):
-                if part != target:
+                if part.buffer != target.buffer or part != target:
                     self.copy_into(target, part, node.name)
         elif isinstance(node, Operation):
             views = {role: self.view(operand) for role, operand in node.operands.items()}
@@ -170,7 +171,7 @@ class _Scheduler:
     def deliver(self, name: str, tensor: Tensor) -> None:
         view, schedule = self.view(tensor), self.schedule
         taken = any(output.buffer == view.buffer for output in schedule.outputs.values())
-        if taken or view.offset or not view.is_dense or schedule.temporaries.get(view.buffer) != view.nbytes:
+        if taken or not view.is_dense or not same(schedule.temporaries.get(view.buffer, -1), view.nbytes):
             view = self.copy_into(self.allocate(tensor, row_major(tensor.rank)), view, name)
         schedule.outputs[name] = TensorInfo(view.shape, view.dtype, buffer=view.buffer)
 

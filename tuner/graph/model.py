@@ -21,6 +21,7 @@ SHAPES_LOST = "shapes are unknown from "
 _MAX_SIZE_INPUT = 64
 _NAMED = 3
 
+Axes = tuple[int | str, ...]
 Inputs = Mapping[str, TensorInfo | Tensor]
 """By name: an input's view, or a constant for one of the model's `size_inputs`."""
 
@@ -34,7 +35,7 @@ class LeftOut(NamedTuple):
 @dataclass(frozen=True)
 class ModelInput:
     dtype: str
-    dims: tuple[int | str, ...] | None
+    dims: Axes | None
     """A symbolic size is its name. One without a name is called after its input and axis: `image:0`."""
 
     @property
@@ -108,6 +109,22 @@ class Model(ABC):
                 raise InputError(f"the input {printable(name)} must have the shape {list(dims)}, not {list(shape)}")
             sizes |= {dim: size for dim, size in pairs if isinstance(dim, str)}
         return sizes
+
+    def named_axes(self, shapes: Mapping[str, Shape]) -> tuple[dict[str, Axes], dict[str, int]]:
+        """The axes of inputs of these shapes, and the size of each name.
+
+        An axis that differs from an earlier one of its name is called after its input, as one without a name is.
+        """
+        self.bind_sizes(shapes)
+        axes, sizes = dict[str, Axes](), dict[str, int]()
+        for name, shape in shapes.items():
+            dims = list(self.inputs[name].dims or [""] * len(shape))
+            for axis, (dim, size) in enumerate(zip(dims, shape, strict=True)):
+                if isinstance(dim, str) and (not dim or sizes.setdefault(dim, size) != size):
+                    dims[axis] = own = f"{printable(name)}:{axis}"
+                    sizes[own] = size
+            axes[name] = tuple(dims)
+        return axes, sizes
 
     def shapes(self, sizes: Mapping[str, int]) -> dict[str, Shape]:
         """Of the inputs all of whose symbolic sizes are among these."""

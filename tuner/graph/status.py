@@ -12,7 +12,7 @@ import numpy as np
 
 from tuner.graph.graph import Graph
 from tuner.graph.nodes.axes import Concat, Pad, Reduce
-from tuner.graph.nodes.elementwise import Map, literals, substituted
+from tuner.graph.nodes.elementwise import Map, literals
 from tuner.graph.nodes.indexing import Gather
 from tuner.graph.nodes.node import Node, Operation, View, Views
 from tuner.graph.nodes.products import Product
@@ -20,8 +20,8 @@ from tuner.graph.tensor import Tensor
 from tuner.ops.core.dtypes import FLOATS
 from tuner.ops.core.problem import Call
 from tuner.ops.core.tensor import TensorInfo
-from tuner.ops.map.expression import CAST, Apply, Input, cast, nodes_of
-from tuner.ops.map.problem import map_call
+from tuner.ops.map.expression import CAST, Apply, cast, nodes_of
+from tuner.plan.sizes import at_example, example
 
 STATUS = "status"
 WIDE = "wide"
@@ -57,8 +57,8 @@ class Check:
 
 
 def span(view: TensorInfo) -> range:
-    """From its first byte to its last."""
-    return view.span
+    """From its first byte to its last. Symbolic sizes count as their example's."""
+    return at_example(view).span
 
 
 def _rounds(node: Node) -> bool:
@@ -140,7 +140,11 @@ class StatusLayout:
         self._hidden = hidden_tensors(graph)
         self._unchecked = _unchecked_tensors(graph, self._hidden)
         self._bounding = _bounding_products(graph)
-        large = {x for x in self._outputs if x.dtype == "float32" and x.size >= _LARGE_OUTPUT and uses_float16(graph)}
+        large = {
+            x
+            for x in self._outputs
+            if x.dtype == "float32" and example(x.size) >= _LARGE_OUTPUT and uses_float16(graph)
+        }
         self._watched_outputs = {output for output in large if isinstance(graph.nodes.get(output), Map)}
         self.nbytes = 0
 
@@ -171,11 +175,8 @@ class StatusLayout:
         narrows = result.dtype == "float16" and result not in self._outputs  # an output's type is the model's choice
         if isinstance(node, Map) and result.dtype in FLOATS and (narrows or _rounds(node)):
             wide = TensorInfo(out.shape, "float32" if narrows else out.dtype, buffer=WIDE)
-            operands = [views[role] for role in node.operands]
-            leaves = [Input(index, view.dtype) for index, view in enumerate(operands)]
-            twin = map_call(substituted(node.expression, leaves, half="float32"), operands, wide)
-            return replace(plain, in_float32=twin)
+            return replace(plain, in_float32=node.formula_call({**views, "out": wide}, half="float32"))
         if not narrows or isinstance(node, Pad) or (isinstance(node, Reduce) and node.reduction == "log_sum"):
             return plain
-        is_product = call.problem.flops and call.epilogue.function != "sqrt"
+        is_product = at_example(call.problem).flops and call.epilogue.function != "sqrt"
         return replace(plain, overflow="any" if is_product else "infinity")

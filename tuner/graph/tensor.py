@@ -2,8 +2,9 @@
 
 import hashlib
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 
 from tuner.errors import InputError, TooLargeError
 from tuner.ops.core.tensor import MAX_ELEMENTS
+from tuner.plan.sizes import example, is_symbolic, most
 
 Shape = tuple[int, ...]
 Array = NDArray[Any]
@@ -42,9 +44,11 @@ class Tensor:
     """A folded constant whose dtype has 16 bits, and whose `exact` value is float32."""
     varies: bool = field(default=False, compare=False, repr=False, kw_only=True)
     """A constant that follows from the inputs' sizes or values, and so differs between a model's plans."""
+    terms: Array | None = field(default=None, compare=False, repr=False, kw_only=True)
+    """The elements of a small tensor that follows from symbolic sizes. It is no constant: a node computes it too."""
 
     def __post_init__(self) -> None:
-        if min(self.shape, default=0) < 0:
+        if any(size < 0 for size in self.shape):
             raise InputError(f"{self.shape} is no shape")
         if self.size > MAX_ELEMENTS:
             raise TooLargeError(f"a tensor of shape {self.shape} has more than the limit of {MAX_ELEMENTS:,} elements")
@@ -52,9 +56,17 @@ class Tensor:
     def __bool__(self) -> bool:
         return self is not ABSENT
 
-    @property
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+    @cached_property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def is_symbolic(self) -> bool:
+        """Of its shape."""
+        return any(map(is_symbolic, self.shape))
 
     @property
     def rank(self) -> int:
@@ -97,10 +109,30 @@ def converted(array: Array, dtype: str) -> Array:
 def broadcast(*shapes: Shape) -> Shape:
     """NumPy's rule, with an error that gives the shapes."""
     rank = max(map(len, shapes), default=0)
-    axes = [set(sizes) - {1} for sizes in zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True)]
-    if any(len(sizes) > 1 for sizes in axes):
-        raise InputError(f"the shapes {' and '.join(map(str, dict.fromkeys(shapes)))} do not broadcast")
-    return tuple(min(sizes, default=1) for sizes in axes)
+    result = [1] * rank
+    for shape in shapes:
+        for axis, size in enumerate(shape, rank - len(shape)):
+            if size is result[axis] or size == 1:
+                continue
+            if result[axis] != 1 and result[axis] != size:
+                raise InputError(f"the shapes {' and '.join(dict.fromkeys(map(str, shapes)))} do not broadcast")
+            result[axis] = size
+    return tuple(result)
+
+
+def as_shape(sizes: Iterable[Any]) -> Shape:
+    return tuple(settled(size) if is_symbolic(size) else int(size) for size in sizes)
+
+
+def settled(size: Any) -> int:
+    """A plain number, if conditions have since left the size only one."""
+    return size.trace.size(size.expression)  # type: ignore[no-any-return]
+
+
+def capacity(size: int) -> int:
+    """A plain number that the size stays within. It is a power of two, so that a model's plans agree on it."""
+    bound = 1 << (min(most(size), max(example(size), SMALL * 4)) - 1).bit_length()
+    return bound if size <= bound else int(size)  # the comparison makes that a condition
 
 
 _LARGE_ARRAYS = WeakValueDictionary[str, Array]()

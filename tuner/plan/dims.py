@@ -1,8 +1,9 @@
 """The values that a model's symbolic sizes may take, as `--dim` gives them."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Self
 
 from tuner.errors import InputError, printable
@@ -79,6 +80,23 @@ def parse_dims(texts: Iterable[str]) -> dict[str, DimValues]:
             raise _malformed(text)
         spans.setdefault(name.strip(), []).extend(DimValues.parse(name.strip(), listed).spans)
     return {name: DimValues.of(own) for name, own in spans.items()}
+
+
+def given_dims(given: Mapping[str, object], symbols: Sequence[str]) -> dict[str, DimValues]:
+    """From a `Session`'s argument, for a model with these symbolic sizes."""
+    if not isinstance(given, Mapping):
+        raise InputError("dims must be a dict by name, such as {'sequence': (1, 512)}")
+    dims = {}
+    for name, value in given.items():
+        if name not in symbols:
+            known = f"it has {', '.join(symbols)}" if symbols else "all its sizes are fixed"
+            raise InputError(f"the model has no symbolic size called {printable(name)}; {known}")
+        ends = tuple(value) if isinstance(value, tuple | list) else (value, value)
+        is_pair = len(ends) == 2 and all(isinstance(end, Integral) and not isinstance(end, bool) for end in ends)
+        if not isinstance(value, DimValues) and not (is_pair and 0 <= ends[0] <= ends[1] <= MAX_SIZE):
+            raise InputError(f"{name} must be a size, or a pair of the least and the greatest, not {value!r:.60}")
+        dims[name] = value if isinstance(value, DimValues) else DimValues.of([(int(ends[0]), int(ends[1]))])
+    return dims
 
 
 def largest_sizes(dims: Dims) -> dict[str, int]:

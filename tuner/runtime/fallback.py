@@ -28,6 +28,7 @@ from tuner.ops.core.family import complete, make_plan, shortlist, why_illegal
 from tuner.ops.core.problem import Call, Problem
 from tuner.ops.core.spill_choice import least_spilling, replacements
 from tuner.plan.plan import Launch, Plan, Program
+from tuner.plan.sizes import at_example
 from tuner.table.lookup import Choice, Lookup
 
 _T = TypeVar("_T")
@@ -108,7 +109,7 @@ class Fallback:
 
     def first_built(self, call: Call[Any], choice: Choice, build: Callable[[Choice, Plan], _T]) -> _T:
         """What `build` makes of the first config that the driver takes. If it takes none, raises the first error."""
-        problem, choice = call.problem, self._unspilled(call, choice)
+        problem, choice = at_example(call.problem), self._unspilled(call, choice)
         for attempt, plan in self._attempts(call, choice):
             try:
                 self._build(plan)
@@ -127,19 +128,19 @@ class Fallback:
 
     def _unspilled(self, call: Call[Any], choice: Choice) -> Choice:
         """A config that was measured stays, whatever it spills."""
-        device, spilled = self.device, dict[Config, int]()
+        device, problem, spilled = self.device, at_example(call.problem), dict[Config, int]()
 
         def ask(config: Config) -> None:
             with suppress(BuildError):
                 built = self._build(make_plan(config, call, device))
                 spilled[config] = device.spilled_bytes(self._private_bytes(built))
 
-        if choice.source == "default" and device.max_private_bytes and call.problem not in self._failures:
+        if choice.source == "default" and device.max_private_bytes and problem not in self._failures:
             ask(choice.config)
         if not spilled.get(choice.config):
             return choice
-        for config in replacements(choice.config, call.problem, device):
-            if all(spilled.values()):
+        for config in replacements(choice.config, problem, device):
+            if all(spilled.values()) and not why_illegal(config, call.problem, device):
                 ask(config)
         if (config := least_spilling(spilled)) == choice.config:
             return choice
@@ -149,6 +150,7 @@ class Fallback:
         """The next build passes this plan over. Raises the error unless another config may avoid it."""
         if (code := _status_code(error)) not in _CONFIG_ERRORS:
             raise error
+        problem = at_example(problem)
         failures = self._note(problem, choice or self.lookup.choose(problem), plan, error)
         failures.launched = True
         if code in _GROUP_ERRORS:
@@ -164,14 +166,14 @@ class Fallback:
         return failures
 
     def _attempts(self, call: Call[Any], choice: Choice) -> Iterator[tuple[Choice, Plan]]:
-        if call.problem not in self._failures:
+        if (problem := at_example(call.problem)) not in self._failures:
             yield choice, make_plan(choice.config, call, self.device)
-        while (failures := self._failures.get(call.problem)) and (found := self._next(call, choice, failures)):
+        while (failures := self._failures.get(problem)) and (found := self._next(call, choice, failures)):
             yield found
 
     def _next(self, call: Call[Any], choice: Choice, failures: _Failures) -> tuple[Choice, Plan] | None:
         """Plans are made as for a device with a smaller limit too, which also narrows their copies and reductions."""
-        problem, whole = call.problem, self.device
+        problem, whole = at_example(call.problem), self.device
         halves = range(1, whole.max_group_size.bit_length() if failures.launched else 0)
         limits = (*sorted(failures.group_limits, reverse=True), whole.max_group_size)
         known = [choice.config, *(complete(alternative, problem) for alternative in self.lookup.alternatives(problem))]
@@ -182,7 +184,7 @@ class Fallback:
             with suppress(InputError):  # a user's kernel with no legal config under this limit
                 usual = shortlist(problem, device)
             for config in dict.fromkeys((*known, *usual)):
-                if why_illegal(config, problem, device):
+                if why_illegal(config, call.problem, device):
                     continue
                 if _kernels(plan := make_plan(config, call, device)) not in failures.plans:
                     return choice if config == choice.config else Choice(config, "fallback", reason), plan

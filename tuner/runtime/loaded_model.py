@@ -1,10 +1,13 @@
 """A model's plan on the device: its programs built, its weights prepared, and its arguments bound."""
 
+import math
 import threading
-from collections.abc import Hashable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import islice
 from typing import Any, cast
+from weakref import WeakSet
 
 import numpy as np
 import pyopencl as cl
@@ -14,18 +17,21 @@ from tuner.device.executor import Buffers, Executable, Executor
 from tuner.graph.faults import Inspect, StatusReader, viewed
 from tuner.graph.joining import ModelPlan
 from tuner.graph.loading import load_weights
+from tuner.graph.model import Inputs
 from tuner.graph.status import STATUS, span
-from tuner.graph.tensor import Array, Tensor
+from tuner.graph.tensor import Array
 from tuner.ops.core.tensor import TensorInfo
 from tuner.ops.views.status import RUN
+from tuner.plan.expressions import Dims as Sizes
+from tuner.plan.expressions import compiled
 from tuner.plan.plan import Plan
+from tuner.plan.sizes import frozen
+from tuner.runtime.model_plans import require_allocatable, temporaries_of
 
 _IDLE_STATUSES = 512
+_SPARE = 0.125
 _Idle = list[tuple[cl.Buffer, int]]
 """Status buffers, each with the number of the run that had it last."""
-
-Source = tuple[Hashable, Mapping[str, TensorInfo | Tensor]]
-"""What a plan was made for: its key in the session, and the inputs."""
 
 
 def read_array(queue: cl.CommandQueue, buffer: Any, shape: tuple[int, ...], dtype: Any, offset: int = 0) -> Array:
@@ -62,28 +68,69 @@ class RunStatus:
         return self._reader.overflowed(self._data, self.run)
 
 
+class Temporaries:
+    """The buffers that all of a session's plans compute in, one plan at a time. Each grows to what is asked of it."""
+
+    def __init__(self, executor: Executor) -> None:
+        self.executor, self.buffers, self.users = executor, Buffers(), WeakSet[LoadedModel]()
+        self._sizes: dict[str, int] = {}
+
+    def reserve(self, needs: Iterable[tuple[str, int]], spare: float = 0) -> None:
+        """One that grows again gets that part more, so that a text that gets longer seldom has it made anew."""
+        held, limit = self._sizes, self.executor.device.max_allocation
+        if not (short := {name: size for name, size in needs if size > held.get(name, -1)}):
+            return
+        require_allocatable(short.values(), self.executor.device)
+        sizes = {name: min(limit, size + int(spare * size) * (name in held)) for name, size in short.items()}
+        grown = {name: self.executor.allocate(size) for name, size in sizes.items()}
+        self.buffers |= grown
+        self._sizes |= sizes
+        for user in self.users:
+            user.bind(grown)
+
+
 class LoadedModel:
     """`shared` has the weights of the model's other plans, as they are on the device, by their names."""
 
-    def __init__(self, plan: ModelPlan, executor: Executor, shared: Mapping[str, Any], source: Source) -> None:
-        self.plan, self.executor, self.queue = plan, executor, executor.queue
+    def __init__(self, plan: ModelPlan, temporaries: Temporaries, shared: Mapping[str, Any]) -> None:
+        self.plan, self._temporaries = plan, temporaries
+        self.executor = executor = temporaries.executor
+        self.queue = executor.queue
         self._status_reader, self._idle_statuses, self._run = StatusReader(plan), _Idle(), 1
-        self.source, self._templates = source, dict[tuple[str, type[cla.Array]], cla.Array]()
         self.weights = load_weights(plan, shared, lambda name: executor.upload(plan.weights[name].value), self._prepare)
-        own = {s.name: executor.allocate(s.nbytes) for s in plan.plan.scratch if s.kind != "prepared"}
-        self.memory = own | self.weights
-        self.nbytes = sum(memory.size for memory in self.memory.values() if isinstance(memory, cl.Buffer))
-        """Of device memory, without the inputs and outputs."""
+        needs = temporaries_of(plan)
+        self._names, self._needs = needs.keys(), compiled(needs.values())
+        self.shapes = compiled(frozen(size) for view in plan.outputs.values() for size in view.shape)
+        """From the sizes, those of all the outputs' axes."""
+        own = (s for s in plan.plan.scratch if s.kind != "prepared" and s.name not in needs)
+        self.memory = {scratch.name: executor.allocate(scratch.nbytes) for scratch in own} | self.weights
         self._executable = Executable(executor, replace(plan.plan, preparation=tuple(plan.plan.setup.values())))
-        self._executable.bind({name: memory for name, memory in self.memory.items() if name != STATUS})
+        self._sizes: Sizes | None = None
+
+    def bind(self, temporaries: Buffers) -> None:
+        if own := {name: temporaries[name] for name in self._names if name in temporaries}:
+            self.memory |= own
+            self._executable.bind(own)
+
+    def resize(self, sizes: Sizes) -> None:
+        temporaries, self._sizes = self._temporaries, None
+        temporaries.reserve(zip(self._names, self._needs(sizes), strict=True), _SPARE)
+        self._executable.resize(sizes)
+        if self not in temporaries.users:
+            self.memory |= {name: temporaries.buffers[name] for name in self._names}
+            self._executable.bind({name: memory for name, memory in self.memory.items() if name != STATUS})
+            temporaries.users.add(self)
+        self._sizes = sizes
 
     def _prepare(self, plan: Plan, raw: Buffers) -> Buffers:
         made = Executable(self.executor, replace(plan, steps=())).prepare(raw)
         self.queue.finish()  # until then the driver holds the raw weights
         return made
 
-    def run(self, memory: Buffers) -> RunStatus | None:
+    def run(self, memory: Buffers, sizes: Sizes) -> RunStatus | None:
         """Enqueues it, with `memory` as its inputs and outputs. Where the plan has a status buffer, that is added."""
+        if sizes is not self._sizes:
+            self.resize(sizes)
         if not self.plan.status_bytes:
             self._executable.run(memory)
             return None
@@ -96,32 +143,52 @@ class LoadedModel:
         self._executable.run(memory)
         return RunStatus(self.queue, self._status_reader, buffer, self._run, idle)
 
+
+class SizedModel:
+    """A loaded plan at one size. `inputs` describes those that it is for."""
+
+    def __init__(self, loaded: LoadedModel, sizes: Sizes, inputs: Inputs) -> None:
+        self.loaded, self.sizes, self.inputs = loaded, sizes, inputs
+        self._templates: dict[tuple[str, type[cla.Array]], cla.Array] = {}
+        axes = iter(loaded.shapes(sizes))
+        self.shapes = {name: tuple(islice(axes, len(view.shape))) for name, view in loaded.plan.outputs.items()}
+
+    @cached_property
+    def plan(self) -> ModelPlan:
+        """With plain numbers, which takes a while."""
+        return self.loaded.plan.at(self.sizes)
+
     def output_like(self, name: str, kind: type[cla.Array]) -> cla.Array:
         """An array without memory, for `empty_like`. That is several times quicker than PyOpenCL's constructor."""
         if (name, kind) not in self._templates:
-            view, nothing = self.plan.outputs[name], cast("Any", lambda nbytes: None)
-            self._templates[name, kind] = kind(self.queue, view.shape, view.dtype, allocator=nothing)
+            dtype, nothing = self.loaded.plan.outputs[name].dtype, cast("Any", lambda nbytes: None)
+            self._templates[name, kind] = kind(self.loaded.queue, self.shapes[name], dtype, allocator=nothing)
         return self._templates[name, kind]
 
     def new_outputs(self) -> Buffers:
-        return {view.buffer: self.executor.allocate(view.nbytes) for view in self.plan.outputs.values()}
+        allocate, views = self.loaded.executor.allocate, self.loaded.plan.outputs
+        return {view.buffer: allocate(math.prod(self.shapes[name]) * view.itemsize) for name, view in views.items()}
 
 
 @dataclass
 class Rerun:
     """A `Replay` into outputs of its own. `lock` is the session's, which keeps other runs off the plan."""
 
-    loaded: LoadedModel
+    sized: SizedModel
     inputs: Buffers
     lock: threading.Lock
 
     @property
     def plan(self) -> ModelPlan:
-        return self.loaded.plan
+        return self.sized.plan
+
+    @property
+    def loaded(self) -> LoadedModel:
+        return self.sized.loaded
 
     def unchecked_outputs(self) -> dict[str, Array]:
         with self.lock:
-            self.loaded.run(self.inputs | (outputs := self.loaded.new_outputs()))
+            self.loaded.run(self.inputs | (outputs := self.sized.new_outputs()), self.sized.sizes)
         return {
             name: read_array(self.loaded.queue, outputs[view.buffer], view.shape, view.element.numpy)
             for name, view in self.plan.outputs.items()
@@ -130,18 +197,19 @@ class Rerun:
     def overflows(self) -> bool:
         """Whether one more run reports an overflow in its status buffer."""
         with self.lock:
-            status = self.loaded.run(self.inputs | self.loaded.new_outputs())
+            status = self.loaded.run(self.inputs | self.sized.new_outputs(), self.sized.sizes)
         return bool(status and status.overflowed())
 
     def inspect_steps(self, inspect: Inspect) -> list[int]:
         loaded, found = self.loaded, []
-        memory = loaded.memory | self.inputs | loaded.new_outputs()
 
         def read(view: TensorInfo) -> Array:
             taken = span(view)
             return viewed(read_array(loaded.queue, memory[view.buffer], (len(taken),), np.uint8, taken.start), view)
 
         with self.lock:
+            loaded.resize(self.sized.sizes)
+            memory = loaded.memory | self.inputs | self.sized.new_outputs()
             for step in self.plan.steps:
                 Executable(loaded.executor, step.plan).run(memory)
                 found.append(inspect(step, partial(read, step.check.result)))

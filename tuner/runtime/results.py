@@ -49,7 +49,7 @@ class Float16Verdict(Verdict):
         rerun, seen = self.rerun, self.own and self.own.overflowed()
         if seen and not rerun.overflows():
             raise InputError(INPUTS_CHANGED)
-        if seen or not (finite and are_finite(outputs, rerun.plan)):
+        if seen or not (finite and are_finite(outputs, rerun.loaded.plan)):
             whole = outputs.keys() == rerun.plan.outputs.keys()
             check_float16(outputs if whole else {**rerun.unchecked_outputs(), **outputs}, rerun, self.in_float32(rerun))
 
@@ -91,13 +91,12 @@ class CheckedArray(Array):
             result[1].wait()
         host = result[0] if isinstance(result, tuple) else result
         if not isinstance(verdict := origin.verdict, Float16Verdict) or (
-            are_finite({origin.name: host}, verdict.rerun.plan) if self._is_output(origin) else is_finite(host)
+            are_finite({origin.name: host}, verdict.rerun.loaded.plan) if self._is_output(origin) else is_finite(host)
         ):
             origin.verdict.judge({})
         elif self._is_output(origin):
-            loaded = verdict.rerun.loaded
-            view = loaded.plan.outputs[origin.name]
-            whole = read_array(loaded.queue, self.base_data, view.shape, view.element.numpy)
+            view = verdict.rerun.plan.outputs[origin.name]
+            whole = read_array(verdict.rerun.loaded.queue, self.base_data, view.shape, view.element.numpy)
             origin.verdict.judge({origin.name: whole})
         else:
             origin.verdict.judge({}, finite=False)

@@ -1,8 +1,8 @@
 """`Session`: a whole model, run as one plan on the device."""
 
 import threading
-from collections import ChainMap
 from collections.abc import Hashable, Mapping
+from functools import partial
 from itertools import repeat
 from typing import TYPE_CHECKING, Any
 
@@ -12,29 +12,31 @@ from pyopencl.array import Array, empty_like
 from pyopencl.tools import ImmediateAllocator, MemoryPool
 
 from tuner.device.discovery import DeviceChoice
-from tuner.device.executor import Buffers, flush_other_queues, refused_step
+from tuner.device.executor import Buffers, flush_other_queues
 from tuner.errors import InputError, printable
 from tuner.frontends.opening import open_model
 from tuner.graph.joining import ModelPlan
 from tuner.graph.model import Model
-from tuner.graph.scheduling import float_type, schedule_model
+from tuner.graph.scheduling import float_type
 from tuner.graph.tensor import Tensor
 from tuner.ops.core.dtypes import FLOATS
 from tuner.ops.core.tensor import TensorInfo
+from tuner.plan.dims import DimValues, given_dims
 from tuner.runtime.checks import check_tensor
 from tuner.runtime.events import LazyEvents, make_lazy, pending_on
 from tuner.runtime.forks import refuse_forked
-from tuner.runtime.loaded_model import LoadedModel, Rerun, RunStatus, read_array
-from tuner.runtime.model_plans import model_plan
+from tuner.runtime.loaded_model import Rerun, RunStatus, SizedModel, read_array
+from tuner.runtime.model_plans import ModelPlanner
 from tuner.runtime.operands import describe, host_array
 from tuner.runtime.results import CheckedArray, Float16Verdict, Origin, Verdict, unsettled
 from tuner.runtime.runtime import Runtime
+from tuner.runtime.session_plans import SessionPlans
 from tuner.table.table import PathLike, Table
 
 if TYPE_CHECKING:
     import onnx
 
-_KEPT_PLANS = 16
+_HELD_BYTES = 2**24
 
 
 class Session:
@@ -46,6 +48,8 @@ class Session:
     Args:
         model: A path or an `onnx.ModelProto`.
         table, device, queue, record, any_device, debug: As for `Runtime`.
+        dims: Symbolic sizes by name, each a size or a pair of the least and the greatest. All of them are prepared
+            at once, with 1 for a name that is left out, and a size outside them is refused.
         dtype: The type that takes the place of the model's floats inside it. Inputs and outputs keep theirs.
         precision: `strict` applies to every matmul and convolution.
         fuse: False gives every node a launch of its own, to tell a fault of a fusion from one of an operator.
@@ -61,6 +65,7 @@ class Session:
         model: "Model | onnx.ModelProto | PathLike",
         table: Table | PathLike | None = None,
         *,
+        dims: Mapping[str, int | tuple[int, int] | DimValues] | None = None,
         dtype: Any = None,
         precision: str | None = None,
         device: DeviceChoice = None,
@@ -73,8 +78,7 @@ class Session:
         objective: str = "time",
     ) -> None:
         self._model = open_model(model)
-        self._dtype, self._fuse, self._progress = float_type(dtype), fuse, progress
-        self._precision = precision
+        floats, ranges = float_type(dtype), given_dims(dims or {}, self._model.symbols)
         self._model.require_supported()
         self.inputs, self.outputs = self._model.inputs, tuple(self._model.outputs)
         self.runtime = Runtime(
@@ -83,22 +87,26 @@ class Session:
         self.queue = self.runtime.queue
         # Making and freeing a buffer can take longer than a small model does.
         self._allocate = MemoryPool(ImmediateAllocator(self.queue))
-        self._plans: dict[Hashable, LoadedModel] = {}
+        self._largest: dict[str, int] = {}
+        self._last: SizedModel | None = None
         self._lock = threading.Lock()
+        planner = ModelPlanner(self._model, floats, precision, self.runtime.lookup.models, fuse, progress)
+        self._plans = SessionPlans(planner, self.runtime, ranges)
         shapes = self._model.shapes({})
         if shapes.keys() == self.inputs.keys() and not self._model.size_inputs:
             dense = {name: TensorInfo(shape, self.inputs[name].dtype) for name, shape in shapes.items()}
-            self._load(tuple(_layout(view.shape, np.dtype(view.dtype)) for view in dense.values()), dense)
+            self._plans.find(tuple(_layout(view.shape, np.dtype(view.dtype)) for view in dense.values()), dense)
 
     def plan(self, inputs: Mapping[str, Any]) -> ModelPlan:
         """What runs for such inputs: its `steps`, each with its problem and config, and its count of `launches`."""
         with self._lock:
-            return self._loaded(self._checked(inputs)).plan
+            return self._sized(self._checked(inputs)).plan
 
     @property
     def nbytes(self) -> int:
-        """The device memory of the plan that ran last, without its inputs and outputs."""
-        return next((plan.nbytes for plan in reversed(self._plans.values())), 0)
+        """The device memory of all its plans, without inputs and outputs."""
+        with self._lock:
+            return self._plans.nbytes
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """Takes the inputs by name, and gives the outputs by name, in the model's order."""
@@ -107,14 +115,13 @@ class Session:
         on_device = any(map(isinstance, inputs.values(), repeat(Array)))
         with self._lock:
             while True:
-                loaded = self._loaded(arrays)
+                sized = self._sized(arrays)
                 try:
-                    outputs, verdict = self._enqueue(loaded, arrays, on_device=on_device)
+                    outputs, verdict = self._enqueue(sized, arrays, on_device=on_device)
                     break
                 except cl.Error as error:
-                    self._pass_over(loaded.plan, error)
-                    self._plans.popitem()
-            for step in loaded.plan.steps if self.runtime.engine.misses else ():
+                    self._plans.pass_over(sized.loaded, error)
+            for step in sized.plan.steps if self.runtime.engine.misses else ():
                 if self.runtime.engine.misses and step.choice.source != "exact":
                     self.runtime.engine.misses.note(step.problem)
         if on_device:
@@ -142,17 +149,16 @@ class Session:
             )
         return {name: arrays[name] for name in self.inputs}
 
-    def _loaded(self, arrays: Mapping[str, Any]) -> LoadedModel:
+    def _sized(self, arrays: Mapping[str, Any]) -> SizedModel:
         key = tuple(
             (array.shape, array.tobytes())
             if name in self._model.size_inputs
             else _layout(array.shape, array.dtype, array)
             for name, array in arrays.items()
         )
-        if loaded := self._plans.pop(key, None):
-            self._plans[key] = loaded
-            return loaded
-        return self._load(key, {name: self._described(name, array) for name, array in arrays.items()})
+        return self._plans.recent(key) or self._plans.find(
+            key, {name: self._described(name, array) for name, array in arrays.items()}
+        )
 
     def _described(self, name: str, array: Any) -> TensorInfo | Tensor:
         if not isinstance(array, Array):
@@ -163,41 +169,26 @@ class Session:
             raise InputError(f"the input {printable(name)} must be {wanted}, not {view.dtype}")
         return view
 
-    def _load(self, key: Hashable, inputs: Mapping[str, TensorInfo | Tensor], dtype: str | None = None) -> LoadedModel:
-        dtype, records = dtype or self._dtype, self.runtime.lookup.models
-        schedule = schedule_model(self._model, inputs, dtype, fuse=self._fuse, records=records)
-        schedule = schedule.with_precision(self._precision)
-        shared = ChainMap(*(plan.weights for plan in self._plans.values()))
-        if len(self._plans) >= _KEPT_PLANS:
-            del self._plans[next(iter(self._plans))]
-        self._allocate.free_held()
-        while key not in self._plans:
-            plan = model_plan(schedule, self.runtime.engine.fallback, progress=self._progress)
-            try:
-                self._plans[key] = LoadedModel(plan, self.runtime.executor, shared, (key, inputs))
-            except cl.Error as error:
-                self._pass_over(plan, error)
-        return self._plans[key]
-
     def _in_float32(self, narrow: Rerun) -> Rerun:
-        key, described = narrow.loaded.source
         with self._lock:
-            wide = self._plans.get((key, "float32")) or self._load((key, "float32"), described, "float32")
-        return Rerun(wide, narrow.inputs, self._lock)
+            return Rerun(self._plans.in_float32(narrow.sized), narrow.inputs, self._lock)
 
-    def _pass_over(self, plan: ModelPlan, error: cl.Error) -> None:
-        """Raises the error, unless the driver refused a step for which another config may do."""
-        refused = refused_step(error)
-        step = next((step for step in plan.steps if refused in step.plan.preparation + step.plan.steps), None)
-        if step is None:
-            raise error
-        self.runtime.engine.fallback.launch_failed(step.problem, step.plan, error, step.choice)
+    def _allocator(self, name: str, nbytes: int) -> Any:
+        """For a run with host arrays. Each takes the most that it ever has, or the pool would keep one of each size."""
+        if nbytes > self._largest.get(name, 0):
+            self._largest[name] = nbytes + nbytes // 8 * (name in self._largest)
+            self._allocate.free_held()
+        return self._allocate(self._largest[name])
 
     def _enqueue(
-        self, loaded: LoadedModel, arrays: Mapping[str, Any], *, on_device: bool
+        self, sized: SizedModel, arrays: Mapping[str, Any], *, on_device: bool
     ) -> tuple[dict[str, Array], Verdict | None]:
         """Every line here is hot."""
-        queue, plan = self.queue, loaded.plan
+        queue, plan, pool = self.queue, sized.loaded.plan, self._allocate
+        if on_device and sized is not self._last:
+            if pool.managed_bytes > 4 * pool.active_bytes + _HELD_BYTES:  # it keeps blocks of every size
+                pool.free_held()
+            self._last = sized
         inputs: Buffers = {}
         waits: list[cl.Event] = []
         used: list[Any] = []
@@ -212,7 +203,7 @@ class Session:
             elif on_device or not array.size:
                 inputs[view.buffer] = self.runtime.engine.upload(array).base_data
             else:  # this run waits anyway, and filling a new buffer would take three times as long
-                inputs[view.buffer] = self._allocate(array.nbytes)
+                inputs[view.buffer] = self._allocator(view.buffer, array.nbytes)
                 cl.enqueue_copy(queue, inputs[view.buffer], np.ascontiguousarray(array).reshape(-1).view(np.uint8))
         if waits:  # with a barrier, the launches take the executor's quickest way
             flush_other_queues(queue, waits)
@@ -224,10 +215,11 @@ class Session:
         kind = CheckedArray if is_checked and on_device else Array
         outputs, memory = {}, inputs.copy()
         for name, view in plan.outputs.items():
-            outputs[name] = array = empty_like(loaded.output_like(name, kind), allocator=self._allocate)
+            allocate = pool if on_device else partial(self._allocator, f"output {name}")
+            outputs[name] = array = empty_like(sized.output_like(name, kind), allocator=allocate)
             memory[view.buffer] = array.base_data
             array.events = pending_on(queue)
-        own = loaded.run(memory)
+        own = sized.loaded.run(memory, sized.sizes)
         for array in used:  # whoever writes an input next, on any queue, must wait until it has been read
             if type(array.events) is LazyEvents or make_lazy(array):
                 array.events.written_on = queue
@@ -239,7 +231,7 @@ class Session:
         if own:
             statuses.append(own)
         verdict = (
-            Float16Verdict(statuses, own, Rerun(loaded, inputs, self._lock), self._in_float32)
+            Float16Verdict(statuses, own, Rerun(sized, inputs, self._lock), self._in_float32)
             if plan.float16_graph
             else Verdict(statuses)
         )

@@ -122,6 +122,8 @@ class Importer:
 
     def leave_out(self, node: onnx.NodeProto, reason: str, scope: Scope) -> None:
         """Its results become inputs of the graph, if a sample, ONNX's inference or the file tells their shapes."""
+        if any(tensor.is_symbolic for tensor in self.builder.inputs.values()):  # to go on would only add conditions
+            raise InputError(f"{node_name(node)}: {reason}")
         self.left_out.append(left_out(node, reason))
         self.left_out += (left_out(inner, "they are inside a branch or a loop") for inner in inner_nodes(node))
         read = {name: scope[name] for name in names_read(node) if name in scope}

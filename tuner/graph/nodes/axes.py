@@ -14,6 +14,7 @@ from tuner.ops.normalize.problem import normalize_call
 from tuner.ops.pad.problem import fill_values, pad_call
 from tuner.ops.reduce.problem import reduce_call
 from tuner.ops.softmax.problem import softmax_call
+from tuner.plan.sizes import is_symbolic
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,9 @@ class Pad(Operation):
     mode: str = "constant"
     fill: float = 0
 
-    folds = True
+    @property
+    def folds(self) -> bool:  # type: ignore[override]
+        return not any(is_symbolic(side) for pair in self.sides for side in pair)
 
     def result(self) -> tuple[Shape, str]:
         (x,) = self.inputs
@@ -107,12 +110,11 @@ class Concat(Node):
     folds = True
 
     def result(self) -> tuple[Shape, str]:
-        others = {
-            (tensor.shape[: self.axis], tensor.shape[self.axis + 1 :], tensor.rank, tensor.dtype)
-            for tensor in self.inputs
-        }
-        require(len(others) == 1, "the tensors to join differ in their types or their other axes")
-        before, after, _, dtype = others.pop()
+        first, *others = ((x.rank, x.dtype, x.shape[: self.axis], x.shape[self.axis + 1 :]) for x in self.inputs)
+        require(
+            all(other == first for other in others), "the tensors to join differ in their types or their other axes"
+        )
+        _, dtype, before, after = first
         return (*before, sum(tensor.shape[self.axis] for tensor in self.inputs), *after), dtype
 
     def evaluate(self, *arrays: Array) -> Array:

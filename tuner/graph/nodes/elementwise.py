@@ -1,7 +1,7 @@
 """The element-wise node, and the activations that its expression may spell."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -13,13 +13,36 @@ from tuner.ops.core.activations import Activation, as_activation
 from tuner.ops.core.dtypes import FLOATS
 from tuner.ops.core.problem import Call
 from tuner.ops.elementwise.problem import Activate, Floor
-from tuner.ops.map.expression import CAST, Apply, Constant, Expression, Input, Number, apply, cast, evaluate, nodes_of
+from tuner.ops.map.expression import (
+    CAST,
+    Apply,
+    Constant,
+    Expression,
+    Given,
+    Input,
+    Number,
+    apply,
+    cast,
+    evaluate,
+    nodes_of,
+)
 from tuner.ops.map.problem import map_call
 from tuner.ops.map.text import MAX_INPUTS
 
 
 class Varying(Constant):
     """A number that differs between a model's plans. Passes see it as any other, but a kernel reads it from memory."""
+
+
+@dataclass(frozen=True, eq=False)
+class SizeValue(Expression):
+    """A symbolic size, which a kernel takes as an argument."""
+
+    value: int
+    dtype: str = "int64"
+
+    def _identity(self) -> tuple[object, ...]:
+        return (self.value,)
 
 
 def swish(x: Expression, slope: Number) -> Expression:
@@ -56,7 +79,13 @@ class Map(Operation):
     shape: Shape
     dtype: str
 
-    folds = True
+    @property
+    def folds(self) -> bool:  # type: ignore[override]
+        return not self.sizes
+
+    @cached_property
+    def sizes(self) -> list[SizeValue]:
+        return [node for node in nodes_of(self.expression) if isinstance(node, SizeValue)]
 
     def __repr__(self) -> str:
         return f"Map{self.inputs, self.expression.digest, self.shape, self.dtype}"
@@ -81,7 +110,7 @@ class Map(Operation):
     def function(self) -> str:
         """Empty unless the expression is one function of inputs and numbers, with no cast after it."""
         root = self.expression
-        flat = isinstance(root, Apply) and not any(isinstance(operand, Apply) for operand in root.operands)
+        flat = isinstance(root, Apply) and all(isinstance(operand, Input | Constant) for operand in root.operands)
         return root.function if flat and isinstance(root, Apply) and root.dtype == self.dtype else ""
 
     @cached_property
@@ -120,7 +149,17 @@ class Map(Operation):
             problem = Activate(*sizes, self.activation.function) if self.activation else Floor(*sizes)
             values = {"a": self.activation.a, "b": self.activation.b} if self.activation else {}
             return Call(problem, {"x": views["x0"], "out": out}, values=values)
+        return self.formula_call(views)
+
+    def formula_call(self, views: Views, half: str = "float16") -> Call[Any]:
+        """Of the general operator. Casts to float16 go to `half`."""
         operands = [views[role] for role in self.operands]
         leaves = [Input(index, view.dtype) for index, view in enumerate(operands)]
         numbers = dict[Expression, Expression](zip(self.varying, leaves[len(self.inputs) :], strict=True))
-        return map_call(substituted(self.expression, leaves, numbers), operands, out)
+        given = {size: Given(f"size{index}", size.dtype) for index, size in enumerate(self.sizes)}
+        call = map_call(
+            substituted(self.expression, leaves, numbers | dict[Expression, Expression](given.items()), half),
+            operands,
+            views["out"],
+        )
+        return replace(call, values={leaf.name: size.value for size, leaf in given.items()})

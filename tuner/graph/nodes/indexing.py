@@ -18,17 +18,18 @@ class BadIndexError(InputError):
 
 
 def out_of_range(sizes: Shape) -> str:
-    axes = f"an axis of size {sizes[0]}" if len(sizes) == 1 else f"axes of sizes {sizes}"
+    axes = f"an axis of size {sizes[0]!r}" if len(sizes) == 1 else f"axes of sizes {sizes}"
     return f"an index is out of range for {axes}"
 
 
 def check_constant_indices(indices: Tensor, sizes: Shape, *, negative: bool = True) -> None:
     """With several sizes, the last axis of the indices has one for each. No index at all fits an empty axis."""
     fits = all(sizes) or not indices.size
-    if indices.is_constant:
+    if indices.is_constant and indices.size:
         with suppress(UnreadableWeightsError):  # such a model is only listed and tuned
-            values, limits = indices.value, np.array(sizes)
-            fits = bool(((values < limits) & (values >= -limits * negative)).all())
+            values = indices.value.reshape(-1, len(sizes))
+            ends = zip(values.min(0).tolist(), values.max(0).tolist(), sizes, strict=True)
+            fits = all(low >= -size * negative and high < size for low, high, size in ends)
     if not fits:
         raise BadIndexError(out_of_range(sizes))
 

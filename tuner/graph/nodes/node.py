@@ -10,6 +10,7 @@ from tuner.graph.tensor import ABSENT, Array, Shape, Tensor
 from tuner.ops.core.problem import Call
 from tuner.ops.core.tensor import TensorInfo
 from tuner.ops.core.traversal import memory_order
+from tuner.plan.sizes import example
 
 Order = tuple[int, ...]
 """A tensor's axes as they lie in memory, the outermost first."""
@@ -94,6 +95,6 @@ class Operation(Node):
     def result_order(self, views: Views) -> Order:
         """The layout that it writes best. By default, that of its largest input."""
         rank = len(self.result()[0])
-        whole = (view for view in views.values() if len(view.shape) == rank and 0 not in view.strides)
-        largest = max(whole, key=lambda view: view.size, default=None)
+        whole = (view for view in views.values() if len(view.shape) == rank and all(view.strides))
+        largest = max(whole, key=lambda view: example(view.size), default=None)
         return tuple(memory_order(largest)) if largest else row_major(rank)

@@ -10,7 +10,7 @@ import numpy as np
 
 from tuner.graph.nodes.images import NHWC, Window, as_nhwc
 from tuner.graph.nodes.node import Operation, Order, Views, require, row_major
-from tuner.graph.tensor import Array, Shape
+from tuner.graph.tensor import Array, Shape, broadcast
 from tuner.ops.conv2d.problem import conv2d_call
 from tuner.ops.conv_transpose.problem import conv_transpose_call
 from tuner.ops.core.activations import Activation
@@ -79,7 +79,7 @@ class MatMul(Product):
         lhs, rhs = self["lhs"].shape, self["rhs"].shape
         k, n = rhs[:-3:-1] if self.adj_rhs else rhs[-2:]
         require(lhs[-1] == k, f"matrices of the shapes {lhs} and {rhs} cannot be multiplied")
-        return (*np.broadcast_shapes(lhs[:-2], rhs[:-2]), lhs[-2], n)
+        return (*broadcast(lhs[:-2], rhs[:-2]), lhs[-2], n)
 
     @property
     def channel_axes(self) -> tuple[int, int]:

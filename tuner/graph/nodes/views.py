@@ -7,8 +7,9 @@ import numpy as np
 
 from tuner.graph.nodes.node import Order, View, require
 from tuner.graph.tensor import Array, Shape, broadcast
-from tuner.ops.core.tensor import TensorInfo
+from tuner.ops.core.tensor import TensorInfo, ceil_div
 from tuner.ops.views.axes import permuted
+from tuner.plan.sizes import is_symbolic, same
 
 
 @dataclass(frozen=True)
@@ -44,23 +45,54 @@ class Transpose(View):
 
 
 @dataclass(frozen=True)
+class Span:
+    """As a `range`, of sizes that may be symbolic."""
+
+    start: int
+    count: int
+    step: int = 1
+
+    @classmethod
+    def between(cls, start: int, stop: int, step: int = 1) -> "Span":
+        count = ceil_div(stop - start, step)
+        return cls(0, 0) if count <= 0 else cls(start, count, 1 if same(count, 1) else step)
+
+    @classmethod
+    def sliced(cls, size: int, start: int, stop: int, step: int = 1) -> "Span":
+        """As `range(size)[start:stop:step]`."""
+        require(step, "a slice has a step of 0")
+        low, high = (0, size) if step > 0 else (-1, size - 1)
+        ends = (end + size if end < 0 else end for end in (start, stop))
+        start, stop = (low if end < low else high if end > high else end for end in ends)
+        return cls.between(start, stop, step)
+
+    @property
+    def last(self) -> int:
+        return self.start + (self.count - 1) * self.step
+
+
+@dataclass(frozen=True)
 class Slice(View):
     axis: int
-    taken: range
+    taken: Span
+
+    @property
+    def folds(self) -> bool:  # type: ignore[override]
+        return not any(map(is_symbolic, (self.taken.start, self.taken.step)))
 
     def result(self) -> tuple[Shape, str]:
         (x,) = self.inputs
-        ends = (*self.taken[:1], *self.taken[-1:])
+        ends = (self.taken.start, self.taken.last) if self.taken.count else ()
         require(all(0 <= end < x.shape[self.axis] for end in ends), f"a slice reaches past a tensor of {x.shape}")
-        return (*x.shape[: self.axis], len(self.taken), *x.shape[self.axis + 1 :]), x.dtype
+        return (*x.shape[: self.axis], self.taken.count, *x.shape[self.axis + 1 :]), x.dtype
 
     def evaluate(self, *arrays: Array) -> Array:
-        return arrays[0].take(self.taken, self.axis)
+        return arrays[0].take(self.taken.start + self.taken.step * np.arange(int(self.taken.count)), self.axis)
 
     def view(self, x: TensorInfo) -> TensorInfo:
         strides = list(x.strides)
         offset = x.offset + self.taken.start * strides[self.axis]
-        strides[self.axis] *= self.taken.step if len(self.taken) > 1 else 1
+        strides[self.axis] *= self.taken.step
         return replace(x.view(self.result()[0], strides), offset=offset)
 
 

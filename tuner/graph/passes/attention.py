@@ -1,27 +1,35 @@
 """A product, a softmax of it and a product of that become attention, whose scores never go to memory."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
+from itertools import chain
 
 import numpy as np
 
+from tuner.graph.builder import Builder
 from tuner.graph.nodes.attention import Attention
 from tuner.graph.nodes.axes import Softmax
 from tuner.graph.nodes.node import View
 from tuner.graph.nodes.products import MatMul
-from tuner.graph.nodes.views import Expand
+from tuner.graph.nodes.views import Expand, Reshape, Transpose
 from tuner.graph.passes.fusion import Fusion
 from tuner.graph.passes.patterns import Applied, Result, Through, Value, Zero
-from tuner.graph.tensor import ABSENT, Tensor
+from tuner.graph.positions import triangle
+from tuner.graph.tensor import ABSENT, Shape, Tensor
 from tuner.ops.attention.masking import Masking, ZeroRows
 from tuner.ops.attention.problem import MAX_DEPTH
+from tuner.ops.core.tensor import TensorInfo, fold_axes
 from tuner.ops.gemm.lowering import IDENTITY
+from tuner.plan.sizes import example, is_multiple, is_symbolic, same
 
 _HIDING = -1e4
 """Of a causal mask. With a weaker one, ordinary scores would too often make up for it."""
 _LEAST_CAUSAL_QUERIES = 64
 """With fewer, skipping keys saves less than the launch that allows it."""
+
+_Axes = list[list[tuple[int, int]]]
 
 _SCORES = Result("scores", MatMul, alone=True)
 _SOFTMAX = Result("softmax", Softmax, _SCORES, alone=True)
@@ -74,17 +82,42 @@ class SpelledAttention(Fusion):
         return self.graph.reshape(self.graph.add(attention), self.result.shape)
 
 
-@lru_cache(16)
-def _repeats_heads(views: tuple[View, ...]) -> bool:
-    """Whether these views, one after another, give each head of a tensor several times in a row."""
-    source, (batch, _, keys, depth) = views[0].inputs[0], views[-1].result()[0]
-    places = seen = np.arange(source.size, dtype=np.int32).reshape(source.shape)
-    for view in views:
-        seen = view.evaluate(seen)
-    if source.size % (batch * keys * depth) or seen.size % source.size or seen.size == source.size:
+def _repeats_heads(views: Sequence[View]) -> bool:
+    """Whether these views, one after another, give each head of a tensor several times in a row.
+
+    No strides describe the repeats, so each axis is followed as the sizes and strides of the axes that it merges.
+    """
+    source = views[0].inputs[0]
+    spread = views[0].view(TensorInfo(source.shape, "uint8"))
+    assert spread
+    axes = [[axis] for axis in zip(spread.shape, spread.strides, strict=True)]
+    for view in views[1:]:
+        if isinstance(view, Transpose):
+            axes = [axes[axis] for axis in view.order]
+        elif not isinstance(view, Reshape) or not (axes := _regrouped(axes, view.shape)):
+            return False
+    batch, heads, keys, depth = views[-1].result()[0]
+    if not is_multiple(source.size, batch * keys * depth) or (own := source.size // (batch * keys * depth)) == heads:
         return False
-    heads = places.reshape(batch, -1, 1, keys, depth)
-    return bool((seen.reshape(batch, heads.shape[1], -1, keys, depth) == heads).all())
+    shared = TensorInfo((batch, own, 1, keys, depth), "uint8").broadcast_to((batch, own, heads // own, keys, depth))
+    return fold_axes(*zip(*chain(*axes), strict=True)) == fold_axes(shared.shape, shared.strides)
+
+
+def _regrouped(axes: _Axes, shape: Shape) -> _Axes:
+    """Empty where an axis would end inside one that it does not divide."""
+    left, groups = fold_axes(*zip((1, 0), *chain(*axes), strict=True)), _Axes()
+    for wanted in reversed(shape):
+        groups.insert(0, [])
+        while wanted != 1:
+            size, stride = left.pop()
+            if is_multiple(size, wanted) and not same(size, wanted):
+                left.append((size // wanted, stride * wanted))
+                size = wanted
+            if not is_multiple(wanted, size):
+                return []
+            groups[0].insert(0, (size, stride))
+            wanted //= size
+    return groups
 
 
 @dataclass
@@ -107,11 +140,8 @@ class SharedHeads(Fusion):
     )
 
     def check(self) -> str | None:
-        for views in ((self.k_repeat, *self.k_views), (self.v_repeat, *self.v_views)):
-            # Without the tensors' keys, each layer of a model asks the same question.
-            anonymous = (replace(view, inputs=(Tensor("", view.inputs[0].shape, "int32"),)) for view in views)
-            if not _repeats_heads(tuple(anonymous)):
-                return "the views do not repeat each head in a row"
+        if not (_repeats_heads((self.k_repeat, *self.k_views)) and _repeats_heads((self.v_repeat, *self.v_views))):
+            return "the views do not repeat each head in a row"
         return None if self.k_repeat.inputs[0].size == self.v_repeat.inputs[0].size else "k and v differ in their heads"
 
     def rewrite(self) -> Tensor:
@@ -135,6 +165,21 @@ def _future(mask: Tensor, kept: Tensor, queries: int, keys: int) -> tuple[float,
     return (future, not kept) if future <= _HIDING and np.all(values == np.where(seen, 0, future)) else None
 
 
+def _symbolic_future(graph: Builder, mask: Tensor, kept: Tensor, queries: int, keys: int) -> tuple[float, bool] | None:
+    """The same, where symbolic sizes keep them from being constants."""
+
+    def halves(x: Tensor) -> tuple[float, float]:
+        found = triangle(graph, x) if x else None
+        if found and found.diagonal is not None and same(found.diagonal, keys - queries):
+            return float(found.lower), float(found.upper)
+        return math.nan, math.nan
+
+    (seen, future), is_bool = halves(mask), mask.dtype == "bool"
+    if (kept and halves(kept) != (1, 0)) or seen != is_bool or not future <= (0 if is_bool else _HIDING):
+        return None
+    return (-math.inf, False) if is_bool else (future, not kept)
+
+
 @dataclass
 class CausalMask(Fusion):
     attention: Attention
@@ -144,13 +189,16 @@ class CausalMask(Fusion):
     @cached_property
     def future(self) -> tuple[float, bool] | None:
         q, k, _, mask, kept = self.attention.inputs
-        return _future(mask, kept, q.shape[2], k.shape[2])
+        sizes = q.shape[2], k.shape[2]
+        if mask.is_constant and not any(map(is_symbolic, sizes)):
+            return _future(mask, kept, *sizes)
+        return _symbolic_future(self.graph, mask, kept, *sizes)
 
     def check(self) -> str | None:
         q, k, *_ = self.attention.inputs
-        if not _LEAST_CAUSAL_QUERIES <= q.shape[2] <= k.shape[2] or self.attention.masking.zero_rows == "unkept":
+        if example(q.shape[2]) < _LEAST_CAUSAL_QUERIES or self.attention.masking.zero_rows == "unkept":
             return "there are few queries, or some see no key"
-        return None if self.future else "the mask is not constant and causal"
+        return None if self.future and q.shape[2] <= k.shape[2] else "the mask is not constant and causal"
 
     def rewrite(self) -> Tensor:
         assert self.future

@@ -11,6 +11,7 @@ from tuner.graph.passes.patterns import Reading, Result, Value
 from tuner.graph.tensor import Tensor
 from tuner.ops.core.dtypes import FLOATS
 from tuner.ops.map.expression import Expression, Input, cast, nodes_of
+from tuner.plan.sizes import same
 
 _MAX_INPUTS = 6
 _MAX_NODES = 48
@@ -37,7 +38,7 @@ class Chain(Fusion):
         return Map(inputs, expression, node.shape, node.dtype, name=node.name)
 
     def check(self) -> str | None:
-        if self.between.size != self.result.size:
+        if not same(self.between.size, self.result.size) and self.inner.inputs:
             return "the smaller result would be computed many times over"
         fits = len(self.merged.inputs) <= _MAX_INPUTS and len(nodes_of(self.merged.expression)) <= _MAX_NODES
         return None if fits else "the kernel would be too large"

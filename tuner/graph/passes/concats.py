@@ -4,10 +4,11 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from tuner.graph.nodes.axes import Concat
-from tuner.graph.nodes.views import Slice
+from tuner.graph.nodes.views import Slice, Span
 from tuner.graph.passes.fusion import Fusion
 from tuner.graph.passes.patterns import Result
 from tuner.graph.tensor import Tensor
+from tuner.plan.sizes import same
 
 
 @dataclass
@@ -25,8 +26,8 @@ class RejoinedSlices(Fusion):
             before, after = graph.made_by(Slice, parts[-1] if parts else None), graph.made_by(Slice, part)
             if before and after and before.inputs == after.inputs and before.axis == after.axis == axis:
                 first, second = before.taken, after.taken
-                if first.step == second.step == 1 and first.stop == second.start:
-                    parts[-1] = graph.slice(before.inputs[0], axis, range(first.start, second.stop))
+                if first.step == second.step == 1 and same(first.last + 1, second.start):
+                    parts[-1] = graph.slice(before.inputs[0], axis, Span(first.start, first.count + second.count))
                     continue
             parts.append(part)
         return parts

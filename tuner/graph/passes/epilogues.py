@@ -97,7 +97,7 @@ class ProductFactor(_Ending):
             return reason
         if not isinstance(self.factor, Tensor) and not is_moderate(self.factor, self.divisor):
             return "the factor is extreme"
-        if not (self.channels and self.channels.is_constant):
+        if (self.alpha is None or self.product["bias"]) and not (self.channels and self.channels.is_constant):
             return "the factor is computed, or varies along other axes than the channels"
         if self.product["residual"] or not self.product["bias"].is_constant:
             return "what the product adds would have to be scaled at each run"

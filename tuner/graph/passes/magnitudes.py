@@ -12,7 +12,7 @@ from tuner.graph.folding import extent
 from tuner.graph.graph import Graph
 from tuner.graph.nodes.attention import Attention
 from tuner.graph.nodes.axes import Normalize, Pad, Reduce, Softmax
-from tuner.graph.nodes.elementwise import Map
+from tuner.graph.nodes.elementwise import Map, SizeValue
 from tuner.graph.nodes.images import Resize
 from tuner.graph.nodes.indexing import Gather
 from tuner.graph.nodes.node import Node, View
@@ -21,6 +21,7 @@ from tuner.graph.tensor import Tensor, UnreadableWeightsError
 from tuner.ops.core.dtypes import FLOATS, INTEGERS
 from tuner.ops.core.functions import FUNCTIONS
 from tuner.ops.map.expression import CAST, Apply, Constant, Expression, Input, nodes_of
+from tuner.plan.sizes import example, is_symbolic, least, most
 
 _LARGE = 2.0**11
 """Past it float16 skips whole numbers, and a value 32 times the expected one overflows."""
@@ -78,6 +79,14 @@ class Magnitude:
 
 def _number(value: float) -> Magnitude:
     return Magnitude(0) if math.isnan(value) else Magnitude(abs(value) if math.isfinite(value) else 0, value, value)
+
+
+def _bound(size: int) -> int:
+    """A symbolic size counts as the power of 8 above it, and the plan serves none that is larger."""
+    if not is_symbolic(size):
+        return size
+    bound = min(most(size), 8 ** math.ceil(math.log2(max(example(size), 2)) / 3))
+    return bound if size <= bound else int(size)
 
 
 def _of_type(dtype: str) -> Magnitude:
@@ -191,6 +200,9 @@ def _as_type(value: Magnitude, old: str, new: str) -> Magnitude:
 def _of_map(node: Map, inputs: Sequence[Magnitude]) -> Magnitude:
     values: dict[Expression, Magnitude] = {}
     for part in nodes_of(node.expression):
+        if isinstance(part, SizeValue):
+            values[part] = Magnitude(_bound(abs(part.value)), least(part.value), most(part.value))
+            continue
         if isinstance(part, Input | Constant):
             values[part] = inputs[part.index] if isinstance(part, Input) else _number(float(part.value))
             continue
@@ -212,7 +224,7 @@ def _of_map(node: Map, inputs: Sequence[Magnitude]) -> Magnitude:
 
 
 def _of_reduction(node: Reduce, x: Magnitude) -> Magnitude:
-    count = _number(math.prod(node.inputs[0].shape[axis] for axis in node.axes))
+    count = _number(_bound(math.prod(node.inputs[0].shape[axis] for axis in node.axes)))
     match node.reduction:
         case "sum":
             value = _times(x, count)
@@ -272,12 +284,12 @@ class Magnitudes:
     def _of_node(self, node: Node) -> Magnitude:
         if isinstance(node, Product):
             return self._new_source(_of_product(node, self))
+        if isinstance(node, Map):
+            return _of_map(node, [self(tensor) for tensor in node.inputs])
         x = self(node.inputs[0])
         match node:
             case View():
                 return x
-            case Map():
-                return _of_map(node, [self(tensor) for tensor in node.inputs])
             case Reduce():
                 return _of_reduction(node, x)
             case Attention():

@@ -15,6 +15,7 @@ from tuner.graph.nodes.views import Expand, Reshape
 from tuner.graph.passes.fusion import Fusion
 from tuner.graph.passes.patterns import Applied, Pattern, Result, Through, Value
 from tuner.graph.tensor import ABSENT, Tensor
+from tuner.plan.sizes import example, same
 
 _MAX_EXPANDED = 2**22
 """Elements of a constant mask that is stored in the whole shape of the scores."""
@@ -47,7 +48,7 @@ class _Mask(Fusion):
         def move(part: Tensor) -> Tensor:
             if reshaped := part if old == new else graph.broadcast_reshape(part, old, new):
                 return reshaped
-            small = part.is_constant and self.result.size <= _MAX_EXPANDED
+            small = part.is_constant and example(self.result.size) <= _MAX_EXPANDED
             return graph.reshape(graph.expand(part, old), new) if small else ABSENT
 
         return [move(part) for part in self.parts()]
@@ -84,7 +85,7 @@ class AddedMask(_Mask):
         def rank(tensor: Tensor) -> tuple[bool, bool]:
             return not tensor.is_constant, bool(self.graph.made_by(MatMul, tensor))
 
-        if self.term.size == self.scores.size and rank(self.term) > rank(self.scores):
+        if same(self.term.size, self.scores.size) and rank(self.term) > rank(self.scores):
             return "the other term is more like scores"
         return super().check()
 

@@ -5,12 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from tuner.graph.graph import Rewriter
 from tuner.graph.nodes.elementwise import Map
 from tuner.graph.nodes.node import Node, View
-from tuner.graph.tensor import Tensor
+from tuner.graph.tensor import Tensor, broadcast
 
 Match = Mapping[str, Any]
 
@@ -97,7 +95,7 @@ class Applied(Pattern):
         node = graph.maker(value, Map, alone=self.alone)
         if not isinstance(node, Map) or node.function != self.function:
             return
-        if node.shape == np.broadcast_shapes(*(tensor.shape for tensor in node.inputs)):
+        if node.shape == broadcast(*(tensor.shape for tensor in node.inputs)):
             yield from _all(self.arguments, node.arguments, graph, match)
             if self.function in _COMMUTATIVE:
                 yield from _all(self.arguments, node.arguments[::-1], graph, match)

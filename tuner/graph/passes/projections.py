@@ -9,6 +9,7 @@ import numpy as np
 
 from tuner.graph.nodes.node import Node
 from tuner.graph.nodes.products import MatMul
+from tuner.graph.nodes.views import Span
 from tuner.graph.passes.fusion import Fusion
 from tuner.graph.passes.patterns import Result
 from tuner.graph.passes.scales import is_moderate, weights_survive
@@ -22,10 +23,10 @@ _MAX_READERS = 256
 
 def _group(node: Node) -> Hashable:
     """Equal for the products that can be merged, and None for other nodes."""
-    if not isinstance(node, MatMul) or node.quantization or node["residual"] or node.shape[-1] % _ALIGNMENT:
+    if not isinstance(node, MatMul) or node.quantization or node["residual"]:
         return None
     weights = node["rhs"].rank == 2 and node["rhs"].is_constant and node["bias"].is_constant
-    return (node["lhs"], node.adj_rhs, node.activation) if weights else None
+    return (node["lhs"], node.adj_rhs, node.activation) if weights and not node.shape[-1] % _ALIGNMENT else None
 
 
 def _weights_take_alpha(product: MatMul) -> bool:
@@ -63,4 +64,4 @@ class SiblingProjections(Fusion):
             biases = [part["bias"] or constant(np.zeros(part.shape[-1], part["rhs"].dtype)) for part in group]
             merged = merged.with_inputs(bias=graph.concat(biases, 0))
         first = sum(part.shape[-1] for part in takewhile(lambda part: part != graph.old_node, group))
-        return graph.slice(graph.add(merged), len(own.shape) - 1, range(first, first + own.shape[-1]))
+        return graph.slice(graph.add(merged), len(own.shape) - 1, Span(first, own.shape[-1]))

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from tuner.graph.nodes.axes import Concat
 from tuner.graph.nodes.elementwise import Map, substituted
-from tuner.graph.nodes.views import Slice
+from tuner.graph.nodes.views import Slice, Span
 from tuner.graph.passes.fusion import Fusion
 from tuner.graph.passes.patterns import Applied, Reading, Result, Value
 from tuner.graph.tensor import Tensor, constant
@@ -32,7 +32,7 @@ class RotatedHalves(Fusion):
         if not self.x.shape == self.rotated.shape == self.result.shape or len(self.concat.inputs) != 2:
             return "the rotated tensor has other parts, or is broadcast"
         half, axes = self.x.shape[-1] // 2, {self.concat.axis, self.upper.axis, self.lower.axis}
-        are_halves = (self.lower.taken, self.upper.taken) == (range(half), range(half, 2 * half))
+        are_halves = (self.lower.taken, self.upper.taken) == (Span(0, half), Span(half, half))
         return None if are_halves and axes == {self.x.rank - 1} else "the slices are not the halves of the last axis"
 
     def rewrite(self) -> Tensor:
@@ -47,6 +47,6 @@ class RotatedHalves(Fusion):
             return substituted(node.expression, [*leaves[:place], signed, *leaves[place + 1 :]])
 
         inputs = [halved(tensor) for tensor in node.inputs]
-        inputs[place] = graph.slice(halved(self.x), self.x.rank - 1, range(1, -1, -1))
+        inputs[place] = graph.slice(halved(self.x), self.x.rank - 1, Span(1, 2, -1))
         signs = graph.cast(constant([[-1], [1]], "int32"), self.x.dtype)
         return graph.reshape(graph.map(expression, signs, *inputs, dtype=node.dtype), node.shape)

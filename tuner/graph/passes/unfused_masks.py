@@ -13,7 +13,7 @@ from tuner.ops.gemm.lowering import IDENTITY
 def with_masks_unfused(graph: Graph) -> Graph:
     if not (hidden := hidden_tensors(graph)):
         return graph
-    masked = {graph.nodes[result] for result in masked_products(graph, hidden)}
+    masked = [graph.nodes[result] for result in masked_products(graph, hidden)]
 
     def unfused(result: Tensor, new: Rewriter) -> Tensor | None:
         if new.old_node not in masked or not isinstance(product := new.nodes[result], Product):

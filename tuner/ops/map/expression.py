@@ -16,6 +16,8 @@ from tuner.plan.dtypes import DTYPES
 
 TYPES = (*FLOATS, *INTEGERS, "bool")
 CAST = "cast"
+GIVEN_DEFAULT = 3
+"""What a `Given` number is where a map is verified alone."""
 Number = bool | int | float
 
 
@@ -162,6 +164,8 @@ def evaluate(
                 else:
                     value = FUNCTIONS[node.function].reference(*operands)
                     value = rounding(value) if is_float and not FUNCTIONS[node.function].exact else value
+            elif isinstance(node, Given):
+                value = GIVEN_DEFAULT
             else:
                 value = inputs[node.index] if isinstance(node, Input) else vars(node)["value"]
             values[node] = np.asarray(value, np.float32 if is_float else node.dtype)

@@ -7,15 +7,17 @@ from typing import Annotated, Any, Self
 import numpy as np
 
 from tuner.errors import InputError
+from tuner.ops.core.epilogue import PLAIN, Epilogue
 from tuner.ops.core.fields import ElementType, Size, Text
 from tuner.ops.core.map_launch import map_axes
 from tuner.ops.core.problem import Call, Case, Expected, Problem
 from tuner.ops.core.tensor import TensorInfo
 from tuner.ops.core.traversal import Axis, as_bits
 from tuner.ops.map.cases import non_finite_inputs, random_input, stable_expectation
-from tuner.ops.map.expression import TYPES, Expression, Input, cast, inputs_of
+from tuner.ops.map.expression import GIVEN_DEFAULT, TYPES, Expression, Given, Input, cast, inputs_of, nodes_of
 from tuner.ops.map.text import Formula, parse
 from tuner.ops.views.axes import broadcast
+from tuner.plan.plan import Value
 from tuner.plan.sizes import maximum, same
 
 
@@ -42,6 +44,13 @@ class Map(Problem):
     @property
     def result(self) -> Expression:
         return cast(parse(self.expression, self.dtype).expression, self.dtype)
+
+    @property
+    def values(self) -> list[Value]:
+        return [Value(node.dtype, node.name) for node in nodes_of(self.result) if isinstance(node, Given)]
+
+    def default_values(self, epilogue: Epilogue = PLAIN) -> Mapping[str, int | float]:
+        return {value.name: GIVEN_DEFAULT for value in self.values}
 
     @property
     def layouts(self) -> dict[int, str]:
@@ -83,9 +92,8 @@ class Map(Problem):
         expected = stable_expectation(self.result, arrays, call["out"].shape or (1,), rng)
 
         def case(given: Mapping[int, Any], wanted: Expected, *, winners_only: bool = False) -> Case:
-            return Case(
-                {f"x{index}": array for index, array in given.items()}, {"out": wanted}, winners_only=winners_only
-            )
+            inputs = {f"x{index}": array for index, array in given.items()}
+            return Case(inputs, {"out": wanted}, self.default_values(), winners_only=winners_only)
 
         extreme = non_finite_inputs(self.result, arrays, expected)
         return [case(arrays, expected), *([case(*extreme, winners_only=True)] if extreme else [])]

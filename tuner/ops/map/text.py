@@ -17,6 +17,7 @@ from tuner.ops.map.expression import (
     Apply,
     Constant,
     Expression,
+    Given,
     Input,
     Number,
     apply,
@@ -103,7 +104,7 @@ def _statements(expression: Expression) -> str:
     trees: dict[Expression, ast.expr] = {}
     shared: list[str] = []
     for node in nodes:
-        if isinstance(node, Input):
+        if isinstance(node, Input | Given):
             trees[node] = ast.Name(node.name)
         elif isinstance(node, Constant):
             trees[node] = _call(node.dtype, [_number(node.value)])
@@ -127,6 +128,8 @@ def _read(tree: ast.expr, names: Mapping[str, Expression | Number], dtype: str) 
             return names[name]
         case ast.Name(name) if re.fullmatch(r"x\d\d?", name):
             return Input(int(name[1:]), dtype)
+        case ast.Name(name) if re.fullmatch(r"size\d\d?", name):  # a model's symbolic size
+            return Given(name, "int64")
         case ast.UnaryOp(ast.USub(), operand):
             inner = _read(operand, names, dtype)
             return apply("neg", inner) if isinstance(inner, Expression) else -inner

@@ -1,5 +1,15 @@
 """A function for each supported ONNX operator, which adds its nodes to a graph. Importing this registers them."""
 
-from tuner.frontends.onnx.readers import attention, axes, elementwise, images, indexing, products, quantized, shapes
+from tuner.frontends.onnx.readers import (
+    attention,
+    axes,
+    elementwise,
+    images,
+    indexing,
+    products,
+    quantized,
+    resizing,
+    shapes,
+)
 
-__all__ = ["attention", "axes", "elementwise", "images", "indexing", "products", "quantized", "shapes"]
+__all__ = ["attention", "axes", "elementwise", "images", "indexing", "products", "quantized", "resizing", "shapes"]

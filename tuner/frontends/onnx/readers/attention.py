@@ -3,14 +3,13 @@
 import math
 from dataclasses import replace
 
-import numpy as np
-
 from tuner.frontends.onnx.readers.axes import reduced
 from tuner.frontends.onnx.readers.products import matrix_product
 from tuner.frontends.onnx.reading import OnnxNode, reads
 from tuner.graph.builder import Builder
 from tuner.graph.nodes.axes import Pad, Softmax
 from tuner.graph.nodes.indexing import Gather
+from tuner.graph.nodes.views import Span
 from tuner.graph.tensor import ABSENT, Tensor, constant
 
 _LOWEST = {"float32": -(2 - 2**-23) * 2.0**127, "bfloat16": -(2 - 2**-7) * 2.0**127, "float16": -65504.0}
@@ -42,14 +41,13 @@ def _masks(node: OnnxNode, graph: Builder, queries: int, keys: int) -> list[Tens
         mask = graph.add(Pad((mask,), sides, fill=False if mask.dtype == "bool" else -math.inf))
     masks = [mask] if mask else []
     if lengths:
-        masks.append(graph.apply("less", constant(np.arange(keys), lengths.dtype), lengths))
+        masks.append(graph.apply("less", graph.cast(graph.positions(keys), lengths.dtype), lengths))
     left, right = node.get("left_window_size", -1), 0 if node.get("is_causal") else node.get("right_window_size", -1)
     if max(left, right) >= 0:
-        count = replace(constant(queries, "int64"), varies=True)
+        count = replace(graph.sizes(queries), varies=True)
         start = past.shape[2] if past else graph.apply("sub", lengths, count) if lengths else 0
-        ahead = graph.apply(
-            "sub", graph.apply("sub", constant(np.arange(keys)), constant(np.arange(queries)[:, None])), start
-        )
+        rows = graph.along(graph.positions(queries), 0, 2)
+        ahead = graph.apply("sub", graph.apply("sub", graph.positions(keys), rows), start)
         masks += [graph.apply("less_equal", ahead, right)] if right >= 0 else []
         masks += [graph.apply("greater_equal", ahead, -left)] if left >= 0 else []
     return masks
@@ -104,9 +102,9 @@ def _rotary(node: OnnxNode, graph: Builder) -> Tensor:
         sizes = (1 if place == axis else size for place, size in enumerate(pairs, start=3))
         return graph.reshape(angles, (angles.shape[0], 1, angles.shape[1], *sizes))
 
-    paired = graph.reshape(graph.slice(x, 3, range(width)), (*x.shape[:3], *pairs))
+    paired = graph.reshape(graph.slice(x, 3, Span(0, width)), (*x.shape[:3], *pairs))
     signs = graph.along(graph.cast(constant([-1, 1], "int32"), x.dtype), axis, 5)
-    turned = graph.apply("mul", graph.slice(paired, axis, range(1, -1, -1)), signs)
+    turned = graph.apply("mul", graph.slice(paired, axis, Span(1, 2, -1)), signs)
     total = graph.apply("add", graph.apply("mul", paired, spread(node[1])), graph.apply("mul", turned, spread(node[2])))
-    rest = graph.slice(x, 3, range(width, x.shape[3]))
+    rest = graph.slice(x, 3, Span.between(width, x.shape[3]))
     return _like(graph, graph.concat([graph.reshape(total, (*x.shape[:3], width)), rest], 3), node[0])

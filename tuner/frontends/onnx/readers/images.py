@@ -1,19 +1,17 @@
-"""Convolution, pooling and resizing."""
+"""Convolution and pooling."""
 
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from tuner.frontends.onnx.reading import OnnxNode, reads
 from tuner.graph.builder import Builder
-from tuner.graph.nodes.images import NHWC, Pool, Resize, Window
-from tuner.graph.nodes.node import inverse, require
+from tuner.graph.nodes.images import NHWC, Pool, Window
+from tuner.graph.nodes.node import require
 from tuner.graph.nodes.products import Conv, ConvTranspose
-from tuner.graph.tensor import Tensor, constant
+from tuner.graph.tensor import Tensor
 from tuner.ops.core.tensor import ceil_div
-from tuner.ops.resize.taps import Taps, axis_taps
+from tuner.plan.sizes import maximum
 
 
 class _Axis(NamedTuple):
@@ -52,7 +50,7 @@ def _given_axes(node: OnnxNode, sizes: Sequence[int]) -> list[_Axis]:
 def _axes(node: OnnxNode, sizes: Sequence[int]) -> list[_Axis]:
     axes, mode = _given_axes(node, sizes), _auto_pad(node)
     for index, (axis, size) in enumerate(zip(axes, node[0].shape[2:], strict=True) if "SAME" in mode else ()):
-        total = max(0, (ceil_div(size, axis.stride) - 1) * axis.stride + axis.reach - size)
+        total = maximum(0, (ceil_div(size, axis.stride) - 1) * axis.stride + axis.reach - size)
         axes[index] = axis.padded(total, more_before=mode == "SAME_LOWER")
     return axes
 
@@ -112,60 +110,4 @@ def _pool(node: OnnxNode, graph: Builder) -> Tensor:
         lines = graph.reshape(x, (1, math.prod(before), size, math.prod(after)))
         pooled = graph.add(Pool((lines,), pooling, _window([axis, _Axis()]), *options))
         x = graph.reshape(pooled, (*before, pooled.shape[2], *after))
-    return x
-
-
-def _new_sizes(node: OnnxNode, sizes: list[int]) -> tuple[list[int], list[float | None]]:
-    """With the scales, where they are not simply the ratios."""
-    policy = node.choice("keep_aspect_ratio_policy", "stretch", "not_larger", "not_smaller")  # only for sizes
-    if scales := node.numbers(2 if node.opset >= 11 and node.op == "Resize" else 1, "scales"):
-        return [int(np.float32(size) * np.float32(scale)) for size, scale in zip(sizes, scales, strict=True)], scales
-    wanted = node.numbers(3)
-    if policy == "stretch":
-        return wanted, [None] * len(sizes)
-    scale = (min if policy == "not_larger" else max)(new / old for new, old in zip(wanted, sizes, strict=True))
-    return [int(scale * size + 0.5) for size in sizes], [scale] * len(sizes)
-
-
-def _taps(node: OnnxNode) -> dict[int, Taps]:
-    """Of each axis that changes."""
-    x, old = node[0], node.opset < 11 or node.op == "Upsample"
-    axes = [axis % x.rank for axis in node.get("axes", range(x.rank))]
-    sizes, scales = _new_sizes(node, [x.shape[axis] for axis in axes])
-    Tensor("", tuple(sizes), x.dtype)  # refuses sizes past the limit before their tables are made
-    roi = (not old and node.numbers(1)) or [0.0] * len(axes) + [1.0] * len(axes)
-    changes = {}
-    for index, (axis, size, scale) in enumerate(zip(axes, sizes, scales, strict=True)):
-        simple = "ceil" if scale and scale < 1 else "floor"
-        taps = axis_taps(
-            x.shape[axis],
-            size,
-            scale=scale,
-            mode=node.get("mode", "nearest").removeprefix("bi"),
-            coordinates=node.get("coordinate_transformation_mode", "asymmetric" if old else "half_pixel"),
-            nearest=node.get("nearest_mode", simple if old else "round_prefer_floor"),
-            cubic_a=node.get("cubic_coeff_a", -0.75),
-            exclude_outside=bool(node.get("exclude_outside")),
-            antialias=bool(node.get("antialias")),
-            roi=(roi[index], roi[len(axes) + index]),
-        )
-        if not np.array_equal(taps.indices, np.arange(x.shape[axis])[:, None]):
-            changes[axis] = taps
-    return changes
-
-
-@reads("Resize", "Upsample", static=(1, 2, 3))
-def _resize(node: OnnxNode, graph: Builder) -> Tensor:
-    x, changes, fill = node[0], sorted(_taps(node).items()), node.get("extrapolation_value", 0.0)
-    for first in range(0, len(changes), 2):  # two axes at a time, which are put last
-        pair = dict(changes[first : first + 2])
-        order = (*(axis for axis in range(x.rank) if axis not in pair), *pair)
-        moved = graph.transpose(x, order)
-        outer, (h, w) = moved.shape[: -len(pair)], (1, *moved.shape[-len(pair) :])[-2:]
-        rows, columns = (axis_taps(1, 1), *pair.values())[-2:]
-        weighted = max(rows.indices.shape[1], columns.indices.shape[1]) > 1
-        tables = (rows.indices, columns.indices, *((rows.weights, columns.weights) if weighted else ()))
-        image = graph.reshape(moved, (math.prod(outer[:-1]), math.prod(outer[-1:]), h, w))
-        resized = graph.add(Resize((image, *map(constant, tables)), fill))
-        x = graph.transpose(graph.reshape(resized, (*outer, *resized.shape[-len(pair) :])), inverse(order))
     return x

@@ -11,6 +11,7 @@ from tuner.graph.nodes.axes import Pad
 from tuner.graph.nodes.images import Pool, Window
 from tuner.graph.nodes.indexing import Gather, check_constant_indices
 from tuner.graph.nodes.node import require
+from tuner.graph.nodes.views import Span
 from tuner.graph.tensor import Shape, Tensor, constant
 from tuner.ops.core.tensor import MAX_ELEMENTS
 from tuner.ops.map.expression import Expression, apply, cast
@@ -31,7 +32,7 @@ def _flat_indices(graph: Builder, indices: Tensor, sizes: Shape) -> Tensor:
         return apply("where", fits, apply("mul", place, step), MAX_ELEMENTS)
 
     steps = [math.prod(sizes[axis + 1 :]) for axis in range(len(sizes))]
-    terms = graph.map(term, indices, constant(sizes, "int64"), constant(steps, "int64"))
+    terms = graph.map(term, indices, graph.sizes(sizes), graph.sizes(steps))
     return reduced(graph, "sum", terms, [-1], keep=False) if len(sizes) > 1 else graph.reshape(terms, terms.shape[:-1])
 
 
@@ -41,8 +42,8 @@ def _gather_tuples(node: OnnxNode, graph: Builder) -> Tensor:
     end = shared + indices.shape[-1]
     flat = _flat_indices(graph, indices, x.shape[shared:end])
     if shared:
-        starts = np.arange(math.prod(x.shape[:shared]), dtype=flat.dtype) * math.prod(x.shape[shared:end])
-        flat = graph.apply("add", flat, constant(starts.reshape(x.shape[:shared] + (1,) * (flat.rank - shared))))
+        starts = graph.apply("mul", graph.positions(math.prod(x.shape[:shared])), math.prod(x.shape[shared:end]))
+        flat = graph.apply("add", flat, graph.reshape(starts, x.shape[:shared] + (1,) * (flat.rank - shared)))
     rows = graph.reshape(x, (math.prod(x.shape[:end]), *x.shape[end:]))
     return graph.add(Gather((rows, flat), 0, merged=x.shape[shared:end]))
 
@@ -61,17 +62,18 @@ def _scatter_tuples(node: OnnxNode, graph: Builder) -> Tensor:
 
 def _shifted(graph: Builder, lines: Tensor, by: int) -> Tensor:
     """Along the second of three axes, with zeros coming in."""
-    return graph.slice(graph.add(Pad((lines,), ((0, 0), (by, 0), (0, 0)))), 1, range(lines.shape[1]))
+    return graph.slice(graph.add(Pad((lines,), ((0, 0), (by, 0), (0, 0)))), 1, Span(0, lines.shape[1]))
 
 
 @reads("CumSum", static=(1,))
 def _running_sums(node: OnnxNode, graph: Builder) -> Tensor:
     x, axis = node[0], axis_number(node.numbers(1)[0], node[0].rank)
     outer, length, inner = math.prod(x.shape[:axis]), x.shape[axis], math.prod(x.shape[axis + 1 :])
-    order = range(length)[:: -1 if node.get("reverse") else 1]
+    order = Span.between(length - 1, -1, -1) if node.get("reverse") else Span(0, length)
     lines = graph.slice(graph.reshape(x, (outer, length, inner)), 1, order)
     if x.size * length <= _MAX_TERMS:
-        counts = constant(np.tri(length, k=-node.get("exclusive", 0), dtype=bool)[:, :, None])
+        terms, places = (graph.along(graph.positions(length), axis, 3) for axis in (1, 0))
+        counts = graph.apply("less" if node.get("exclusive") else "less_equal", terms, places)
         terms = graph.apply("where", counts, graph.reshape(lines, (outer, 1, length, inner)), 0)
         sums = reduced(graph, "sum", terms, [2], keep=False)
     else:

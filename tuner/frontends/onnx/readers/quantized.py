@@ -12,6 +12,7 @@ from tuner.graph.builder import Builder
 from tuner.graph.nodes.blocks import BlockMatMul
 from tuner.graph.nodes.node import require
 from tuner.graph.nodes.quantization import Dequantize, Quantize
+from tuner.graph.nodes.views import Span
 from tuner.graph.tensor import ABSENT, Array, Tensor, constant, digest
 from tuner.ops.blocks.nbits import format_for, nbits_rows
 from tuner.ops.core.dtypes import FLOATS, INTEGERS
@@ -29,7 +30,7 @@ def _spread(graph: Builder, numbers: Tensor, x: Tensor, axis: int, block: int = 
     axis %= x.rank
     before, count, after = numbers.shape[:axis], numbers.shape[axis], numbers.shape[axis + 1 :]
     repeated = graph.expand(graph.reshape(numbers, (*before, count, 1, *after)), (*before, count, block, *after))
-    return graph.slice(graph.reshape(repeated, (*before, count * block, *after)), axis, range(x.shape[axis]))
+    return graph.slice(graph.reshape(repeated, (*before, count * block, *after)), axis, Span(0, x.shape[axis]))
 
 
 def _linear(

@@ -10,9 +10,12 @@ from tuner.graph.builder import Builder
 from tuner.graph.nodes.axes import Pad
 from tuner.graph.nodes.indexing import Gather
 from tuner.graph.nodes.node import require
-from tuner.graph.tensor import Tensor, constant
+from tuner.graph.nodes.views import Span
+from tuner.graph.positions import first_of_run
+from tuner.graph.tensor import Tensor, as_shape, constant
 from tuner.ops.core.tensor import ceil_div
 from tuner.ops.views.axes import axis_number
+from tuner.plan.sizes import is_symbolic, maximum, minimum, same
 
 
 @reads("Constant")
@@ -27,22 +30,31 @@ def _filled(node: OnnxNode, graph: Builder) -> Tensor:
     return graph.expand(graph.reshape(node.get("value", constant(0, "float32")), ()), node.numbers(0))
 
 
+def _has_fraction(number: float) -> bool:
+    return isinstance(number, float) and not number.is_integer()
+
+
 @reads("Range", static=(0, 1, 2))
 def _range(node: OnnxNode, graph: Builder) -> Tensor:
     (start,), (limit,), (step,) = map(node.numbers, range(3))
     require(step, "a range has a step of 0")
+    if any(map(is_symbolic, (start, limit, step))) and not any(map(_has_fraction, (start, limit, step))):
+        start, limit, step = as_shape((start, limit, step))
+        places = graph.positions(Span.between(start, limit, step).count)
+        places = places if same(step, 1) else graph.apply("mul", places, step)
+        return graph.cast(places if same(start, 0) else graph.apply("add", places, start), node[0].dtype)
     count = Tensor("", (max(0, math.ceil((limit - start) / step)),), "int64").size
     return constant(start + step * np.arange(count), node[0].dtype)
 
 
 @reads("Shape")
 def _shape(node: OnnxNode, graph: Builder) -> Tensor:
-    return constant(node[0].shape[node.get("start") : node.get("end")], "int64")
+    return graph.sizes(node[0].shape[node.get("start") : node.get("end")])
 
 
 @reads("Size")
 def _size(node: OnnxNode, graph: Builder) -> Tensor:
-    return constant(node[0].size, "int64")
+    return graph.sizes(node[0].size)
 
 
 @reads("Identity")
@@ -111,18 +123,17 @@ def _slice(node: OnnxNode, graph: Builder) -> Tensor:
     axes, steps = node.numbers(3, "axes", range(len(starts))), node.numbers(4, default=[1] * len(starts))
     for start, end, axis, step in zip(starts, ends, axes, steps, strict=True):
         size = x.shape[axis]
-        x = graph.slice(x, axis % x.rank, range(size)[max(start, -size) : end : step])
+        x = graph.slice(x, axis % x.rank, Span.sliced(size, max(start, -size), end, step))
     return x
 
 
 @reads("Split", static=(1,))
 def _split(node: OnnxNode, graph: Builder) -> list[Tensor]:
     axis, parts = node.axis(0), node.get("num_outputs", node.outputs)
-    whole = range(node[0].shape[axis])
-    given = node.numbers(1, "split")
-    require(not given or sum(given) == len(whole), f"parts of the sizes {given[:8]} do not add up to {len(whole)}")
-    sizes = given or [ceil_div(len(whole), parts)] * node.outputs
-    return [graph.slice(node[0], axis, whole[first:end]) for first, end in pairwise(accumulate(sizes, initial=0))]
+    whole, given = node[0].shape[axis], node.numbers(1, "split")
+    require(not given or sum(given) == whole, f"parts of the sizes {given[:8]} do not add up to {whole!r}")
+    ends = accumulate(given or [ceil_div(whole, parts)] * node.outputs, initial=0)
+    return [graph.slice(node[0], axis, Span.sliced(whole, first, end)) for first, end in pairwise(ends)]
 
 
 @reads("Concat")
@@ -134,11 +145,11 @@ def _concat(node: OnnxNode, graph: Builder) -> Tensor:
 def _gather(node: OnnxNode, graph: Builder) -> Tensor:
     (x, indices), axis = node.inputs, node.axis(0)
     gather = Gather((x, indices), axis, node.op == "GatherElements")
-    if indices.is_constant and indices.size and not x.is_constant and not gather.elements:
-        first, places = int(indices.value.flat[0]), indices.value.reshape(-1)
-        taken = range(x.shape[axis])[first:][: indices.size]
-        if np.array_equal(places, np.arange(first, first + len(taken))) and first >= -x.shape[axis]:
-            return graph.reshape(graph.slice(x, axis, taken), gather.result()[0])
+    is_folded = x.is_constant and indices.is_constant
+    if not (is_folded or gather.elements) and (first := first_of_run(graph, indices)) is not None:
+        start = first if first >= 0 else first + x.shape[axis]
+        if 0 <= start <= x.shape[axis] - indices.size:
+            return graph.reshape(graph.slice(x, axis, Span(start, indices.size)), gather.result()[0])
     return graph.add(gather)
 
 
@@ -147,22 +158,27 @@ def _pad(node: OnnxNode, graph: Builder) -> Tensor:
     x, pads = node[0], node.numbers(1, "pads")
     sides, axes = [(0, 0)] * x.rank, node.numbers(3, default=range(x.rank))
     for axis, before, after in zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True):
-        size, kept = x.shape[axis] + before + after, range(max(0, -before), x.shape[axis] + min(0, after))
+        size, kept = (
+            x.shape[axis] + before + after,
+            Span.between(maximum(0, -before), x.shape[axis] + minimum(0, after)),
+        )
         x = graph.slice(x, axis_number(axis, x.rank), kept)
-        sides[axis] = (max(0, before), max(0, after)) if kept else (size, 0)  # a crop may reach into the padding
+        sides[axis] = (
+            (maximum(0, before), maximum(0, after)) if kept.count else (size, 0)
+        )  # a crop may reach into the padding
     (fill,) = node.numbers(2) or [node.get("value", 0)]
     pad = Pad((x,), tuple(sides), node.choice("mode", "constant", "reflect", "edge", "wrap"), fill)
     shape, _ = pad.result()
     if not x.size and all(shape):
         require(pad.mode == "constant", f"an empty tensor has no elements to pad with in the mode {pad.mode}")
         return graph.expand(constant(fill, x.dtype), shape)
-    return graph.add(pad) if any(map(any, sides)) else x
+    return x if all(same(side, 0) for pair in sides for side in pair) else graph.add(pad)
 
 
 @reads("Trilu", static=(1,))
 def _triangle(node: OnnxNode, graph: Builder) -> Tensor:
     (rows, columns), (diagonal,) = node[0].shape[-2:], node.numbers(1, default=[0])
-    offsets = graph.apply("sub", constant(np.arange(columns)), constant(np.arange(rows)[:, None]))
+    offsets = graph.apply("sub", graph.positions(columns), graph.along(graph.positions(rows), 0, 2))
     kept = graph.apply("greater_equal" if node.get("upper", 1) else "less_equal", offsets, diagonal)
     return graph.apply("where", kept, node[0], 0)
 

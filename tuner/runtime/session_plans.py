@@ -1,0 +1,202 @@
+"""The plans that a `Session` holds: which one serves some inputs, and when another is made."""
+
+import math
+from collections import ChainMap
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import pyopencl as cl
+
+from tuner.device.executor import refused_step
+from tuner.errors import InputError, printable
+from tuner.graph.joining import ModelPlan
+from tuner.graph.model import Axes, Inputs
+from tuner.graph.range_choices import RangeChoices
+from tuner.graph.tensor import Tensor
+from tuner.ops.core.tensor import TensorInfo
+from tuner.plan.dims import MAX_SIZE, Dims, DimValues
+from tuner.plan.expressions import Dims as Sizes
+from tuner.plan.joining import memory_of
+from tuner.runtime.loaded_model import LoadedModel, SizedModel, Temporaries
+from tuner.runtime.model_plans import ModelPlanner, range_choices
+from tuner.runtime.runtime import Runtime
+
+_KEPT_PLANS = 32
+"""Beside those of a prepared range."""
+_KEPT_SIZES = 1024
+_NEW_FORMS = 4
+"""Inputs this many times as large as those for which the weights got their forms choose them anew."""
+
+
+def _kind(inputs: Inputs, axes: Mapping[str, Axes]) -> Hashable:
+    """Equal for inputs that differ only in their symbolic sizes."""
+
+    def of(name: str, given: TensorInfo | Tensor) -> Hashable:
+        return (axes[name], given.dtype) if _is_plain(given) else given
+
+    return tuple(map(of, inputs, inputs.values()))
+
+
+def _is_plain(given: TensorInfo | Tensor) -> bool:
+    return isinstance(given, TensorInfo) and not given.offset and given.is_dense
+
+
+def _bytes(memory: Iterable[object]) -> int:
+    return sum(buffer.size for buffer in memory if isinstance(buffer, cl.Buffer))
+
+
+class SessionPlans:
+    """The first size gets a plan of its own. Once a size has changed, later plans take it as symbolic.
+
+    All plans share one copy of the weights and one set of buffers. The session's lock guards this.
+    """
+
+    def __init__(self, planner: ModelPlanner, runtime: Runtime, dims: Dims) -> None:
+        self._planner, self._runtime, self._dims = planner, runtime, dims
+        self._temporaries = Temporaries(runtime.executor)
+        self._kinds: dict[LoadedModel, Hashable] = {}
+        """Each plan's, in the order in which they are tried."""
+        self._prepared: set[LoadedModel] = set()
+        self._recent: dict[Hashable, SizedModel] = {}
+        self._choices: RangeChoices | None = None
+        self._formed_for = 0
+        if dims:
+            self._prepare()
+
+    @property
+    def nbytes(self) -> int:
+        held = ChainMap(self._temporaries.buffers, *(loaded.memory for loaded in self._kinds))
+        return _bytes(held.values())
+
+    def recent(self, key: Hashable) -> SizedModel | None:
+        if sized := self._recent.pop(key, None):
+            self._recent[key] = sized
+        return sized
+
+    def find(self, key: Hashable, inputs: Inputs) -> SizedModel:
+        """`recent` then has it under the key."""
+        model, shapes = self._planner.model, {name: given.shape for name, given in inputs.items()}
+        axes, sizes = model.named_axes(shapes)
+        for name, shape in shapes.items() if self._dims else ():
+            for dim, size in zip(model.inputs[name].dims or (), shape, strict=False):
+                if dim in self._dims and size not in (values := self._dims[str(dim)]):
+                    raise InputError(f"{dim} is {size} in the input {printable(name)}, outside its range {values}")
+        kind = _kind(inputs, axes)
+        serving = (x for x, own in self._kinds.items() if own == kind and (not x.plan.region or sizes in x.plan.region))
+        return self._remember(
+            key, SizedModel(next(serving, None) or self._add(kind, inputs, axes, sizes), sizes, inputs)
+        )
+
+    def in_float32(self, narrow: SizedModel) -> SizedModel:
+        """For judging a run in float16."""
+        if sized := self.recent(key := (*narrow.inputs.values(), "float32")):
+            return sized
+        planner = replace(self._planner, dtype="float32")
+        loaded = self._load(key, lambda: planner.plan(narrow.inputs, self._runtime.engine.fallback))
+        return self._remember(key, SizedModel(loaded, {}, narrow.inputs))
+
+    def pass_over(self, loaded: LoadedModel, error: cl.Error) -> None:
+        """Drops the plan. Raises the error, unless the driver refused a step for which another config may do."""
+        self._note_refusal(loaded.plan, error)
+        self._drop(loaded)
+
+    def _note_refusal(self, plan: ModelPlan, error: cl.Error) -> None:
+        refused = refused_step(error)
+        step = next((step for step in plan.steps if refused in step.plan.preparation + step.plan.steps), None)
+        if step is None:
+            raise error
+        self._runtime.engine.fallback.launch_failed(step.problem, step.plan, error, step.choice)
+
+    def _remember(self, key: Hashable, sized: SizedModel) -> SizedModel:
+        if len(self._recent) >= _KEPT_SIZES:
+            del self._recent[next(iter(self._recent))]
+        self._recent[key] = sized
+        return sized
+
+    def _drop(self, loaded: LoadedModel) -> None:
+        del self._kinds[loaded]
+        self._prepared.discard(loaded)
+        self._recent = {key: sized for key, sized in self._recent.items() if sized.loaded is not loaded}
+
+    def _add(self, kind: Hashable, inputs: Inputs, axes: Mapping[str, Axes], sizes: Sizes) -> LoadedModel:
+        regions = [other.plan.region for other, own in self._kinds.items() if own == kind and other.plan.region]
+        fixed = {name: given for name, given in inputs.items() if not _is_plain(given)}
+        pinned = {dim for name in fixed for dim in axes[name]}
+
+        def span(name: str, size: int) -> tuple[int, int]:
+            has_changed = any(region.ranges[name] != (size, size) for region in regions)
+            if name in pinned or not (has_changed or name in self._dims):
+                return size, size
+            return 0, min(MAX_SIZE, 4 ** (2 + (max(size, 1) - 1).bit_length() // 2))
+
+        ranges, volume = {name: span(name, size) for name, size in sizes.items()}, math.prod(sizes.values())
+        fallback, varies = self._runtime.engine.fallback, any(low < high for low, high in ranges.values())
+        if is_leader := varies and (
+            not self._choices or (volume > _NEW_FORMS * self._formed_for and not self._prepared)
+        ):
+            self._choices, self._formed_for = RangeChoices(fallback.lookup, fallback.device), volume
+        described = {name: fixed.get(name) or (axes[name], given.dtype) for name, given in inputs.items()}
+        make = partial(self._planner.plan_around, described, ranges, sizes, fallback, self._choices)
+        return self._load(kind, make, replaces_forms=is_leader)
+
+    def _load(self, kind: Hashable, make: Callable[[], ModelPlan], *, replaces_forms: bool = False) -> LoadedModel:
+        while True:
+            plan = make()
+            try:
+                return self._loaded(kind, plan, replaces_forms=replaces_forms)
+            except cl.Error as error:
+                self._note_refusal(plan, error)
+
+    def _loaded(self, kind: Hashable, plan: ModelPlan, *, replaces_forms: bool = False) -> LoadedModel:
+        used = memory_of((*plan.plan.preparation, *plan.plan.steps), plan.plan.images)
+        read = memory_of(plan.plan.steps, plan.plan.images)
+        shared = {name: held for other in self._kinds for name, held in other.weights.items() if name in used}
+        for other in self._kinds.keys() - self._prepared if replaces_forms else ():
+            if (
+                _bytes(held for name, held in other.weights.items() if name not in read)
+                > _bytes(other.weights.values()) // 8
+            ):
+                self._drop(other)
+        if len(droppable := [other for other in self._kinds if other not in self._prepared]) >= _KEPT_PLANS:
+            last_runs = {sized.loaded: turn for turn, sized in enumerate(self._recent.values())}
+            self._drop(min(droppable, key=lambda other: last_runs.get(other, -1)))
+        self._kinds[loaded := LoadedModel(plan, self._temporaries, shared)] = kind
+        return loaded
+
+    def _prepare(self) -> None:
+        """Each plan runs once, as drivers leave a part of their compiling for a kernel's first launch."""
+        model = self._planner.model
+        if model.size_inputs or any(described.dims is None for described in model.inputs.values()):
+            return  # its plans depend on more than the sizes
+        dims = {name: self._dims.get(name) or DimValues.of([(1, 1)]) for name in model.symbols}
+        kind = tuple((described.dims, described.dtype) for described in model.inputs.values())
+        fallback = self._runtime.engine.fallback
+        while not self._prepared:
+            self._choices = range_choices(dims, fallback)
+            plans = self._planner.cover(dims, {}, fallback, self._choices, partly=dims.keys() != self._dims.keys())
+            self._temporaries.reserve(plans.temporaries.items())
+            try:
+                for plan in plans.plans:
+                    self._prepared.add(loaded := self._loaded(kind, plan))
+                    self._warm_up(loaded)
+            except cl.Error as error:
+                self._note_refusal(plan, error)
+                for loaded in [*self._kinds]:
+                    self._drop(loaded)
+            if not plans.plans:
+                return
+
+    def _warm_up(self, loaded: LoadedModel) -> None:
+        """At its largest and its smallest size, since PoCL compiles a kernel again for a small grid."""
+        region, model, executor = loaded.plan.region, self._planner.model, self._runtime.executor
+        assert region
+        for sizes in (region.example, {name: low for name, (low, _) in region.ranges.items()}):
+            if sizes in region:
+                memory = SizedModel(loaded, sizes, {}).new_outputs()
+                for name, shape in model.shapes(sizes).items():
+                    zeros = np.zeros(max(1, math.prod(shape)), model.inputs[name].dtype)
+                    memory[loaded.plan.inputs[name].buffer] = executor.upload(zeros)
+                loaded.run(memory, sizes)
+                executor.queue.finish()
