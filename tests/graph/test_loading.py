@@ -24,6 +24,7 @@ from tuner.runtime import session_plans
 from tuner.runtime.fallback import Fallback
 from tuner.runtime.model_plans import model_plan
 from tuner.table.entry import Entry
+from tuner.tuning import model_loading
 
 LAYERS = model_of(
     """g (float[rows, 256] x, float[256, 256] u, float[256, 256] v, float[256, 256] w) => (float[] y) {
@@ -80,7 +81,7 @@ def test_where_binaries_are_ptx_a_session_bench_and_a_bundle_get_the_same_packed
     opened.runtime.engine.fallback = unbuilt(Table(device))
     assert launched(opened.plan(inputs).plan) == launched(bundled)
 
-    monkeypatch.setattr(bench, "DeviceModel", loaded := Mock(side_effect=InterruptedError))
+    monkeypatch.setattr(model_loading, "DeviceModel", loaded := Mock(side_effect=InterruptedError))
     with pytest.raises(InterruptedError):
         bench.benchmark(SCHEDULE, inputs, runtime_lookup(Table(device)), Mock(describe=lambda: device))
     assert launched(loaded.call_args.args[1].plan) == launched(bundled)
