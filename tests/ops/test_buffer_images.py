@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 from pyopencl.array import to_device
 
+from tests.drivers.profiles import ADRENO, MALI
 from tests.ops import test_conv2d, test_matmul
 from tests.random_calls import generator
 from tuner import Conv2d, MatMul
-from tuner.ops.core.family import complete, make_plan
+from tuner.ops.core.family import complete, default_config, make_plan
 from tuner.ops.core.problem import Call
 from tuner.ops.core.tensor import TensorInfo
 
@@ -38,6 +39,15 @@ def test_results_match_the_reference(rt, problem, config):
     images = make_plan(config, problem.dense_call(), rt.device).images
     assert any(image.buffer == "lhs" and image.alias_pitch for image in images) == config.uses_images
     tests.check(rt, generator(problem), problem, config)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "int8"])
+@pytest.mark.parametrize("adj_rhs", [False, True])
+def test_a_phones_default_for_one_row_has_short_offsets_and_on_adreno_images(dtype, adj_rhs):
+    problem = MatMul(1, 200, 1024, dtype=dtype, adj_rhs=adj_rhs)
+    on_mali, on_adreno = (default_config(problem, profile.described()) for profile in (MALI, ADRENO))
+    assert (on_mali.short_offsets, on_adreno.short_offsets) == (True, True)
+    assert (on_mali.buffer_image, on_adreno.buffer_image) == (False, "float" in dtype)
 
 
 @pytest.mark.parametrize(("skipped", "images"), [(4, 1), (3, 0)])

@@ -31,6 +31,7 @@ _MOST_REGISTERS = 72
 """Memory is hidden by many waves, and larger tiles leave few."""
 _SHORT_TILES = {True: ((4, 8), (4, 4), (2, 4), (1, 4)), False: ((8, 4), (4, 4), (4, 2), (2, 2), (1, 2))}
 """With `short_offsets`, by whether the large operand lies along K: the wide side and `k0`, the best first."""
+_SHORT_8_BIT_TILES = {True: ((4, 16), (2, 16), (1, 16)), False: ((8, 4), (4, 4), (2, 4), (1, 4))}
 _SIDES: tuple[Side, ...] = ("lhs", "rhs")
 
 
@@ -79,10 +80,12 @@ def _run(config: Config, shape: GemmShape, side: Side) -> int:
 
 def _registers(config: Config, shape: GemmShape) -> int:
     """About how many `short_offsets` needs: sums, offsets and operands, of which half serve where those lie across."""
-    total = config.m0 * config.n0 + 14
+    eight_bit = shape.lhs_type.is_integer
+    total = config.m0 * config.n0 + (config.m0 + config.n0 + 4) * eight_bit + 14
+    total += 6 * (shape.lhs_type.kind == "unsigned")  # its zero points are taken out at the end
     for side, count, across in zip(_SIDES, (config.m0, config.n0), (shape.adj_lhs, not shape.adj_rhs), strict=True):
         loads = count // _run(config, shape, side)
-        total += loads + count * config.k0 // (2 if across and loads == 1 else 1)
+        total += loads + count * config.k0 // (2 if across and loads == 1 else QUAD if eight_bit and not across else 1)
     return int(total)
 
 
@@ -152,7 +155,7 @@ class Gemv(Family[MatMul]):
             return
         thin_side, wide_side = ("n0", "m0") if _wide_m(shape) else ("m0", "n0")
         thin, chunk = {thin_side: min(4, 1 << (thin_size - 1).bit_length())}, 128 // _large_type(shape).bits
-        if kept_floats(device) < ROOMY and shape.lhs_type.is_float:
+        if kept_floats(device) < ROOMY:
             yield from self._with_short_offsets(thin, wide_side, problem, device)
         elif _k_first(shape):
             for rows, group_k in ((2, 128), (4, 32), (2, 8)):
@@ -169,7 +172,8 @@ class Gemv(Family[MatMul]):
         shape = _as_read(problem.gemm_shape)
         room = min(_MOST_REGISTERS, constants(device)["hardware"].most_registers)
         k_first = _k_first(shape)
-        tiles = [self.config(thin | {wide_side: wide}, k0=k0, short_offsets=True) for wide, k0 in _SHORT_TILES[k_first]]
+        sides = (_SHORT_TILES if shape.lhs_type.is_float else _SHORT_8_BIT_TILES)[k_first]
+        tiles = [self.config(thin | {wide_side: wide}, k0=k0, short_offsets=True) for wide, k0 in sides]
         tile = next((tile for tile in tiles if _registers(tile, shape) <= room), tiles[-1])
         for group_k, group_wide in ((_SUBGROUP, 2), (8, 16)) if k_first else ((32, 8), (8, 16)):
             subgroups = device.subgroups and group_k == _SUBGROUP
