@@ -6,6 +6,7 @@ import pytest
 
 from tuner.device.backend import Elapsed
 from tuner.device.capabilities import Capabilities
+from tuner.measure.clocks.races import pooled, wants_another
 from tuner.measure.clocks.timing import Clock
 from tuner.measure.outcome import Timing
 
@@ -79,3 +80,11 @@ def test_on_a_gpu_one_late_run_is_not_taken_for_a_short_plans_time(late_us):
     assert clock.time(LateOnce(5), first_us=2500, best_us=6).time_us == 5
     assert clock.time(slow, first_us=40, best_us=6).time_us == 40
     assert slow.calls == 3
+
+
+def test_races_are_repeated_while_they_scatter_and_one_odd_race_does_not_move_their_ratio():
+    steady, noisy = (Timing(80, 0.005), Timing(100)), (Timing(80, 0.05), Timing(100))
+    asked = ([], 0), ([steady], 0), ([noisy] * 3, 0.3), ([noisy] * 3, 3), ([noisy] * 15, 0.3)
+    assert [wants_another(races, seconds) for races, seconds in asked] == [True, False, True, False, False]
+    own, usual = pooled([noisy, (Timing(160), Timing(200)), (Timing(300), Timing(110))])
+    assert own.time_us / usual.time_us == pytest.approx(0.8)

@@ -1,6 +1,7 @@
 """Benchmarking a whole model with a table and with the defaults."""
 
-from collections.abc import Mapping
+import time
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -11,7 +12,8 @@ from tuner.graph.choices import is_timed
 from tuner.graph.joining import ModelPlan
 from tuner.graph.layout import Schedule
 from tuner.graph.tensor import Array
-from tuner.measure.clocks.timing import Clock, events_keep_time
+from tuner.measure.clocks.races import Race, pooled, wants_another
+from tuner.measure.clocks.timing import Clock, Run, events_keep_time
 from tuner.measure.peaks import Peaks, device_peaks
 from tuner.measure.work import work_of
 from tuner.table.lookup import Lookup
@@ -49,6 +51,14 @@ class Benchmark:
         }
 
 
+def _raced(clock: Clock, runs: Sequence[Run]) -> Race:
+    races, began = list[Race](), time.monotonic()
+    while wants_another(races, time.monotonic() - began):
+        timings = clock.race(runs)
+        races.append((timings[0], timings[-1]))
+    return pooled(races)
+
+
 def benchmark(
     schedule: Schedule, inputs: Mapping[str, Array], lookup: Lookup, backend: Backend, threads: int | None = None
 ) -> Benchmark:
@@ -60,13 +70,13 @@ def benchmark(
     outputs = [model.outputs() for model in models]
     clock = Clock(backend)
     clock.host_clock = clock.host_clock or not events_keep_time(backend)
-    timings = clock.race([model.whole for model in models])
+    own, usual = _raced(clock, [model.whole for model in models])
     costs = []
     for step, planned, timing in zip(schedule.steps, plan.steps, tuned.step_timings(clock), strict=True):
         config, source = planned.choice.config, planned.choice.source
         timed = is_timed(step.call, config, lookup, device)
         costs.append(StepCost(step, config, source, work_of(step.call, config), timing.time_us, timed=timed))
     del tuned, models  # measuring the peaks needs memory too
-    peaks, spread = device_peaks(backend, clock, costs), max(timing.spread for timing in timings)
-    times = ModelTimes(timings[0].time_us, timings[-1].time_us, spread, peaks.floor_us(*(cost.work for cost in costs)))
+    peaks = device_peaks(backend, clock, costs)
+    times = ModelTimes(own.time_us, usual.time_us, own.spread, peaks.floor_us(*(cost.work for cost in costs)))
     return Benchmark(device, plan, times, costs, peaks, outputs[0])

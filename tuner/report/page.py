@@ -41,7 +41,7 @@ def _search(label: str, trials: Sequence[Trial], entry: Entry | None, *, metered
         "heat": charts.heat_map(times, list(shares)),
         **({"energy": charts.time_against_energy(trials, entry)} if metered else {}),
     }
-    return {"label": label, "note": f"{len(trials)} trials{basis}.", "charts": drawn}
+    return {"label": label, "note": f"{units.counted(len(trials), 'trial')}{basis}.", "charts": drawn}
 
 
 @dataclass(frozen=True)

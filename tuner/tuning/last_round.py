@@ -4,14 +4,13 @@ One step's gain is lost in the noise of a whole model. So steps are compared one
 the others, and the whole model then has to confirm their best. A last race, which chooses nothing, gives the result.
 """
 
-import statistics
 import time
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import replace
 
 from tuner.device.backend import Backend
 from tuner.device.capabilities import Capabilities
+from tuner.measure.clocks.races import LEAST_SECONDS, USUAL_RACES, pooled, spread_of, wants_another
 from tuner.measure.clocks.timing import Clock, events_keep_time, summarise
 from tuner.measure.models import DeviceModel
 from tuner.measure.outcome import Timing
@@ -31,12 +30,9 @@ Choices = Mapping[CallKey, Config]
 _RUNNERS_UP = 2
 _PASSES = (3, 9)
 """The fewest and the most times that each step is timed in place."""
-_RACES = 3
 _STEP = Policy(least_margin=0.02)
 _MOST_RATIO = 1.02
 """Of the table's time to the defaults', with the noise added."""
-_STEADY = 0.01
-"""A race with no more spread than this is not repeated."""
 _LOADED_BYTES_A_SECOND = 400e6
 _SECONDS_A_STEP = 0.015
 _RUNS = 100
@@ -84,17 +80,18 @@ class LastRound:
                 own, usual = self._race(tuned, default)
 
         races = [(own, usual)]
-        while len(races) < _RACES and _spread(own, usual) > _STEADY and tuned is not default:
-            if _is_safe(own, usual, len(races)) and time.monotonic() + racing > ends_at:
+        while wants_another(races, len(races) * racing) and tuned is not default:
+            is_late = len(races) * racing > LEAST_SECONDS and time.monotonic() + racing > ends_at
+            if is_late and _is_safe(own, usual, len(races)):
                 break
             races.append(self._race(tuned, default))
-            own, usual = _pooled(races)
+            own, usual = pooled(races)
         is_safe = tuned is default or _is_safe(own, usual, len(races))
         reverted = not is_safe and bool(self._keep(self._choices(default)))
         if reverted:
             tuned, changed = self._loader.load(self._store.lookup, default, tuned), 0
             own, usual = (usual, usual) if tuned is default else self._race(tuned, default)
-        spread = _spread(own, usual)
+        spread = spread_of(own, usual)
         return ModelResult(self._model.name, own.time_us, usual.time_us, spread, tuned.plan, changed, reverted)
 
     def _race(self, one: DeviceModel, other: DeviceModel) -> tuple[Timing, Timing]:
@@ -104,7 +101,7 @@ class LastRound:
     def _is_faster(self, one: DeviceModel, other: DeviceModel) -> bool:
         """Its steps have won on other samples already, so half the spread is margin enough."""
         first, second = self._race(one, other)
-        margin = _spread(first, second) / 2
+        margin = spread_of(first, second) / 2
         return self._paced(one, first) < self._paced(other, second) * (1 - margin)
 
     def _paced(self, model: DeviceModel, timing: Timing) -> float:
@@ -172,18 +169,9 @@ class LastRound:
         return better
 
 
-def _spread(one: Timing, other: Timing) -> float:
-    return max(one.spread, other.spread)
-
-
 def _is_safe(own: Timing, usual: Timing, races: int) -> bool:
     """The error of a median is about the spread of its samples in one race, and falls with more."""
-    return own.time_us * max(1, (1 + _spread(own, usual) / races**0.5) / _MOST_RATIO) <= usual.time_us
-
-
-def _pooled(races: list[tuple[Timing, Timing]]) -> tuple[Timing, Timing]:
-    """Only times of one race are compared with each other, as the device's pace may drift between races."""
-    usual_us = statistics.median(usual.time_us for _, usual in races)
-    ratio = statistics.median(own.time_us / usual.time_us for own, usual in races)
-    spread = statistics.median(_spread(own, usual) for own, usual in races)
-    return replace(races[0][0], time_us=ratio * usual_us, spread=spread), Timing(usual_us, spread)
+    return (
+        own.time_us * max(1, (1 + spread_of(own, usual) / min(races, USUAL_RACES) ** 0.5) / _MOST_RATIO)
+        <= usual.time_us
+    )
