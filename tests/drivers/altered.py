@@ -12,7 +12,7 @@ def edited_runtime(edit, device=None, **capabilities):
     """It builds `edit(source)` for each source."""
     rt = Runtime(device=device)
     rt.device = replace(rt.device, **capabilities)
-    executor = Executor(rt.queue, rt.device)
+    rt.executor = executor = Executor(rt.queue, rt.device)
     build = executor.program
     executor.program = lambda program: build(Program(edit(program.source), program.options))
     rt.engine = Engine(executor, rt.lookup)

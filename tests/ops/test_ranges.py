@@ -14,6 +14,7 @@ from tuner import Conv2d, MatMul
 from tuner.device.executor import Executable
 from tuner.ops.attention.problem import Attention
 from tuner.ops.conv_transpose.problem import ConvTranspose
+from tuner.ops.core.config import Config
 from tuner.ops.core.epilogue import PLAIN, Epilogue
 from tuner.ops.core.family import make_plan, shortlist, why_illegal
 from tuner.ops.core.registry import DECLARED
@@ -35,6 +36,7 @@ from tuner.plan.regions import cover
 from tuner.plan.sizes import Trace
 
 RANGES = {"a": (1, 37), "b": (1, 23)}
+FORM = ("n0", "vector_width", "tile_n", "patch", "channel_run")
 LARGEST = {name: high for name, (_, high) in RANGES.items()}
 
 
@@ -171,12 +173,12 @@ def test_the_views_of_a_transformer_need_no_condition(devices, device_name):
         assert [(plan.region.ranges, plan.region.conditions) for plan in plans] == [(RANGES, ())], str(call.problem)
 
 
-def check_range(rt, kind, name, seed, device=None):
+def check_range(rt, kind, name, seed, device=None, **fixed):
     """Runs one executable at the corners and at random sizes, against the cases that verify each size alone."""
     rng, device = generator(kind, name, seed), device or rt.device
     if not (found := drawn(rng, kind, name, device)):
         pytest.skip("the family has no config for it")
-    dtype, config = found
+    dtype, config = ("float32", Config(found[1], **fixed)) if fixed else found
     print(config)
     plan = covering(config, lambda a, b: PROBLEMS[kind](a, b, dtype).dense_call(), device)[0]
     executable, tensors = Executable(rt.executor, plan), PROBLEMS[kind](**LARGEST, t=dtype).tensors()
@@ -209,3 +211,59 @@ def test_a_plan_is_right_at_every_size_of_its_range(rt, seed):
     usable = [(kind, name) for kind, name in FAMILIES if not unsuited(name, rt.device)]
     kind, name = usable[seed * 37 % len(usable)]
     check_range(rt, kind, name, seed, device if name in ("vector", "slices") else rt.device)
+
+
+def test_images_follow_the_sizes(rt):
+    images = {"export_input_to_cl_image": True, "export_output_to_cl_image": True}
+    check_range(rt, "conv", "direct", 0, m0=2, n0=4, k0=4, **images)
+
+
+@seeds(2)
+def test_views_give_the_values_of_the_plan_for_each_size_alone(rt, seed):
+    """With CLTUNE_EXAMPLES=9, each of the views is tried on both kinds of device."""
+    rng, device, number = generator("views", seed), device_for(rt, seed), (5 * seed + 1) % len(views(1, 1))
+    largest = views(**LARGEST)[number]
+    config = shortlist(largest.problem, device)[0]
+    [plan] = covering(config, lambda a, b: views(a, b)[number], device)
+    memory = {
+        role: rt.executor.upload(rng.integers(-9, 9, view.span.stop // view.itemsize).astype(view.dtype))
+        for role, view in largest.tensors.items()
+    }
+
+    def result(executable):
+        out = np.zeros(memory["out"].size // 4, np.float32)
+        cl.enqueue_copy(rt.queue, memory["out"], out)
+        executable.set(largest.problem.default_values())
+        executable.run(memory | executable.prepare(memory))
+        cl.enqueue_copy(rt.queue, out, memory["out"])
+        return out
+
+    ranged = Executable(rt.executor, plan)
+    for size in ({"a": 1, "b": 1}, {"a": 1, "b": 3}, {"a": int(rng.integers(2, 38)), "b": pick(rng, 1, 7)}):
+        ranged.resize(size)
+        call = views(**size)[number]
+        alone = Executable(rt.executor, make_plan(shortlist(call.problem, device)[0], call, device))
+        np.testing.assert_allclose(result(ranged), result(alone), 1e-5, 1e-5, err_msg=str(size))
+
+
+def check_forms(rt, name, problems, seed):
+    """Plans share prepared weights by their recipes, whatever else their configs and calls have."""
+    rng, made = generator(name, seed), {}
+    weights = rt.executor.upload(rng.standard_normal(problems[0].tensors()["rhs"].size).astype(np.float32))
+    shared = {key: value for key, value in legal_config(rng, name, problems[0], rt.device).items() if key in FORM}
+    for problem in problems:
+        plan = make_plan(legal_config(rng, name, problem, rt.device, **shared), problem.dense_call(), rt.device)
+        prepared = [scratch for scratch in plan.scratch if scratch.kind == "prepared"]
+        memory = {scratch.name: rt.executor.upload(np.zeros(scratch.nbytes, np.uint8)) for scratch in prepared}
+        Executable(rt.executor, plan).prepare(memory | {"rhs": weights})
+        for scratch in prepared:
+            cl.enqueue_copy(rt.queue, data := np.empty(scratch.nbytes, np.uint8), memory[scratch.name])
+            assert np.array_equal(made.setdefault((recipe_of(plan), scratch.name), data), data)
+    assert len({recipe for recipe, _ in made}) < len(problems)
+
+
+@seeds(1)
+def test_configs_with_one_recipe_prepare_the_same_bytes(rt, cpu_only, seed):
+    check_forms(rt, "packed", [MatMul(rows, 40, 70, const_rhs=True) for rows in (1, 90)], seed)
+    images = [Conv2d(1, side, 5, 16, 24, 3, 3, padding=1, const_weights=True) for side in (2, 9)]
+    check_forms(rt, "winograd_packed", images, seed)

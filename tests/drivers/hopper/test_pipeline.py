@@ -8,7 +8,7 @@ import pyopencl.array as cl_array
 import pytest
 
 from tests.drivers.hopper.emulator import CLANG, hopper_runtime
-from tests.ops import test_attention, test_attention_masking, test_blocks, test_conv2d, test_matmul
+from tests.ops import test_attention, test_attention_masking, test_blocks, test_conv2d, test_matmul, test_ranges
 from tests.random_calls import generator, seeds
 from tuner import BlockQuantized, MatMul
 from tuner.ops.core.family import default_config, make_plan
@@ -35,6 +35,22 @@ def test_products_match_numpy(hopper, family, seed):
 @seeds(2)
 def test_convolutions_match_the_reference(hopper, family, seed):
     test_conv2d.check_family(hopper, family, seed)
+
+
+@seeds(2)
+def test_tensor_maps_follow_the_sizes_of_a_range(hopper, seed):
+    """With CLTUNE_EXAMPLES=12, each family meets each kind of problem."""
+    pairs = [
+        pair
+        for pair in test_ranges.FAMILIES
+        if pair[1].endswith(("tma", "bf16x3")) or ("block_" in pair[1] and "mma" in pair[1])
+    ]
+    test_ranges.check_range(hopper, *pairs[11 * seed % len(pairs)], seed)
+
+
+def test_weights_that_are_split_for_a_transposed_lhs_are_not_shared(hopper):
+    problems = [MatMul(rows, 40, 64, const_rhs=True, adj_lhs=rows == 8) for rows in (4, 8, 12)]
+    test_ranges.check_forms(hopper, "bf16x3", problems, 0)
 
 
 @seeds(3)

@@ -245,7 +245,8 @@ class Gemm:
         launch = Launch(program, kernel or kernel_name(source), rounded, group, (*self.args(), *args))
         if constant and form is not None:
             views = (replace(view, buffer="") for view in (self.rhs, self.out))
-            launch = replace(launch, form=repr((source, launch.kernel, form, self.shape.adj_rhs, *views)))
+            operands = (self.shape.lhs_type.name, self.shape.adj_lhs, self.shape.adj_rhs, self._integer_defines)
+            launch = replace(launch, form=repr((source, launch.kernel, form, *operands, *views)))
         builder.add(launch, constant=constant)
 
     def weights_only(self, out: TensorInfo) -> Self:
