@@ -9,6 +9,7 @@ import pyopencl.array as cl_array
 import pytest
 
 from tests.graph.models import model_of
+from tests.ops import test_ranges
 from tuner import MatMul, MatMulKernelInfo, Session, Table
 from tuner.device.executor import Executable
 from tuner.measure.cases import CaseStore
@@ -160,3 +161,9 @@ def test_integer_and_buffer_images_are_read_in_python_and_in_c(rt, monkeypatch, 
 def test_a_buffer_image_keeps_to_the_devices_limit(rt):
     assert why_buffer_image_illegal("rhs", 4 << 16, rt.device) is None
     assert "65,536 pixels" in why_buffer_image_illegal("rhs", 4 + (4 << 16), rt.device)
+
+
+def test_an_image_that_lies_over_a_buffer_follows_the_sizes(rt):
+    small = {"m0": 2, "n0": 4, "k0": 4, "group_m": 4, "group_n": 4, "export_output_to_cl_image": False}
+    plan = test_ranges.check_range(rt, "pointwise", "direct", 0, export_input_to_cl_image=True, **small)
+    assert any(image.varies and image.alias_pitch is not None for image in plan.images)

@@ -53,7 +53,7 @@ PROBLEMS = {
     "blocks": lambda a, b, t: MatMul(a, 48, 256, dtype=floating(t), weights="q4_0"),
     "conv": lambda a, b, t: Conv2d(1, a, b, 16, 24, 3, 3, t, padding=1, const_weights=True),
     "strided": lambda a, b, t: Conv2d(2, a, b, 8, 8, 3, 3, t, stride=2, padding="same"),
-    "pointwise": lambda a, b, t: Conv2d(b, a, 3, 32, 16, 1, 1, t, const_weights=True),
+    "pointwise": lambda a, b, t: Conv2d(b, a, 3, 64, 16, 1, 1, t, const_weights=True),
     "depthwise": lambda a, b, t: Conv2d(1, a, b, 8, 8, 3, 3, t, padding=1, groups=8, const_weights=True),
     "transposed": lambda a, b, t: ConvTranspose(1, a, b, 32, 8, 2, 2, floating(t), stride=2, const_weights=True),
     "attention": lambda a, b, t: Attention(1, 2, a, a + 9 * b, 32, 1, True, floating(t)),
@@ -202,6 +202,7 @@ def check_range(rt, kind, name, seed, device=None, **fixed):
         actual = raw[:nbytes].view(expected.dtype).astype(float)
         wanted = expected.values.astype(float).reshape(-1)
         np.testing.assert_allclose(actual, wanted, expected.relative, expected.absolute, err_msg=str(size))
+    return plan
 
 
 @seeds(8)
