@@ -7,6 +7,7 @@
 // -DWHOLE_STEPS      1 where K0 divides the steps that lie together in lhs
 // -DLAYERED          0 with one matrix and one slice of K, whose addresses then take no registers
 // -DSHORT_SUMS       1 where sums in half have K0 terms, and are then added in float32
+// -DOWN_BIAS         1 to add the bias here, four channels at a time and once for all rows, with -DBIAS_ALIGN
 // -DOFFSET           for a convolution, int or long: what holds the place of every element of the input
 #include "gemm/gemm.h"
 #include "gemm/buffer_image.h"
@@ -151,7 +152,15 @@ kernel void matmul_reshaped(GEMM_ARGS IMAGE_ARGS) {
 
     {  // With that 0 added, nothing that the stores need is computed early and kept in registers through the loops.
         OPEN_GEMM(own, layer + (LAYERED ? remaining : 0));
-        EACH(i, M0) EACH(j, N0 / 4) {
+#if OWN_BIAS
+        EACH(j, N0 / 4) {
+            real four[4];
+            const int at = col + 4 * j;
+            load_edge(four, 4, own.epilogue.bias + ((long)own.first_channel + at) * SIZE, n - at, BIAS_ALIGN);
+            EACH(i, M0) sums[i][j] += (float4)(GATHER4(four));
+        }
+#endif
+        EACH(j, N0 / 4) EACH(i, M0) {
             sum four[4];
             SCATTER4(four, sums[i][j]);
             store_sums(own, row + remaining + i, col + 4 * j, four, 4);

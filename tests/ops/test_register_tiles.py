@@ -1,5 +1,6 @@
 """The paths of `direct` and `reshaped` that keep edges and divisions out of their loops."""
 
+import numpy as np
 import pytest
 
 from tests.drivers.altered import altered_runtime
@@ -40,3 +41,12 @@ def test_windows_are_walked_with_offsets_of_32_bits_on_a_gpu(cpu_only):
     problem = Conv2d(2, 7, 6, 12, 10, 2, 3, stride=(2, 1), dilation=(3, 2), padding=(4, 1, 3, 0), groups=2)
     for seed in range(2):
         test_conv2d.check(rt, generator(seed), problem, {"family": "implicit_reshaped", "m0": 3, "split_k": 4})
+
+
+@pytest.mark.parametrize(("filters", "dtype"), [(14, "float32"), (24, "float16")])
+def test_reshaped_adds_each_groups_own_bias_up_to_its_last_channel(rt, filters, dtype):
+    problem = Conv2d(1, 3, 3, 4, filters, 2, 2, dtype, groups=2)
+    x, weights = (generator(name).integers(-4, 5, problem.shapes[name]).astype(dtype) for name in ("lhs", "rhs"))
+    bias = np.arange(filters, dtype=dtype)
+    got = rt.conv2d(x, weights, bias, groups=2, config={"family": "implicit_reshaped"})
+    np.testing.assert_array_equal(got, test_conv2d.reference(problem, x, weights) + bias)

@@ -16,10 +16,11 @@ from tuner.ops.core.tensor import MAX_ALIGN, MAX_ELEMENTS, TensorInfo, ceil_div,
 from tuner.ops.core.traversal import farthest, offset_type
 from tuner.ops.gemm.buffer_image import operand_image, prefers_buffer_images, why_operand_image_illegal
 from tuner.ops.gemm.integers import OPERANDS_SOURCE, QUAD, dot_cost, dot_defines, in_words, open_words, words_time
-from tuner.ops.gemm.operands import REDUCE_SOURCE, SPLIT_K, GemmProblem, GemmShape, unsplit
+from tuner.ops.gemm.operands import REDUCE_SOURCE, SPLIT_K, Gemm, GemmProblem, GemmShape, unsplit
 from tuner.ops.gemm.register_tile import GROUP, prefers_register_tiles, tile_suits, why_group_illegal
 from tuner.plan.plan import Argument, sizes
 from tuner.plan.sizes import common_divisor, is_multiple, is_symbolic, most
+from tuner.plan.sources import Defines
 
 _TILES = ((4, 8), (2, 12), (3, 8), (2, 8), (4, 4), (2, 4), (1, 8))
 
@@ -92,6 +93,15 @@ def _in_whole_tiles(rhs: TensorInfo, config: Config, builder: PlanBuilder) -> Te
     columns = _columns(config, n, builder.device)
     copy = builder.aligned(rhs, common_divisor(columns))
     return copy.view((*outer, columns), copy.strides)
+
+
+def _bias_defines(gemm: Gemm) -> Defines:
+    """The kernel takes the bias over from the epilogue, where that would add it straight to a float32 sum."""
+    shape, bias = gemm.shape, gemm.bias
+    if not (bias and gemm.epilogue.bias and shape.lhs_type.is_float) or gemm.epilogue.alpha or shape.half_sums:
+        return {}
+    apart = gemm.batch_channels * bias.itemsize if most(shape.batch) > 1 else 0
+    return {"BIAS": False, "OWN_BIAS": True, "BIAS_ALIGN": common_divisor(MAX_ALIGN, bias.offset, apart)}
 
 
 class Reshaped(Family[GemmProblem]):
@@ -208,6 +218,7 @@ class Reshaped(Family[GemmProblem]):
             **({"LHS_IMAGE": True} if pixels else {}),
             "LAYERED": most(parts.layers) > 1,
             "WHOLE_STEPS": is_multiple(_run(shape), config.k0),
+            **_bias_defines(parts),
             **(dot_defines(builder.device) if gemm.integers else {}),
         }
         if gemm.window:
