@@ -4,7 +4,7 @@ BIN := .venv/bin
 .PHONY: tune test lint drivers mesa stress models lowest
 
 tune: .venv/.base
-	$(BIN)/cltune matmul --shape 1024x1024x1024 --time 75s --table tuned/table.json
+	$(BIN)/cltune conv2d --input 1x14x14x256 --filter 256x3x3 --pad 1 --const-weights --time 45s --table tuned/table.json
 
 test: .venv/.dev
 	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist worksteal

@@ -166,3 +166,11 @@ def test_the_report_leads_with_the_model_and_groups_equal_steps(verdict, tmp_pat
     assert console == []
     assert re.search(r"(?s)<h1>my model.onnx on .*of the device's limit.*Steps of.*and 1 more.*measured peak", body)
     assert body.partition("Steps of")[2].partition("</table>")[0].count("<meter") == 1
+
+
+def test_a_model_that_was_tuned_as_if_in_8_bits_still_runs_in_its_own_floats(verdict, tmp_path):
+    table = Table.load("t.json")
+    table.models = {key: ModelRecord(key, tunings=(Tuning(parse_dims(["rows=5"]), "int8"),)) for key in table.models}
+    table.save(tmp_path / "t.json")
+    assert "Using --dim rows=5, as" in invoke("bench", NAME, "--table", tmp_path / "t.json").stderr
+    assert "int8" in invoke("export", tmp_path / "t.json", "--format", "csv", "--for", NAME).stdout

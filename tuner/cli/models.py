@@ -50,7 +50,7 @@ def open_model(
     model = opening.open_model(path)
     model.require_supported()
     require_symbols(dims.keys(), set(model.symbols), "model")
-    options = with_remembered([model] * recall, given, arrays, records)
+    options = with_remembered([model] * recall, given, arrays, records, to_run=True)
     floats, inputs = float_type(options.dtype), model_inputs(model, largest_sizes(options.dims), arrays, whole=True)
     schedule = schedule_model(model, inputs, floats, records=measured_records(model, floats, inputs, arrays, records))
     return OpenedModel(model, inputs, arrays, schedule.with_precision(options.precision), options)

@@ -11,7 +11,7 @@ import click
 from tuner.errors import InputError, printable
 from tuner.frontends.opening import file_start, model_format, open_model
 from tuner.graph.model import Model
-from tuner.ops.core.dtypes import dtype_name
+from tuner.ops.core.dtypes import FLOATS, dtype_name
 from tuner.plan.dims import Dims, DimValues
 from tuner.plan.dtypes import DTYPES
 from tuner.table.models import ModelRecord, ModelRecords, Tuning
@@ -47,9 +47,12 @@ def closest_tuning(model: Model, given: Tuning, samples: Mapping[str, Any], reco
 
 
 def with_remembered(
-    models: Iterable[Model], given: Tuning, samples: Mapping[str, Any], records: ModelRecords
+    models: Iterable[Model], given: Tuning, samples: Mapping[str, Any], records: ModelRecords, *, to_run: bool = False
 ) -> Tuning:
-    """Each option that was not given is the table's, unless the models differ in it. That is said."""
+    """Each option that was not given is the table's, unless the models differ in it. That is said.
+
+    A model's products can be tuned in 8 bits, but one that is `to_run` takes only a float type.
+    """
     dims: dict[str, set[DimValues]] = {}
     tunings, labels = [], []
     for model in models:
@@ -65,7 +68,7 @@ def with_remembered(
 
     taken = Tuning(
         {name: values.pop() for name, values in dims.items() if len(values) == 1},
-        None if given.dtype else agreed({tuning.dtype for tuning in tunings}),
+        None if given.dtype else agreed({own.dtype if own.dtype in FLOATS or not to_run else None for own in tunings}),
         None if given.precision else agreed({tuning.precision for tuning in tunings}),
     )
     if str(taken):

@@ -31,7 +31,7 @@ from tuner.tuning.job import Job
 from tuner.tuning.model_result import ModelResult
 from tuner.tuning.options import seconds
 from tuner.tuning.store import remember_models
-from tuner.workloads.workload import SKIP_ADVICE, EmptyWorkloadError, Workload
+from tuner.workloads.workload import SKIP_ADVICE, EmptyWorkloadError, Workload, is_named
 
 _NOT_FOR_A_JOB = (*WORKLOAD_OPTIONS, "only_list", "as_json", "scheduler", "all_devices")
 _MOST_LONGER = 20
@@ -90,14 +90,17 @@ class TunedModels:
     seconds: float
 
     @property
-    def largest(self) -> ModelResult | None:
-        return max(self.job.model_results, key=lambda result: result.default_time_us, default=None)
+    def _rising(self) -> list[ModelResult]:
+        return sorted(self.job.model_results, key=lambda result: result.default_time_us)
 
-    def remember(self, times: ModelTimes) -> None:
-        """Unless there are several models, of which these are one's."""
-        if len(self.records) == 1:
-            [record] = self.records
-            timed = replace(record, tunings=(replace(record.tunings[-1], times=times),))
+    @property
+    def largest(self) -> ModelResult | None:
+        return next(reversed(self._rising), None)
+
+    def remember(self, name: str, times: ModelTimes) -> None:
+        """For the model of that file name, unless two have it."""
+        if len(named := [record for record in self.records if is_named(name, record.name)]) == 1:
+            timed = replace(named[0], tunings=(replace(named[0].tunings[-1], times=times),))
             remember_models(self.job.table_path, self.job.device, [timed])
 
     def conclude(self, largest: ModelResult) -> tuple[ModelTimes, str]:
@@ -106,7 +109,9 @@ class TunedModels:
         costs = entry_costs(model.schedule, Table.load(self.job.table_path))
         peaks = peaks_on(self.job.machine, self.job.index, costs)
         times = replace(largest.times, floor_us=peaks.floor_us(*(cost.work for cost in costs)) if peaks else None)
-        self.remember(times)
+        longest = {result.name.rpartition(" with ")[0] or result.name: result for result in self._rising}
+        for result in longest.values():
+            self.remember(result.name, times if result is largest else result.times)
         others = [others_text(self.job.model_results)] if self.job.model_results[1:] else []
         return times, "\n\n".join((*others, model_text(largest, times, grouped(costs, peaks), peaks)))
 

@@ -23,6 +23,7 @@ from tuner.table.entry import Entry
 from tuner.table.models import Tuning
 from tuner.table.table import Table
 from tuner.workloads import Workload
+from tuner.workloads.workload import is_named
 
 PeakSource = Callable[[Sequence[Timed]], Peaks | None]
 
@@ -63,7 +64,7 @@ def _headlines(table: Table, workload: Workload | None) -> list[tuple[str, Tunin
     return [
         (record.name, tuning)
         for record in table.models.values()
-        if not workload or any(name == record.name or name.startswith(f"{record.name} with ") for name in names)
+        if not workload or any(is_named(name, record.name) for name in names)
         for tuning in reversed(record.tunings)
         if tuning.times
     ]

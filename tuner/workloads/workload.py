@@ -142,3 +142,8 @@ class EmptyWorkloadError(InputError):
     def __init__(self, message: str, workload: Workload | None = None) -> None:
         super().__init__(message)
         self.workload = workload or Workload()
+
+
+def is_named(model: str, file_name: str) -> bool:
+    """Whether that name among a workload's `models` is the file's, at any sizes."""
+    return model == file_name or model.startswith(f"{file_name} with ")

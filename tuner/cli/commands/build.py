@@ -95,7 +95,7 @@ def command(path: Path, directory: Path, **options: Any) -> None:
     click.echo("Timing the model, and checking its result", err=True)
     tables = for_objective(find_tables(job.table_path, job.device), options["objective"])
     done = checked_benchmark(opened, tables, job.machine, job.index)
-    tuned.remember(done.benchmark.times)
+    tuned.remember(path.name, done.benchmark.times)
     journal = options["journal"] or journal_beside(job.table_path)
     _write(directory, opened, tuned, done, journal, options["objective"])
     if options["as_json"]:

@@ -28,6 +28,7 @@ def _next_commands(model: "Model", table: object) -> list[str]:
 def _print_verdict(tuned: "TunedModels", models: Sequence["Model"], *, as_json: bool) -> None:
     from tuner.report.summary import summary
     from tuner.report.verdict import trials_text
+    from tuner.workloads.workload import is_named
 
     job = tuned.job
     if not (largest := tuned.largest):
@@ -40,7 +41,7 @@ def _print_verdict(tuned: "TunedModels", models: Sequence["Model"], *, as_json: 
         short = {"budget_too_short": bool(tuned.budget_advice())}
         print_json(job_document(job) | {"model": largest.to_json() | judged} | every | short)
         return
-    model = next((model for model in models if model.path and largest.name.startswith(model.path.name)), None)
+    model = next((model for model in models if model.path and is_named(largest.name, model.path.name)), None)
     advice = [*tuned.budget_advice(), *(_next_commands(model, job.table_path) if model else ())]
     click.echo("\n\n".join((f"{trials_text(job.results)}. The table is {job.table_path}.", verdict, "\n".join(advice))))
 
