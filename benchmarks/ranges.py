@@ -91,7 +91,9 @@ def main(range_time: str, alone_time: str, width: int, dtype: str, folder: Path 
             own = [plan.at(size) for way in plans.values() if (plan := way.plan_for(size))]
             models = [DeviceModel(backend, plan, inputs, partial(model_plan, fallback=fallback), {}) for plan in own]
             ranged, alone = (timing.time_us for timing in clock.race([model.whole for model in models]))
-            rows.append({"length": length, "range_us": ranged, "alone_us": alone, "speed": round(alone / ranged, 3)})
+            y, wanted = (model.unchecked_outputs()["y"].astype(float) for model in models)
+            row = {"range_us": ranged, "alone_us": alone, "speed": alone / ranged, "difference": abs(y - wanted).max()}
+            rows.append({"length": length} | {name: float(f"{value:.4g}") for name, value in row.items()})
     itemsize, largest = (
         np.dtype(dtype).itemsize,
         [plan for plan in [plans["alone"].plan_for({"length": LENGTHS[-1]})] if plan],

@@ -47,6 +47,8 @@ _FIRST_SIZES = 0.55
 """Of the time for a range. Two rounds of sizes between those get these parts of what is then left:"""
 _ROUNDS = (0.35, 0.6)
 _BETWEEN = 0.3
+_FEWEST_BETWEEN = 5
+"""A size between two others gets that part of a first size's trials, and is left out if time allows not so many."""
 _REFERENCE_BYTES = 30
 """The least that computing a product's test cases takes for each element of its result."""
 
@@ -221,35 +223,47 @@ class Job:
             self._tune_all(self.counts, options, pool, store, _part_of(ends_at, _FIRST_SIZES if ranges else 1))
             if ranges and all(result.config for result in self.results):
                 tunings = [RangeTuning(ranged, store, pool, options) for ranged in ranges]
-                self._tune_ranges(tunings, pool, store, ends_at, (time.monotonic() - began) / len(self.counts))
+                self._tune_ranges(tunings, pool, store, ends_at, time.monotonic() - began)
 
     def _tune_ranges(
-        self, tunings: list[RangeTuning], pool: Pool, store: ResultStore, ends_at: float, seconds_a_call: float
+        self, tunings: list[RangeTuning], pool: Pool, store: ResultStore, ends_at: float, seconds: float
     ) -> None:
-        """A size between two winners starts from both, so it needs a part of the trials and time that they had."""
-        options = self._options
+        """The first sizes have taken `seconds`. One between two of them starts from both, and needs fewer trials."""
+        options, first = self._options, Counter(self.counts)
+        trials = sum(sum(result.trials.values()) - result.resumed for result in self.results)
+        seconds_a_call = seconds * max(_BETWEEN / len(first), _FEWEST_BETWEEN / trials) if trials else 0
         if options.trial_limit < math.inf:
             options = replace(options, trials=math.ceil(options.trial_limit * _BETWEEN))
         for part in _ROUNDS:
             until = _part_of(ends_at, part)
             counts = sum((tuning.crossings() for tuning in tunings), Counter[CallKey]())
-            ranked = Counter(weights({key: counts[key] for key in counts if key not in self.counts}, self.device))
-            room = min(len(ranked), (until - time.monotonic()) / (_BETWEEN * seconds_a_call))
+            ranked = Counter(self._weights({key: counts[key] for key in counts if key not in self.counts}))
+            room = min(len(ranked), (until - time.monotonic()) / (seconds_a_call or 1e-9))
             if counts := Counter({key: counts[key] for key, _ in ranked.most_common(max(int(room), 0))}):
                 self._listener.notice(f"Tuning {len(counts)} more calls, between sizes whose winners differ.")
                 self.counts.update(counts)
                 self._tune_all(counts, options, pool, store, until)
+            elif time.monotonic() + seconds_a_call < until < math.inf:  # the first sizes get the time
+                self._afresh = ()
+                self._tune_all(first, replace(self._options, fresh=False), pool, store, until)
         for tuning in () if pool.sensor else tunings:
             tuning.add_runners_up(ends_at)
+
+    def _emphasis(self) -> dict[CallKey, float]:
+        return {key: factor for model in self._models if model.range for key, factor in model.range.emphasis().items()}
+
+    def _weights(self, counts: Mapping[CallKey, int]) -> dict[CallKey, float]:
+        emphasis = self._emphasis()
+        return weights({key: round(count * emphasis.get(key, 1)) for key, count in counts.items()}, self.device)
 
     def _tune_all(
         self, counts: Counter[CallKey], options: Options, pool: Pool, store: ResultStore, ends_at: float
     ) -> None:
         def task_of(key: CallKey) -> Task:
             task = store.task(key, counts[key], TimeShare(), fresh=options.fresh or key in self._afresh)
-            return replace(task, options=options)
+            return replace(task, options=options, emphasis=emphasis.get(key, 1))
 
-        budget, keys = Budget(weights(counts, self.device), ends_at), list(counts)
+        budget, keys, emphasis = Budget(self._weights(counts), ends_at), list(counts), self._emphasis()
         if self._models:  # those that take most of the time are the first to be searched
             keys.sort(key=budget.weights.__getitem__, reverse=True)
         outputs = Outputs(partial(store.journal.add, self.device), store.put, self._listener)
@@ -257,7 +271,9 @@ class Job:
         try:
             scheduler.run(keys, task_of)
         finally:
-            self.results += [scheduler.results[key] for key in counts if key in scheduler.results]
+            done = {result.key: result for result in self.results}
+            done |= {key: replace(new, resumed=done.get(key, new).resumed) for key, new in scheduler.results.items()}
+            self.results = [done[key] for key in self.counts if key in done]
 
 
 def _part_of(ends_at: float, part: float) -> float:

@@ -35,6 +35,8 @@ class Task:
     """That entry is not a shipped one, so a slower winner of a narrowed space must not hide it."""
     plain_trials: Sequence[Trial] = ()
     """For a call: the journal's trials of its bare problem, to learn from."""
+    emphasis: float = 1
+    """How many times over its time counts, when trials are shared out."""
     priors: Sequence[RecordedSpace] = ()
 
     @property

@@ -263,7 +263,7 @@ class Trials:
         """What one more trial may save the workload, on a scale that serves only to compare problems."""
         best_us = self._history.usual_estimate if self.limits.best_us == math.inf else self.limits.best_us
         done = len(self.in_space)
-        return expected_gain(self.task.count * best_us, done, done - self._last_gain[0], under_way)
+        return expected_gain(self.task.count * self.task.emphasis * best_us, done, done - self._last_gain[0], under_way)
 
     def wants_more(self) -> bool:
         """Whether another trial may begin, time permitting."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from tuner.ops.core.context import CallKey
 from tuner.plan.expressions import Dims, Ranges
-from tuner.plan.ladder import first_sizes, rungs
+from tuner.plan.ladder import first_sizes, rungs, volume
 
 Calls = Mapping[tuple[str, int], CallKey]
 """By each step's name and how many steps had that name before it, which tell the same step at another size."""
@@ -26,6 +26,12 @@ class ModelRange:
             step: call if call.problem.is_strict else replace(call, problem=call.problem.with_precision(self.precision))
             for step, call in self._read[key].items()
         }
+
+    def emphasis(self) -> dict[CallKey, float]:
+        """For the calls read so far. A small size takes little time, but its speed matters to whoever has it."""
+        largest = volume(rungs(self.ranges)[-1])
+        sizes = sorted((dict(zip(self.ranges, size, strict=True)) for size in self._read), key=volume)
+        return {key: (largest / volume(size)) ** 0.5 for size in sizes for key in self.calls(size).values()}
 
     def first_sizes(self) -> list[Dims]:
         """Rising. In the place of one at which the model cannot run comes the next at which it can."""
