@@ -46,8 +46,12 @@ _COPIES_IN_A_WORKER = 6
 """Of a problem's bytes: the cases, their references, and scratch."""
 
 
+def host_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def default_workers(device: Capabilities, cores: int | None = None) -> int:
-    cores = cores or (len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
+    cores = cores or host_cores()
     return max(1, min(14, cores - 2)) if device.kind == "gpu" and cores > 3 else min(cores, 8)
 
 

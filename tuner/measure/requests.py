@@ -28,6 +28,13 @@ class Start(WorkerRequest[None]):
 
 
 @dataclass(frozen=True)
+class Compute(WorkerRequest[Answer]):
+    """Work for the host alone, so it needs no `Start`."""
+
+    function: Callable[[], Answer]
+
+
+@dataclass(frozen=True)
 class Build(WorkerRequest[int]):
     """Gives the bytes that the last plan spills."""
 

@@ -24,6 +24,7 @@ from tuner.measure.outcome import CandidateError, Outcome
 from tuner.measure.requests import (
     Build,
     CheckClock,
+    Compute,
     Inspect,
     Load,
     Ping,
@@ -167,6 +168,8 @@ def main(directory: str) -> None:
         try:
             if isinstance(request, Start):
                 worker = DeviceWorker(request.open_backend())
+            elif isinstance(request, Compute):
+                reply = request.function()
             else:
                 reply = worker.handle(request)
         except BuildError as error:

@@ -23,6 +23,7 @@ from tuner.search.transfer import History
 from tuner.table.entry import Entry
 from tuner.tuning.energy import EnergyFinals, EnergyTrials
 from tuner.tuning.finals import Finals, failure_of
+from tuner.tuning.listing import Listers
 from tuner.tuning.progress import Listener, Result
 from tuner.tuning.space import Space
 from tuner.tuning.task import Task
@@ -52,15 +53,22 @@ def blas_threads_for(problems: Iterable[Problem], device: Capabilities) -> Abstr
 
 
 def prepare(
-    task: Task, space: Space, pool: Pool, cases: CaseStore, log: Callable[[Trial], None], related: list[History]
+    task: Task,
+    space: Space,
+    pool: Pool,
+    cases: CaseStore,
+    log: Callable[[Trial], None],
+    related: list[History],
+    listers: Listers | None,
 ) -> Future[Trials]:
     """Lists the space in a thread, since that takes as long as a build and workers must be fed meanwhile."""
     future: Future[Trials] = Future()
 
     def work() -> None:
         try:
+            kind, listing = EnergyTrials if pool.sensor else Trials, listers.take(task.problem) if listers else None
             with pool.host_work():
-                future.set_result((EnergyTrials if pool.sensor else Trials)(task, space, pool, cases, log, related))
+                future.set_result(kind(task, space, pool, cases, log, related, listing))
         except BaseException as error:
             future.set_exception(error)
 

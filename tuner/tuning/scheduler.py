@@ -12,11 +12,13 @@ from contextlib import contextmanager
 from typing import Any
 
 from tuner.interrupts import WAKE_SECONDS, deferred_interrupts
-from tuner.measure.pool import Pool
+from tuner.measure.pool import Pool, host_cores
 from tuner.ops.core.context import CallKey
 from tuner.ops.core.hooks import OwnSpace
+from tuner.ops.core.problem import Problem
 from tuner.search.transfer import History
 from tuner.tuning.budget import Budget, FixedShare
+from tuner.tuning.listing import Listers
 from tuner.tuning.problem_run import Outputs, ProblemRun, case_store, prepare
 from tuner.tuning.progress import Result
 from tuner.tuning.related import group_of
@@ -25,6 +27,7 @@ from tuner.tuning.task import Task, TaskDone
 from tuner.tuning.trials import FINALISTS, Trials
 
 _SWITCH_SECONDS = 0.0005
+_MOST_LISTERS = 4
 _MOST_OPEN = 48
 _MOST_CANDIDATES = 500_000
 """Of all the open problems, which bounds the tuner's memory."""
@@ -61,6 +64,7 @@ class Scheduler:
         self._listener = outputs.listener
         self._room = pool.room_for_problems()
         self._preparing: Future[Trials] | None = None
+        self._listers: Listers | None = None
         self._waiting: deque[CallKey] = deque()
         self._runs: list[ProblemRun] = []
         self.results: dict[CallKey, Result] = {}
@@ -73,6 +77,7 @@ class Scheduler:
     def run(self, keys: Sequence[CallKey], task_of: Callable[[CallKey], Task]) -> None:
         """An interrupt stores each problem's best verified result, and then passes through."""
         self._waiting, self._pool.notice = deque(keys), self._listener.notice
+        self._list_ahead([key.problem for key in keys if self._space.is_bundled(key.problem)])
         try:
             with _quick_thread_switches(), deferred_interrupts() as handle_interrupts:
                 while self._waiting or self._preparing or self._runs:
@@ -88,6 +93,15 @@ class Scheduler:
             for run in self._runs:
                 run.store_best_so_far()
             raise
+        finally:
+            if self._listers:
+                self._listers.close()
+
+    def _list_ahead(self, problems: list[Problem]) -> None:
+        """Only where the host's work disturbs no measurement."""
+        pool, processes = self._pool, min(_MOST_LISTERS, host_cores() // 4, len(problems) // 2)
+        if processes and pool.device.kind == "gpu" and not pool.sensor:
+            self._listers = Listers(problems, pool.device, processes, pool.directory)
 
     def _is_blocked(self) -> bool:
         """The next problem must wait until an open one is done."""
@@ -115,7 +129,8 @@ class Scheduler:
             cases.start()
             if number == 1 and pool.device.kind == "gpu":
                 pool.start_workers(int(min(pool.width, total * task.options.trial_limit)), cases)
-        self._preparing = prepare(task, self._space, pool, cases, self._outputs.log, self._related[group_of(problem)])
+        related = self._related[group_of(problem)]
+        self._preparing = prepare(task, self._space, pool, cases, self._outputs.log, related, self._listers)
         self._opened_at = time.monotonic()
 
     def _wait(self) -> None:

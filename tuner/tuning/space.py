@@ -61,6 +61,11 @@ class Space:
     def is_narrowed(self, problem: Problem) -> bool:
         return any(self._requested(problem))
 
+    def is_bundled(self, problem: Problem) -> bool:
+        """Its candidates depend on nothing but the device."""
+        own = any(isinstance(family, OwnSpace) for family in problem.families().values())
+        return not (own or self._file or self.is_narrowed(problem))
+
     def _families(self, problem: Problem) -> list[Family[Any]]:
         families, (named, given) = problem.families(), self._requested(problem)
         if not families:

@@ -28,6 +28,7 @@ from tuner.search.study import Search
 from tuner.search.transfer import History
 from tuner.table.fingerprint import fingerprint
 from tuner.tuning.budget import expected_gain
+from tuner.tuning.listing import Listing
 from tuner.tuning.options import Options
 from tuner.tuning.progress import Standing
 from tuner.tuning.related import history_of
@@ -66,11 +67,13 @@ class Trials:
         cases: CaseStore,
         log: Callable[[Trial], None],
         related: list[History],
+        listing: Listing | None = None,
     ) -> None:
         self.task, self.problem, self.pool, self.cases = task, task.problem, pool, cases
         self.key = task.key
         self._options, self._log = task.options, log
-        self._candidates, self.narrowed = space.candidates(task.problem), space.is_narrowed(task.problem)
+        self._estimates, self.narrowed = listing or {}, space.is_narrowed(task.problem)
+        self._candidates = list(listing) if listing else space.candidates(task.problem)
         self.default = default_for(self.key, pool.device)
         if task.context and not self.narrowed and self.default not in self._candidates:
             self._candidates = [self.default, *self._candidates]
@@ -134,7 +137,7 @@ class Trials:
         return measurement.time_us
 
     def _estimate(self, config: Config) -> float:
-        return estimate(config, self.problem, self.pool.device)
+        return self._estimates.get(config) or estimate(config, self.problem, self.pool.device)
 
     def _learn(self, config: Config, measurement: Measurement) -> None:
         self.known[config] = measurement

@@ -1,6 +1,6 @@
 """Configs, and the parameters that they give values to."""
 
-from collections.abc import ItemsView, Iterable, Iterator, Mapping
+from collections.abc import ItemsView, Iterable, Iterator, Mapping, ValuesView
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
@@ -51,6 +51,12 @@ class Config(Mapping[str, Setting]):
 
     def items(self) -> ItemsView[str, Setting]:
         return self._values.items()
+
+    def values(self) -> ValuesView[Setting]:
+        return self._values.values()
+
+    def get(self, name: str, default: Any = None, /) -> Any:
+        return self._values.get(name, default)
 
     def __getitem__(self, name: str) -> Setting:
         return self._values[name]
