@@ -56,6 +56,18 @@ def test_one_slow_ending_does_not_starve_the_next_problem():
     assert time_share(PROBLEMS[0], waiting, 9, smoothed(1.0, 3.5)).seconds > 1
 
 
+def test_one_search_ends_on_a_guess_of_what_finals_take_and_the_others_wait_for_the_truth():
+    budget = Budget(dict.fromkeys(range(30), 1.0), time.monotonic() + 300)
+    for key in range(30):
+        budget.open(key, 0.0)
+    budget.trial_took(20.0, 20.0)
+    assert budget.seconds_left(4) < 0
+    budget.close(0)
+    assert budget.seconds_left(4) > 0
+    budget.finals_took(50.0)
+    assert budget.seconds_left(4) < 0
+
+
 def spend_shares(monkeypatch, grace):
     """Each problem's search ends once its first trials are under way."""
     monkeypatch.setattr(Budget, "seconds_left", lambda *_, **__: 0.0)

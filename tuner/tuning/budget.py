@@ -106,6 +106,8 @@ class Budget:
         finals = self._finals_seconds or _FINALS_IN_BUILDS * self._build_seconds
         # Spaces are listed one at a time, so more workers do not shorten that.
         needed = max((len(self._used) + self._unlisted - 1) / workers * finals, self._unlisted * self._listing_seconds)
+        if not self._finals_seconds and len(self._used) + self._unlisted < len(self.weights):
+            needed = 0.0  # the first finals are under way, and will show how many more searches must end
         spare = self.ends_at - time.monotonic() - needed - finals - self._trial_seconds
         if not blocked:
             return spare
