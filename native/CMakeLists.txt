@@ -2,6 +2,9 @@
 cmake_minimum_required(VERSION 3.10)
 project(cltune_model C)
 set(CMAKE_C_STANDARD 99)
+if(NOT CMAKE_BUILD_TYPE AND CMAKE_SOURCE_DIR STREQUAL PROJECT_SOURCE_DIR)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
 
 add_library(cltune STATIC cltune.c)
 set_target_properties(cltune PROPERTIES POSITION_INDEPENDENT_CODE ON)

@@ -3,7 +3,11 @@
 
 #include "runtime/bytes.c"
 
+#include "runtime/platform.c"
+
 #include "runtime/runtime.c"
+
+#include "runtime/device.c"
 
 #include "runtime/loader.c"
 
@@ -23,8 +27,26 @@
 
 #include "runtime/reader.c"
 
+#include "runtime/expressions.c"
+
 #include "runtime/wire.c"
 
+#include "runtime/model_file.c"
+
+#include "runtime/building.c"
+
+#include "runtime/targets.c"
+
+#include "runtime/fallbacks.c"
+
+#include "runtime/weights.c"
+
+#include "runtime/sizes.c"
+
 #include "runtime/models.c"
+
+#include "runtime/first_format.c"
+
+#include "runtime/overflows.c"
 
 #include "runtime/checks.c"

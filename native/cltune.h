@@ -129,7 +129,8 @@ typedef enum {
     CLTUNE_ERROR_BUILD,     /* the message holds the compiler's log */
     CLTUNE_ERROR_DRIVER,    /* the driver refused an allocation, a copy or a launch */
     CLTUNE_ERROR_MEMORY,    /* of the host */
-    CLTUNE_ERROR_INPUT      /* a model's run met an index out of range, or overflowed float16 */
+    CLTUNE_ERROR_INPUT,     /* a model's run met an index out of range, or overflowed float16 */
+    CLTUNE_ERROR_CANCELLED  /* by the function that cltune_set_progress was given */
 } cltune_status;
 
 /* Clear it with memset, then set what differs. */
@@ -171,6 +172,8 @@ cltune_status cltune_read(cltune_executable *executable, const char *name, void 
 /* Enqueues the plan's preparation. cltune_run does so itself at first, and after a buffer that the preparation uses
  * was set or written. So it is needed only when constant weights change in a buffer of your own. */
 cltune_status cltune_prepare(cltune_executable *executable);
+/* Starts the state afresh, which else lasts from run to run and from size to size. */
+cltune_status cltune_reset(cltune_executable *executable);
 /* Allocates what the plan still lacks, enqueues its steps, flushes the queue, and does not wait. From a model's third
  * run on, a GPU that can replays the launches whose buffers have not changed. CLTUNE_WITHOUT=replay stops that. */
 cltune_status cltune_run(cltune_executable *executable);
@@ -180,7 +183,15 @@ cltune_status cltune_finish(cltune_runtime *runtime);
 
 /* ---- Models, from the file that `cltune export --format bundle` writes ---- */
 
-/* An input or an output. It is dense, in the model's own type and order of axes. */
+/* A size that the model leaves open. */
+typedef struct {
+    const char *name;
+    size_t low, high;
+    const char *values; /* all that it may have, as --dim takes them: "1..512", "1,8" */
+} cltune_dim;
+
+/* An input or an output. It is dense, in the model's own type and order of axes. `shape` and `bytes` follow
+ * cltune_set_dim, and until then are those for the largest sizes. */
 typedef struct {
     const char *name;   /* in the model */
     const char *buffer; /* its name for cltune_write, cltune_read and cltune_set_buffer */
@@ -189,21 +200,31 @@ typedef struct {
     const size_t *shape;
     size_t bytes;
     const void *fixed; /* NULL, or the only values of this input that the plan serves, as shapes depend on them */
+    const char *const *dims; /* for each axis: NULL, or the name of the dimension that it is */
+    size_t capacity;         /* the most bytes at any size, which a buffer of your own must have */
 } cltune_tensor;
 
 /* All of it lasts as long as its executable. */
 typedef struct {
     cltune_executable *executable;
-    const char *device; /* the one that it was made for */
+    const char *device; /* of those that it was made for, the one that is most like this */
     const cltune_tensor *inputs, *outputs;
     unsigned input_count, output_count;
+    const cltune_dim *dims;
+    unsigned dim_count;
+    unsigned fallback_count; /* steps whose first config does not run here */
 } cltune_model;
 
+/* While a model is loaded, that thread calls `progress` now and then, with the part that is done, from 0 to 1. If that
+ * returns other than 0, loading ends once the builds under way have. `progress` may be NULL. */
+void cltune_set_progress(cltune_runtime *runtime, int (*progress)(void *user, double done), void *user);
 /* Checks the file, builds its programs and uploads its weights. Then write the inputs, run, and read the outputs. */
 cltune_status cltune_load_model(cltune_runtime *runtime, const char *path, cltune_model *model);
 /* The same from any source, such as an asset. `next` gives the count of bytes that it has read, and 0 at the end. */
 cltune_status cltune_read_model(cltune_runtime *runtime, size_t (*next)(void *source, void *data, size_t size),
                                 void *source, cltune_model *model);
+/* Needed for each dimension that has several values, before the inputs are written. It builds nothing. */
+cltune_status cltune_set_dim(cltune_executable *executable, const char *name, size_t size);
 /* Waits for the latest run, and gives the error that reading all its outputs would. For outputs in your own buffers. */
 cltune_status cltune_check(const cltune_model *model);
 

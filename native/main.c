@@ -1,6 +1,6 @@
 /* Runs a model that `cltune export --format bundle` wrote, and shows how an app does so.
  *
- *   run [--device NAME] [--cache DIR] [--repeat N] model.cltune INPUT... OUTPUT...
+ *   run [--device NAME] [--cache DIR] [--repeat N] [--dim NAME=N]... model.cltune INPUT... OUTPUT...
  *
  * Each tensor is a file of its raw bytes, in the model's own order, types and layouts. */
 #ifndef _POSIX_C_SOURCE
@@ -15,7 +15,8 @@
 #include <string.h>
 #include <time.h>
 
-#define USAGE "usage: run [--device NAME] [--cache DIR] [--repeat N] model.cltune INPUT... OUTPUT...\n"
+#define USAGE \
+    "usage: run [--device NAME] [--cache DIR] [--repeat N] [--dim NAME=N]... model.cltune INPUT... OUTPUT...\n"
 
 /* Each function here returns 0, or prints why it failed. */
 static int failed(cltune_runtime *runtime, cltune_status status) {
@@ -31,7 +32,10 @@ static int file_failed(const char *action, const char *path) {
 static void list(const char *kind, const cltune_tensor *tensors, unsigned count) {
     for (const cltune_tensor *tensor = tensors; tensor < tensors + count; tensor++) {
         fprintf(stderr, "  %s %s: %s [", kind, tensor->name, cltune_dtype_name(tensor->dtype));
-        for (unsigned axis = 0; axis < tensor->rank; axis++) fprintf(stderr, axis ? ", %zu" : "%zu", tensor->shape[axis]);
+        for (unsigned axis = 0; axis < tensor->rank; axis++) {
+            const char *dim = tensor->dims[axis];
+            fprintf(stderr, "%s%s%s%zu", axis ? ", " : "", dim ? dim : "", dim ? "=" : "", tensor->shape[axis]);
+        }
         fprintf(stderr, "], %zu bytes\n", tensor->bytes);
     }
 }
@@ -47,7 +51,7 @@ static int write_input(cltune_runtime *runtime, const cltune_model *model, const
         fprintf(stderr, "Error: %s is too %s for the\n", path, size < input->bytes ? "short" : "long");
         list("input", input, 1);
     } else {
-        status = size && failed(runtime, cltune_write(model->executable, input->buffer, data, size));
+        status = failed(runtime, cltune_write(model->executable, input->buffer, data, size));
     }
     if (file) fclose(file);
     free(data);
@@ -57,7 +61,7 @@ static int write_input(cltune_runtime *runtime, const cltune_model *model, const
 static int read_output(cltune_runtime *runtime, const cltune_model *model, const cltune_tensor *output, const char *path) {
     const size_t size = output->bytes;
     char *data = malloc(size + 1);
-    int status = data ? size && failed(runtime, cltune_read(model->executable, output->buffer, data, size))
+    int status = data ? failed(runtime, cltune_read(model->executable, output->buffer, data, size))
                       : file_failed("write", path);
     if (!status) {
         FILE *file = fopen(path, "wb");
@@ -79,15 +83,61 @@ static int time_runs(cltune_runtime *runtime, const cltune_model *model, long co
     return 0;
 }
 
-static int run(cltune_runtime *runtime, char **paths, unsigned path_count, long repeats) {
+/* What the command line has beside the runtime's options. Each list has room for all of it. */
+typedef struct {
+    char **paths, **dims; /* a name is followed by its zero byte, and that by its size */
+    unsigned path_count, dim_count;
+    long repeats;
+} Request;
+
+static unsigned long long size_of(const char *dim) { return strtoull(strchr(dim, 0) + 1, NULL, 10); }
+
+static int add_dim(Request *request, char *dim) {
+    char *sign = strrchr(dim, '=');
+    const size_t digits = sign ? strlen(sign + 1) : 0;
+    if (!digits || digits > 18 || strspn(sign + 1, "0123456789") != digits) {
+        fprintf(stderr, "Error: --dim takes a name and a whole number, such as sequence=20, not '%s'\n", dim);
+        return 1;
+    }
+    *sign = 0;
+    for (unsigned i = 0; i < request->dim_count; i++) {
+        if (strcmp(request->dims[i], dim) != 0 || size_of(request->dims[i]) == size_of(dim)) continue;
+        fprintf(stderr, "Error: --dim gives %s both %llu and %llu\n", dim, size_of(request->dims[i]), size_of(dim));
+        return 1;
+    }
+    request->dims[request->dim_count++] = dim;
+    return 0;
+}
+
+static int set_dims(cltune_runtime *runtime, const cltune_model *model, const Request *request) {
+    for (char **dim = request->dims; dim < request->dims + request->dim_count; dim++) {
+        const size_t size = size_of(*dim) < SIZE_MAX ? (size_t)size_of(*dim) : SIZE_MAX;
+        if (failed(runtime, cltune_set_dim(model->executable, *dim, size))) return 1;
+    }
+    for (const cltune_dim *dim = model->dims; dim < model->dims + model->dim_count; dim++) {
+        int is_set = dim->low == dim->high;
+        for (unsigned i = 0; i < request->dim_count; i++) is_set |= strcmp(request->dims[i], dim->name) == 0;
+        if (is_set) continue;
+        fprintf(stderr, "Error: give --dim %s=N, where N is one of %s\n", dim->name, dim->values);
+        return 1;
+    }
+    return 0;
+}
+
+static int run(cltune_runtime *runtime, const Request *request) {
+    char **paths = request->paths;
     cltune_model model;
     if (failed(runtime, cltune_load_model(runtime, *paths++, &model))) return 1;
-    if (path_count != 1 + model.input_count + model.output_count) {
+    if (request->path_count != 1 + model.input_count + model.output_count) {
         fprintf(stderr, USAGE "The model takes a file for each of these, in this order:\n");
         list("input", model.inputs, model.input_count);
         list("output", model.outputs, model.output_count);
+        for (unsigned i = 0; i < model.dim_count; i++) {
+            fprintf(stderr, "The dimension %s may be %s\n", model.dims[i].name, model.dims[i].values);
+        }
         return 2;
     }
+    if (set_dims(runtime, &model, request)) return 1;
     for (unsigned i = 0; i < model.input_count; i++) {
         if (write_input(runtime, &model, &model.inputs[i], *paths++)) return 1;
     }
@@ -95,25 +145,40 @@ static int run(cltune_runtime *runtime, char **paths, unsigned path_count, long 
     for (unsigned i = 0; i < model.output_count; i++) {
         if (read_output(runtime, &model, &model.outputs[i], *paths++)) return 1;
     }
-    return repeats && time_runs(runtime, &model, repeats);
+    if (request->repeats && model.fallback_count) {
+        printf("%u steps run a fallback here, in place of their config for %s\n", model.fallback_count, model.device);
+    }
+    return request->repeats && time_runs(runtime, &model, request->repeats);
+}
+
+static int parse(char **words, cltune_options *options, Request *request) {
+    int is_wrong = 0;
+    for (char *word; !is_wrong && (word = *words++);) {
+        if (word[0] != '-' || (request->path_count && word[1] != '-')) request->paths[request->path_count++] = word;
+        else if (!*words) is_wrong = 1;
+        else if (strcmp(word, "--device") == 0) options->device = *words++;
+        else if (strcmp(word, "--cache") == 0) options->cache_directory = *words++;
+        else if (strcmp(word, "--repeat") == 0) is_wrong = (request->repeats = strtol(*words++, NULL, 10)) < 1;
+        else if (strcmp(word, "--dim") != 0) is_wrong = 1;
+        else if (add_dim(request, *words++)) return 1;
+    }
+    if (is_wrong || !request->path_count) fputs(USAGE, stderr);
+    return is_wrong || !request->path_count;
 }
 
 int main(int argc, char **argv) {
     cltune_options options = {NULL, NULL, NULL, NULL};
-    cltune_runtime *runtime;
-    long repeats = 0;
-    int next = 1, status;
-    for (; next + 1 < argc && argv[next][0] == '-'; next += 2) {
-        if (strcmp(argv[next], "--device") == 0) options.device = argv[next + 1];
-        else if (strcmp(argv[next], "--cache") == 0) options.cache_directory = argv[next + 1];
-        else if (strcmp(argv[next], "--repeat") != 0 || (repeats = strtol(argv[next + 1], NULL, 10)) < 1) break;
+    cltune_runtime *runtime = NULL;
+    Request request = {NULL, NULL, 0, 0, 0};
+    int status = 2;
+    request.paths = calloc((size_t)argc, sizeof *argv);
+    request.dims = calloc((size_t)argc, sizeof *argv);
+    if (request.paths && request.dims && !parse(argv + 1, &options, &request)) {
+        status = cltune_open(&options, &runtime);
+        status = failed(runtime, (cltune_status)status) ? 1 : run(runtime, &request);
     }
-    if (next >= argc || argv[next][0] == '-') {
-        fputs(USAGE, stderr);
-        return 2;
-    }
-    status = cltune_open(&options, &runtime);
-    status = failed(runtime, (cltune_status)status) ? 1 : run(runtime, argv + next, (unsigned)(argc - next), repeats);
     cltune_close(runtime);
+    free(request.paths);
+    free(request.dims);
     return status;
 }

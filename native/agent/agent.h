@@ -14,8 +14,10 @@
 #include <poll.h>
 #include <signal.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <time.h>
+#include <unistd.h>
 #ifdef __linux__
 #include <sys/prctl.h>
 #endif
@@ -91,6 +93,8 @@ INTERNAL cltune_status do_keep(Agent *a);
 /* ---- running.c ---- */
 
 INTERNAL cltune_status do_build(Agent *a);
+/* Of each launch of a built plan. */
+INTERNAL cltune_status do_binaries(Agent *a);
 INTERNAL cltune_status do_signature(Agent *a);
 INTERNAL cltune_status do_bind(Agent *a);
 INTERNAL cltune_status do_run(Agent *a);

@@ -60,12 +60,12 @@ enum { HEARTBEAT, FLUSH, BUILD = 5, RELEASE = 19 };
 static cltune_status (*const HANDLERS[])(Agent *) = {
     do_nothing, do_nothing, do_devices, do_query, do_open,    do_build, do_signature, do_allocate, do_part, do_image,
     do_transfer, do_write,  do_read,    do_copy,  do_restore, do_keep,  do_bind,      do_run,      do_time, do_release,
-    do_file,
+    do_file,     do_binaries,
 };
 
 /* Appends the reply to `a->out`: its length, a status, and the answer or a message. Returns the request's kind. */
 static size_t answer(Agent *a, const unsigned char *request, size_t size) {
-    const Reader in = {request, request + size, NULL};
+    const Reader in = {request, request + size, NULL, 0};
     const size_t start = a->out.size;
     cltune_status status;
     size_t kind;

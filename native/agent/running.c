@@ -1,8 +1,6 @@
 /* The requests that build, bind, run and time plans. */
 #include "agent/agent.h"
 
-enum { KERNEL_PRIVATE_MEM_SIZE = 0x11B4 };
-
 INTERNAL cltune_status do_build(Agent *a) {
     cltune_runtime *rt = a->rt;
     Object *built = read_unused(a);
@@ -23,15 +21,26 @@ INTERNAL cltune_status do_build(Agent *a) {
         APPEND_INFO(code, &log, rt->cl.GetProgramBuildInfo, rt->programs->handle, rt->device, CL_PROGRAM_BUILD_LOG);
     }
     put_info(a, code, &log);
-    for (unsigned i = 0; i < built->executable->step_count; i++) {
-        const cl_kernel kernel = built->executable->steps[i].kernel;
-        size_t limit = 0;
-        uint64_t spilled = 0;
-        if (!kernel) continue;
-        rt->cl.GetKernelWorkGroupInfo(kernel, rt->device, CL_KERNEL_WORK_GROUP_SIZE, sizeof limit, &limit, NULL);
-        rt->cl.GetKernelWorkGroupInfo(kernel, rt->device, KERNEL_PRIVATE_MEM_SIZE, sizeof spilled, &spilled, NULL);
-        put_number(a, limit);
-        put_number(a, spilled);
+    EACH_STEP(step, built->executable) {
+        if (!step->kernel) continue;
+        put_number(a, kernel_number(rt, step->kernel, CL_KERNEL_WORK_GROUP_SIZE));
+        put_number(a, kernel_number(rt, step->kernel, CL_KERNEL_PRIVATE_MEM_SIZE));
+    }
+    return CLTUNE_OK;
+}
+
+INTERNAL cltune_status do_binaries(Agent *a) {
+    const Object *built = read_object(a);
+    require(&a->in, built->plan.size > 0, "it names no built plan");
+    TRY(fields(a));
+    EACH_STEP(step, built->executable) {
+        Bytes binary = {0};
+        cl_program program = NULL;
+        if (!step->kernel) continue;
+        TRY(get_program(a->rt, step->plan.program, step->packing, NULL, &program));
+        /* Where the plain program stands in for a packed one, the latter has none. */
+        const int is_unpacked = step->program->packing.kernel && !step->packing;
+        put_info(a, is_unpacked || append_binary(a->rt, program, &binary), &binary);
     }
     return CLTUNE_OK;
 }

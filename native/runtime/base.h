@@ -8,15 +8,11 @@
 
 #include "cltune.h"
 
-#include <dlfcn.h>
 #include <errno.h>
-#include <pthread.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 /* Marks what the parts share. It is static where they are joined. */
 #ifndef INTERNAL
@@ -27,8 +23,8 @@
 #define COUNT(array) (sizeof(array) / sizeof *(array))
 #define TRY(call) \
     do { \
-        const cltune_status tried = (call); \
-        if (tried) return tried; \
+        const cltune_status failed_with = (call); \
+        if (failed_with) return failed_with; \
     } while (0)
 
 typedef struct {

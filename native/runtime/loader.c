@@ -1,14 +1,8 @@
 /* Finding OpenCL and a device, and opening and closing a runtime. */
 #include "runtime/programs.h"
 
-/* ISO C has no cast from dlsym's result to a function pointer. */
-INTERNAL int set_function(void *function, void *address) {
-    memcpy(function, &address, sizeof address);
-    return address != NULL;
-}
-
 INTERNAL int find_function(const cltune_runtime *rt, void *function, const char *name) {
-    return set_function(function, rt->pointer_to ? rt->pointer_to(name) : dlsym(rt->library, name));
+    return set_function(function, rt->pointer_to ? rt->pointer_to(name) : find_symbol(rt->library, name));
 }
 
 /* True if the library has every function, and a device. It stays loaded, since drivers crash when unloaded. */
@@ -18,9 +12,9 @@ static int use_library(cltune_runtime *rt, void *library) {
     cl_uint platform_count = 0;
     if (!(rt->library = library)) return 0;
     rt->pointer_to = NULL;
-    if (set_function(&enable, dlsym(library, "enableOpenCL"))) { /* as on Pixels */
+    if (set_function(&enable, find_symbol(library, "enableOpenCL"))) { /* as on Pixels */
         enable();
-        set_function(&rt->pointer_to, dlsym(library, "loadOpenCLPointer"));
+        set_function(&rt->pointer_to, find_symbol(library, "loadOpenCLPointer"));
     }
 #define LOAD(result, name, ...) \
     if (!find_function(rt, &rt->cl.name, "cl" #name)) return 0;
@@ -34,9 +28,9 @@ static int use_library(cltune_runtime *rt, void *library) {
     return rt->device_count > 0;
 }
 
-/* Takes what dlopen has just given for the file. If that will not do, a line of `reasons` says why. */
+/* Takes what `open_library` has just given for the file. If that will not do, a line of `reasons` says why. */
 static int try_library(cltune_runtime *rt, const char *file, void *library, Bytes *reasons) {
-    const char *reason = library ? NULL : dlerror();
+    const char *reason = library ? NULL : library_error();
     if (use_library(rt, library)) return 1;
     append_text(reasons, "\n  ");
     if (!reason || !strstr(reason, file)) append_text(reasons, file), append_text(reasons, ": ");
@@ -57,22 +51,21 @@ static int search_libraries(cltune_runtime *rt, Bytes *reasons) {
     void *(*load_vendors)(const char *, int);
     void *support;
     /* A queue of the caller's comes from the OpenCL that the program is linked with. */
-    if (use_library(rt, dlopen(NULL, RTLD_LAZY))) return 1;
+    if (use_library(rt, open_library(NULL))) return 1;
     for (size_t i = 0; i < COUNT(folders) * COUNT(names); i++) {
         char file[128];
         snprintf(file, sizeof file, "%s%s", folders[i / COUNT(names)], names[i % COUNT(names)]);
         /* The message leaves out the folders that lack the file. macOS loads frameworks that are in none. */
-        if (i >= COUNT(names) && access(file, F_OK) && errno == ENOENT
-                ? use_library(rt, dlopen(file, RTLD_LAZY))
-                : try_library(rt, file, dlopen(file, RTLD_LAZY), reasons)) {
+        if (i >= COUNT(names) && is_absent(file) ? use_library(rt, open_library(file))
+                                                 : try_library(rt, file, open_library(file), reasons)) {
             return 1;
         }
     }
     /* Android's linker may hide the vendor's libraries from dlopen. */
-    support = dlopen("libvndksupport.so", RTLD_LAZY);
-    if (support && set_function(&load_vendors, dlsym(support, "android_load_sphal_library"))) {
+    support = open_library("libvndksupport.so");
+    if (support && set_function(&load_vendors, find_symbol(support, "android_load_sphal_library"))) {
         for (size_t i = 0; i < COUNT(names); i++) {
-            if (try_library(rt, names[i], load_vendors(names[i], RTLD_LAZY), reasons)) return 1;
+            if (try_library(rt, names[i], load_vendors(names[i], 1 /* RTLD_LAZY */), reasons)) return 1;
         }
     }
     return 0;
@@ -83,10 +76,10 @@ INTERNAL cltune_status find_opencl(cltune_runtime *rt, const char *path) {
     cltune_status status = CLTUNE_OK;
     if (!path) path = getenv("CLTUNE_OPENCL_LIBRARY");
     if (path && *path) {
-        void *library = dlopen(path, RTLD_LAZY);
+        void *library = open_library(path);
         if (use_library(rt, library)) return CLTUNE_OK;
         return fail(rt, CLTUNE_ERROR_NO_DEVICE, "no OpenCL 1.2 device was found through %s%s%s", path,
-                    library ? "" : ": ", library ? "" : dlerror());
+                    library ? "" : ": ", library ? "" : library_error());
     }
     if (!search_libraries(rt, &reasons)) {
         status = fail(rt, CLTUNE_ERROR_NO_DEVICE, "no OpenCL 1.2 library with a device was found%s",
@@ -110,25 +103,11 @@ static cltune_status choose_device(cltune_runtime *rt, const char *wanted, unsig
     return found ? CLTUNE_OK : fail(rt, CLTUNE_ERROR_NO_DEVICE, "no OpenCL device is called %s", wanted ? wanted : "");
 }
 
-static void apply_quirks(cltune_runtime *rt) {
-    static const struct {
-        const char *vendor; /* how the name of a GPU's starts */
-        unsigned steps;
-    } flush_periods[] = {{"ARM", 24}, {"Arm", 24}};
-    char vendor[256] = "";
-    uint64_t type = 0;
-    rt->cl.GetDeviceInfo(rt->device, CL_DEVICE_VENDOR, sizeof vendor - 1, vendor, NULL);
-    rt->cl.GetDeviceInfo(rt->device, CL_DEVICE_TYPE, sizeof type, &type, NULL);
-    for (size_t i = 0; i < COUNT(flush_periods) && type & CL_DEVICE_TYPE_GPU; i++) {
-        if (starts_with(vendor, flush_periods[i].vendor)) rt->flush_period = flush_periods[i].steps;
-    }
-}
-
 INTERNAL cltune_status create_queue(cltune_runtime *rt, unsigned device, uint64_t properties) {
     const intptr_t platform[] = {0x1084 /* CL_CONTEXT_PLATFORM */, (intptr_t)rt->platforms[device], 0};
     cl_int code;
     rt->device = rt->devices[device];
-    apply_quirks(rt);
+    TRY(describe_device(rt));
     rt->context = rt->cl.CreateContext(platform, 1, &rt->device, NULL, NULL, &code);
     TRY(check(rt, "clCreateContext", code));
     rt->owns_context = 1;
@@ -144,36 +123,18 @@ static cltune_status adopt_queue(cltune_runtime *rt, cl_command_queue queue) {
     TRY(CALL(rt, RetainCommandQueue, queue));
     rt->queue = queue;
     rt->out_of_order = properties & CL_QUEUE_OUT_OF_ORDER;
-    apply_quirks(rt);
-    return CLTUNE_OK;
-}
-
-/* With its parents. Another thread or process may be making them too. */
-static void make_directory(char *path) {
-    for (char *slash = path; (slash = strchr(slash + 1, '/')); *slash = '/') {
-        *slash = 0;
-        mkdir(path, 0700);
-    }
-    mkdir(path, 0700);
+    return describe_device(rt);
 }
 
 INTERNAL cltune_status use_cache(cltune_runtime *rt, const char *directory) {
-    static const cl_uint queries[] = {CL_DEVICE_VENDOR, CL_DEVICE_NAME, CL_DEVICE_VERSION, CL_DRIVER_VERSION};
-    cl_int code = 0;
-    for (size_t i = 0; i < COUNT(queries) && !code; i++) {
-        APPEND_INFO(code, &rt->identity, rt->cl.GetDeviceInfo, rt->device, queries[i]);
-    }
-    TRY(check(rt, "clGetDeviceInfo", code));
     append_text(&rt->cache_directory, directory);
     if (rt->cache_directory.size) make_directory(rt->cache_directory.data);
     rt->store_binaries = 1;
-    return rt->identity.failed || rt->cache_directory.failed ? no_memory(rt) : CLTUNE_OK;
+    return rt->cache_directory.failed ? no_memory(rt) : CLTUNE_OK;
 }
 
-/* Loaders and drivers set themselves up at their first call and down with their last context, and not all of them
- * expect two threads there. This is the only state that runtimes share. */
-static pthread_mutex_t driver_lock = PTHREAD_MUTEX_INITIALIZER;
-
+/* Under DRIVER_LOCK: loaders and drivers set themselves up at their first call and down with their last context, and
+ * not all of them expect two threads there. */
 static cltune_status open_driver(cltune_runtime *rt, const cltune_options *options) {
     unsigned device = 0;
     TRY(find_opencl(rt, options->library));
@@ -188,9 +149,9 @@ cltune_status cltune_open(const cltune_options *options, cltune_runtime **runtim
     cltune_status status;
     if (!rt) return CLTUNE_ERROR_MEMORY;
     if (!options) options = &defaults;
-    pthread_mutex_lock(&driver_lock);
+    take_lock(DRIVER_LOCK);
     status = open_driver(rt, options);
-    pthread_mutex_unlock(&driver_lock);
+    release_lock(DRIVER_LOCK);
     TRY(status);
     return options->cache_directory && *options->cache_directory ? use_cache(rt, options->cache_directory) : CLTUNE_OK;
 }
@@ -198,14 +159,15 @@ cltune_status cltune_open(const cltune_options *options, cltune_runtime **runtim
 void cltune_close(cltune_runtime *rt) {
     if (!rt) return;
     if (rt->queue) rt->cl.Finish(rt->queue);
-    pthread_mutex_lock(&driver_lock);
+    take_lock(DRIVER_LOCK);
     while (rt->executables) cltune_release(rt->executables);
     drop_programs(rt, &rt->programs);
     if (rt->recorder.queue) rt->cl.ReleaseCommandQueue(rt->recorder.queue);
     if (rt->queue) rt->cl.ReleaseCommandQueue(rt->queue);
     if (rt->owns_context) rt->cl.ReleaseContext(rt->context);
-    pthread_mutex_unlock(&driver_lock);
+    release_lock(DRIVER_LOCK);
     clear(&rt->identity);
+    clear(&rt->extensions);
     clear(&rt->cache_directory);
     free(rt);
 }

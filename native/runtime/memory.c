@@ -1,5 +1,5 @@
 /* An executable's buffers and images. */
-#include "runtime/checks.h"
+#include "runtime/model.h"
 
 INTERNAL int step_uses(const cltune_executable *exe, const Step *step, unsigned index) {
     const unsigned image = step->plan.image;
@@ -12,22 +12,25 @@ INTERNAL int step_uses(const cltune_executable *exe, const Step *step, unsigned 
 }
 
 static void mark_changed(cltune_executable *exe, unsigned index) {
-    for (unsigned i = 0; i < exe->preparation_count; i++) {
-        if (step_uses(exe, &exe->steps[i], index)) exe->prepared = 0;
+    for (unsigned i = 0; i < exe->preparation.count; i++) {
+        if (step_uses(exe, exe->preparation.items[i], index)) exe->prepared = 0;
     }
+}
+
+INTERNAL void release_memory(cltune_executable *exe, unsigned index) {
+    if (exe->handles[index]) exe->runtime->cl.ReleaseMemObject(exe->handles[index]);
+    exe->handles[index] = NULL;
 }
 
 INTERNAL void replace_handle(cltune_executable *exe, unsigned index, cl_mem handle) {
     for (unsigned i = 0; i < exe->memory_count; i++) {
-        const int alias = exe->memory[i].alias_pitch && exe->memory[i].buffer == index;
-        if (!alias && i != index) continue;
-        if (exe->handles[i]) exe->runtime->cl.ReleaseMemObject(exe->handles[i]);
-        exe->handles[i] = alias ? NULL : handle;
+        if (i == index || (exe->memory[i].alias_pitch && exe->memory[i].buffer == index)) release_memory(exe, i);
     }
-    for (unsigned i = 0; i < exe->step_count; i++) {
-        if (!step_uses(exe, &exe->steps[i], index)) continue;
-        exe->steps[i].arguments_set = exe->steps[i].state_is_set_up = 0;
-        note_new_memory(exe, &exe->steps[i]);
+    exe->handles[index] = handle;
+    EACH_STEP(step, exe) {
+        if (!step_uses(exe, step, index)) continue;
+        step->arguments_set = step->state_is_set_up = 0;
+        note_new_memory(exe, step);
     }
     mark_changed(exe, index);
 }
@@ -55,7 +58,7 @@ cltune_status cltune_set_buffer(cltune_executable *exe, const char *name, struct
     TRY(require_size(exe, index, size));
     TRY(CALL(exe->runtime, RetainMemObject, buffer));
     replace_handle(exe, index, buffer);
-    if (fixed_input(exe, index)) fixed_input(exe, index)->is_callers = 1;
+    note_new_buffer(exe, index, 1);
     return CLTUNE_OK;
 }
 
@@ -74,7 +77,7 @@ cltune_status cltune_allocate(cltune_executable *exe, const char *name, size_t s
     TRY(require_size(exe, index, size));
     TRY(create_buffer(exe->runtime, size, &buffer));
     replace_handle(exe, index, buffer);
-    if (fixed_input(exe, index)) fixed_input(exe, index)->is_callers = 0;
+    note_new_buffer(exe, index, 0);
     return CLTUNE_OK;
 }
 
@@ -116,11 +119,21 @@ INTERNAL cltune_status require_memory(cltune_executable *exe, unsigned index) {
     return fail(exe->runtime, CLTUNE_ERROR_USAGE, "the tensor '%s' has no buffer", memory->name);
 }
 
+INTERNAL cltune_status fill_with_zeros(cltune_executable *exe, unsigned index) {
+    cltune_runtime *rt = exe->runtime;
+    const size_t size = (size_t)exe->memory[index].bytes;
+    TRY(require_memory(exe, index));
+    TRY(keep_order(rt));
+    if (!size) return CLTUNE_OK;
+    return CALL(rt, EnqueueFillBuffer, rt->queue, exe->handles[index], "", 1, 0, size, 0, NULL, NULL);
+}
+
 cltune_status cltune_write(cltune_executable *exe, const char *name, const void *data, size_t size) {
     cltune_runtime *rt = exe->runtime;
     unsigned index;
     TRY(find_buffer(exe, name, &index));
-    if (fixed_input(exe, index)) TRY(require_fixed(rt, fixed_input(exe, index)->tensor, data, size));
+    if (exe->model) TRY(check_input(exe, index, data, size));
+    if (exe->model && !size) return CLTUNE_OK;
     if (!exe->handles[index] && !exe->memory[index].bytes) TRY(cltune_allocate(exe, name, size));
     TRY(require_memory(exe, index));
     mark_changed(exe, index);
@@ -131,6 +144,7 @@ cltune_status cltune_write(cltune_executable *exe, const char *name, const void 
 INTERNAL cltune_status read_at(cltune_executable *exe, unsigned index, cl_uint waits, size_t at, void *data,
                                size_t size) {
     cltune_runtime *rt = exe->runtime;
+    if (exe->model && !size) return waits ? CALL(rt, Finish, rt->queue) : CLTUNE_OK;
     TRY(keep_order(rt));
     return CALL(rt, EnqueueReadBuffer, rt->queue, exe->handles[index], waits, at, size, data, 0, NULL, NULL);
 }
@@ -140,6 +154,6 @@ cltune_status cltune_read(cltune_executable *exe, const char *name, void *data, 
     unsigned index;
     TRY(find_buffer(exe, name, &index));
     if (!exe->handles[index]) return fail(rt, CLTUNE_ERROR_USAGE, "nothing has written the tensor '%s'", name);
-    if (exe->checks && exe->checks->run) return read_output(exe, index, data, size);
+    if (exe->model && exe->model->run) return read_output(exe, index, data, size);
     return read_at(exe, index, 1, 0, data, size);
 }

@@ -9,6 +9,11 @@ INTERNAL void *keep(cltune_executable *exe, size_t count, size_t size) {
     return block->data;
 }
 
+INTERNAL const char *keep_text(cltune_executable *exe, const char *text) {
+    char *copy = keep(exe, strlen(text) + 1, 1);
+    return copy ? strcpy(copy, text) : NULL;
+}
+
 INTERNAL cltune_status new_executable(cltune_runtime *rt, cltune_executable **exe) {
     *exe = NULL;
     TRY(require_queue(rt));
@@ -25,14 +30,10 @@ void cltune_release(cltune_executable *exe) {
     for (link = &exe->runtime->executables; *link != exe;) link = &(*link)->next;
     *link = exe->next;
     /* A read into its blocks may be under way, or a recording. */
-    if (exe->checks || exe->held) exe->runtime->cl.Finish(exe->runtime->queue);
+    if (exe->model || exe->held) exe->runtime->cl.Finish(exe->runtime->queue);
     drop_recordings(exe);
-    for (unsigned i = 0; i < exe->step_count; i++) {
-        if (exe->steps[i].kernel) exe->runtime->cl.ReleaseKernel(exe->steps[i].kernel);
-    }
-    for (unsigned i = exe->memory_count; i-- > 0;) {
-        if (exe->handles[i]) exe->runtime->cl.ReleaseMemObject(exe->handles[i]);
-    }
+    EACH_STEP(step, exe) release_kernel(exe->runtime, step);
+    for (unsigned i = exe->memory_count; i-- > 0;) release_memory(exe, i);
     while (exe->blocks) {
         Block *block = exe->blocks;
         exe->blocks = block->next;
@@ -49,6 +50,11 @@ INTERNAL cltune_status release_on_failure(cltune_executable **exe, cltune_status
     return status;
 }
 
+INTERNAL void release_kernel(cltune_runtime *rt, Step *step) {
+    if (step->kernel) rt->cl.ReleaseKernel(step->kernel);
+    step->kernel = NULL;
+}
+
 static cltune_status create_kernel(cltune_runtime *rt, Step *step) {
     const char *name = step->plan.kernel;
     const Packing *packing = step->packing;
@@ -56,7 +62,7 @@ static cltune_status create_kernel(cltune_runtime *rt, Step *step) {
     cl_program program = NULL;
     cl_uint count = 0;
     cl_int code;
-    TRY(get_program(rt, step->plan.program, packing, &program));
+    TRY(get_program(rt, step->plan.program, packing, NULL, &program));
     step->kernel = rt->cl.CreateKernel(program, name, &code);
     if (code) return fail(rt, CLTUNE_ERROR_BUILD, "the program has no kernel called '%s'", name);
     TRY(CALL(rt, GetKernelInfo, step->kernel, CL_KERNEL_NUM_ARGS, sizeof count, &count, NULL));
@@ -67,13 +73,13 @@ static cltune_status create_kernel(cltune_runtime *rt, Step *step) {
 /* The packed kernel where there is one and the driver takes it, and else the plain one. */
 static cltune_status choose_kernel(cltune_executable *exe, Step *step) {
     cltune_runtime *rt = exe->runtime;
-    const Packing *packing = exe->from_wire ? &((const WireProgram *)step->plan.program)->packing : NULL;
+    const Packing *packing = step->program ? &step->program->packing : NULL;
+    if (step->program && step->program->failure) return fail(rt, CLTUNE_ERROR_BUILD, "%s", step->program->failure);
     if (packing && packing->kernel && !rt->lacks_ptx) {
         if (!(step->numbers = keep(exe, packing->bytes, 1))) return no_memory(rt);
         step->packing = packing;
         if (!create_kernel(rt, step)) return CLTUNE_OK;
-        if (step->kernel) rt->cl.ReleaseKernel(step->kernel);
-        step->kernel = NULL;
+        release_kernel(rt, step);
         step->packing = NULL;
     }
     return create_kernel(rt, step);
@@ -89,18 +95,55 @@ INTERNAL int make_room(cltune_executable *exe, cltune_arg *arg) {
 
 INTERNAL char *bytes_of(const cltune_arg *arg) { return strchr(arg->name, 0) + 1; }
 
-INTERNAL cltune_status build(cltune_executable *exe, const cltune_plan *plan) {
+INTERNAL Part *add_part(cltune_executable *exe) {
+    Part *part = keep(exe, 1, sizeof *part);
+    if (!part) return NULL;
+    part->next = exe->parts;
+    return exe->parts = part;
+}
+
+INTERNAL cltune_status create_kernels(cltune_executable *exe, Part *part) {
+    EACH(Step, step, part->steps, part->step_count) {
+        step->prepares = step < part->steps + part->preparation_count;
+        EACH(cltune_arg, arg, step->args, step->plan.arg_count) step->has_values |= arg->kind >= CLTUNE_ARG_VALUE;
+        if (step->plan.kind == CLTUNE_LAUNCH && !step->kernel) TRY(choose_kernel(exe, step));
+    }
+    return CLTUNE_OK;
+}
+
+INTERNAL cltune_status make_lists(cltune_executable *exe, size_t count) {
+    exe->preparation.items = keep(exe, count, sizeof(Step *));
+    exe->run.items = keep(exe, count, sizeof(Step *));
+    return exe->preparation.items && exe->run.items ? CLTUNE_OK : no_memory(exe->runtime);
+}
+
+INTERNAL void list_steps(cltune_executable *exe, Part *part) {
+    EACH(Step, step, part->steps, part->step_count) {
+        Steps *list = step->prepares ? &exe->preparation : &exe->run;
+        if (!step->runs_once) list->items[list->count++] = step;
+    }
+}
+
+INTERNAL cltune_status use_only_part(cltune_executable *exe) {
+    TRY(create_kernels(exe, exe->parts));
+    TRY(make_lists(exe, exe->parts->step_count));
+    list_steps(exe, exe->parts);
+    return CLTUNE_OK;
+}
+
+static cltune_status build(cltune_executable *exe, const cltune_plan *plan) {
     cltune_runtime *rt = exe->runtime;
+    Part *part = add_part(exe);
     exe->memory = keep(exe, plan->memory_count, sizeof *exe->memory);
     exe->handles = keep(exe, plan->memory_count, sizeof *exe->handles);
-    exe->steps = keep(exe, plan->step_count, sizeof *exe->steps);
-    if (!exe->memory || !exe->handles || !exe->steps) return no_memory(rt);
-    exe->memory_count = plan->memory_count;
-    exe->step_count = plan->step_count;
-    exe->preparation_count = plan->preparation_count;
+    if (!part || !exe->memory || !exe->handles) return no_memory(rt);
+    if (!(part->steps = keep(exe, plan->step_count, sizeof *part->steps))) return no_memory(rt);
+    exe->memory_count = exe->memory_room = plan->memory_count;
+    part->step_count = plan->step_count;
+    part->preparation_count = plan->preparation_count;
     for (unsigned i = 0; i < plan->memory_count; i++) exe->memory[i] = plan->memory[i];
     for (unsigned i = 0; i < plan->step_count; i++) {
-        Step *step = &exe->steps[i];
+        Step *step = &part->steps[i];
         step->plan = plan->steps[i];
         if (!(step->args = keep(exe, step->plan.arg_count, sizeof *step->args))) return no_memory(rt);
         for (unsigned a = 0; a < step->plan.arg_count; a++) {
@@ -109,9 +152,8 @@ INTERNAL cltune_status build(cltune_executable *exe, const cltune_plan *plan) {
             if (!make_room(exe, &step->args[a])) return no_memory(rt);
             memcpy(bytes_of(&step->args[a]), bytes_of(&step->plan.args[a]), step->args[a].size);
         }
-        if (step->plan.kind == CLTUNE_LAUNCH) TRY(choose_kernel(exe, step));
     }
-    return CLTUNE_OK;
+    return use_only_part(exe);
 }
 
 cltune_status cltune_build(cltune_runtime *rt, const cltune_plan *plan, cltune_executable **exe) {

@@ -11,7 +11,6 @@ INTERNAL void drop_programs(cltune_runtime *rt, Program **first) {
     }
 }
 
-#define KEPT_PROGRAMS 256
 #define OLD_POCL \
     "this driver's compiler is older than the processor, as the PoCL from pip is on AMD's Zen 5. Install your " \
     "system's PoCL (apt install pocl-opencl-icd) or Intel's CPU runtime (pip install intel-opencl-rt), and use " \
@@ -58,7 +57,7 @@ INTERNAL cltune_status from_source(cltune_runtime *rt, const char *source, const
 }
 
 /* A program has a binary for each device of its context, and only ours was built. */
-static cltune_status append_binary(cltune_runtime *rt, cl_program program, Bytes *binary) {
+INTERNAL cltune_status append_binary(cltune_runtime *rt, cl_program program, Bytes *binary) {
     cl_device_id devices[MAX_DEVICES];
     char *binaries[MAX_DEVICES] = {NULL};
     size_t sizes[MAX_DEVICES] = {0}, count = 0, own = 0;
@@ -94,7 +93,7 @@ static cltune_status compile_packed(cltune_runtime *rt, const cltune_program *pl
     Bytes ptx = {0}, edited = {0};
     cl_program built = NULL;
     cltune_status status;
-    TRY(get_program(rt, plain, NULL, &built));
+    TRY(get_program(rt, plain, NULL, NULL, &built));
     status = append_binary(rt, built, &ptx);
     rt->lacks_ptx = status || !strstr(ptx.data, ".entry");
     if (!status && !pack_ptx(&ptx, packing, &edited)) status = fail(rt, CLTUNE_ERROR_BUILD, "the binary is no PTX");
@@ -126,28 +125,35 @@ static void read_cached(cltune_runtime *rt, const char *path, Program *program) 
 }
 
 static void write_cached(cltune_runtime *rt, const char *path, const Program *program) {
-    Bytes stored = {0}, draft = {0};
+    Bytes stored = {0};
     append(&stored, program->key.data, program->key.size + 1);
-    append_text(&draft, path);
-    append_text(&draft, ".XXXXXX");
     if (!append_binary(rt, program->handle, &stored)) {
         const uint32_t crc = checksum(rt, stored.data, stored.size);
-        int file;
         append(&stored, &crc, sizeof crc);
-        if (!stored.failed && !draft.failed && (file = mkstemp(draft.data)) >= 0) {
-            const int whole = write(file, stored.data, stored.size) == (ssize_t)stored.size;
-            if (close(file) || !whole || rename(draft.data, path)) unlink(draft.data);
-        }
+        if (!stored.failed) replace_file(path, &stored);
     }
     clear(&stored);
-    clear(&draft);
+}
+
+/* Some Mali drivers compile in clCreateKernel, and a binary that is read before that lacks the machine code. */
+static void finish_compiling(cltune_runtime *rt, cl_program program) {
+    Bytes names = {0};
+    cl_int code;
+    APPEND_INFO(code, &names, rt->cl.GetProgramInfo, program, CL_PROGRAM_KERNEL_NAMES);
+    for (size_t at = 0, length; !code && at < names.size && names.data[at]; at += length + 1) {
+        cl_kernel kernel;
+        names.data[at + (length = strcspn(names.data + at, ";"))] = 0;
+        if ((kernel = rt->cl.CreateKernel(program, names.data + at, &code))) rt->cl.ReleaseKernel(kernel);
+    }
+    clear(&names);
 }
 
 static cltune_status fill_program(cltune_runtime *rt, Program *program, const cltune_program *wanted,
-                                  const Packing *packing, const char *source) {
+                                  const Packing *packing, const Bytes *binary, const char *source) {
     Bytes path = {0};
     cltune_status status = CLTUNE_OK;
     int cached = 0;
+    if (binary && binary->size && !from_binary(rt, binary->data, binary->size, &program->handle)) return CLTUNE_OK;
     if (rt->cache_directory.size) {
         char name[32];
         const unsigned long crc = checksum(rt, program->key.data, program->key.size);
@@ -160,20 +166,16 @@ static cltune_status fill_program(cltune_runtime *rt, Program *program, const cl
     if (!program->handle) {
         status = packing ? compile_packed(rt, wanted, packing, &program->handle)
                          : compile(rt, source, wanted->options, &program->handle);
+        if (!status) finish_compiling(rt, program->handle);
         if (!status && cached && rt->store_binaries) write_cached(rt, path.data, program);
     }
     clear(&path);
     return status;
 }
 
-INTERNAL cltune_status get_program(cltune_runtime *rt, const cltune_program *wanted, const Packing *packing,
-                                   cl_program *handle) {
-    Program *program = calloc(1, sizeof *program), **link = &rt->programs;
-    cltune_status status = CLTUNE_OK;
+/* Gives where the source starts in it. */
+static size_t make_key(const cltune_runtime *rt, const cltune_program *wanted, const Packing *packing, Bytes *key) {
     size_t source_at;
-    Bytes *key;
-    if (!program) return no_memory(rt);
-    key = &program->key;
     append(key, rt->identity.data, rt->identity.size);
     append(key, wanted->options, strlen(wanted->options) + 1);
     if (packing) {
@@ -184,15 +186,41 @@ INTERNAL cltune_status get_program(cltune_runtime *rt, const cltune_program *wan
     }
     source_at = key->size;
     for (unsigned i = 0; i < wanted->piece_count; i++) append_text(key, wanted->pieces[i]);
+    return source_at;
+}
+
+/* The link to that program, or the list's last. */
+static Program **find_program(cltune_runtime *rt, const Bytes *key) {
+    Program **link = &rt->programs;
     while (*link && ((*link)->key.size != key->size || memcmp((*link)->key.data, key->data, key->size) != 0)) {
         link = &(*link)->next;
     }
+    return link;
+}
+
+INTERNAL int has_program(cltune_runtime *rt, const cltune_program *wanted, const Packing *packing) {
+    Bytes key = {0};
+    make_key(rt, wanted, packing, &key);
+    const int found = !key.failed && *find_program(rt, &key);
+    clear(&key);
+    return found;
+}
+
+INTERNAL cltune_status get_program(cltune_runtime *rt, const cltune_program *wanted, const Packing *packing,
+                                   const Bytes *binary, cl_program *handle) {
+    Program *program = calloc(1, sizeof *program), **link;
+    cltune_status status = CLTUNE_OK;
+    size_t source_at;
+    Bytes *key;
+    if (!program) return no_memory(rt);
+    source_at = make_key(rt, wanted, packing, key = &program->key);
+    link = find_program(rt, key);
     if (*link && !key->failed) {
         drop_programs(rt, &program);
         program = *link;
         *link = program->next;
     } else if ((status = key->failed ? no_memory(rt)
-                                     : fill_program(rt, program, wanted, packing, key->data + source_at))) {
+                                     : fill_program(rt, program, wanted, packing, binary, key->data + source_at))) {
         drop_programs(rt, &program);
         return status;
     }
@@ -200,7 +228,7 @@ INTERNAL cltune_status get_program(cltune_runtime *rt, const cltune_program *wan
     rt->programs = program;
     *handle = program->handle;
     link = &rt->programs;
-    for (int kept = 0; *link && kept < KEPT_PROGRAMS; kept++) link = &(*link)->next;
+    for (unsigned kept = 0; *link && kept < rt->kept_programs; kept++) link = &(*link)->next;
     drop_programs(rt, link);
     return CLTUNE_OK;
 }

@@ -13,8 +13,11 @@
 INTERNAL void drop_programs(cltune_runtime *rt, Program **first);
 INTERNAL cltune_status from_source(cltune_runtime *rt, const char *source, const char *options, const char *further,
                                    cl_program *program);
-/* `packing` may be NULL. The handle is the runtime's, and lasts until the next call. */
+INTERNAL cltune_status append_binary(cltune_runtime *rt, cl_program program, Bytes *binary);
+INTERNAL int has_program(cltune_runtime *rt, const cltune_program *wanted, const Packing *packing);
+/* `packing` may be NULL, and so may `binary`, which is tried first. The handle is the runtime's, and lasts until the
+ * next call. */
 INTERNAL cltune_status get_program(cltune_runtime *rt, const cltune_program *wanted, const Packing *packing,
-                                   cl_program *handle);
+                                   const Bytes *binary, cl_program *handle);
 
 #endif

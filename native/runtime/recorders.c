@@ -1,8 +1,6 @@
 /* The two extensions that record launches once and enqueue them again, as in tuner/device/recorders.py. */
 #include "runtime/executable.h"
 
-#include <strings.h>
-
 enum {
     CL_DEVICE_EXTENSIONS_WITH_VERSION = 0x1060,
     CL_DEVICE_COMMAND_BUFFER_CAPABILITIES = 0x12A9, CAPABLE_OF_SIMULTANEOUS_USE = 4,
@@ -12,14 +10,6 @@ enum {
     CL_QUEUE_RECORDABLE_QCOM = 1 << 30, CL_DEVICE_RECORDABLE_QUEUE_MAX_SIZE = 0x41DE
 };
 
-/* Whether the list has the word, between spaces or commas. */
-static int lists(const char *list, const char *word) {
-    for (size_t length; list && *(list += strspn(list, " ,")); list += length) {
-        if ((length = strcspn(list, " ,")) == strlen(word) && strncasecmp(list, word, length) == 0) return 1;
-    }
-    return 0;
-}
-
 /* Some of Qualcomm's drivers only export their extension's functions. */
 static int find_extension(cltune_runtime *rt, void *function, const char *name) {
     void *(*address_of)(cl_platform_id, const char *);
@@ -28,13 +18,6 @@ static int find_extension(cltune_runtime *rt, void *function, const char *name) 
     return (find_function(rt, &address_of, "clGetExtensionFunctionAddressForPlatform") &&
             set_function(function, address_of(platform, name))) ||
            find_function(rt, function, name);
-}
-
-static uint64_t device_number(cltune_runtime *rt, cl_uint query) {
-    cltune_scalar number = {0};
-    size_t size = 0;
-    if (rt->cl.GetDeviceInfo(rt->device, query, sizeof number, &number, &size)) return 0;
-    return size == sizeof number.u32 ? number.u32 : number.u64;
 }
 
 static cl_uint command_buffer_version(cltune_runtime *rt) {
@@ -81,26 +64,22 @@ static int open_recordable_queue(cltune_runtime *rt, Recorder *recorder) {
 
 INTERNAL int can_record(cltune_runtime *rt) {
     Recorder *recorder = &rt->recorder;
-    Bytes extensions = {0};
-    cl_int code;
     if (recorder->was_opened) return recorder->works;
     recorder->was_opened = 1;
-    if (rt->out_of_order || lists(getenv("CLTUNE_WITHOUT"), "replay")) return 0;
+    if (rt->out_of_order || is_hidden("replay")) return 0;
     /* The drivers of CPUs take longer over a replay than over its launches. */
     if (!(device_number(rt, CL_DEVICE_TYPE) & CL_DEVICE_TYPE_GPU)) return 0;
-    APPEND_INFO(code, &extensions, rt->cl.GetDeviceInfo, rt->device, CL_DEVICE_EXTENSIONS);
-    if (lists(extensions.data, "cl_qcom_recordable_queues")) {
+    if (lists(rt->extensions.data, "cl_qcom_recordable_queues")) {
         recorder->works = open_recordable_queue(rt, recorder);
-    } else if (lists(extensions.data, "cl_khr_command_buffer")) {
+    } else if (lists(rt->extensions.data, "cl_khr_command_buffer")) {
         recorder->works = open_command_buffers(rt, recorder);
     }
-    clear(&extensions);
     return recorder->works;
 }
 
 /* In a command buffer each launch waits for the one before, so the order does not rest on what a version says of
  * in-order queues. */
-INTERNAL void *record(cltune_runtime *rt, const Step *steps, unsigned count) {
+INTERNAL void *record(cltune_runtime *rt, Step *const *steps, unsigned count) {
     static const uint64_t simultaneous[] = {CL_COMMAND_BUFFER_FLAGS, SIMULTANEOUS_USE, 0};
     Recorder *recorder = &rt->recorder;
     cl_int code = 0;
@@ -109,12 +88,13 @@ INTERNAL void *record(cltune_runtime *rt, const Step *steps, unsigned count) {
                           ? recorder->new_recording(recorder->queue, &code)
                           : recorder->create_buffer(1, &rt->queue, recorder->needs_flag ? simultaneous : NULL, &code);
     for (unsigned i = 0; i < count && recording && !code; i++) {
-        const cltune_step *plan = &steps[i].plan;
+        const cltune_step *plan = &steps[i]->plan;
+        const cl_kernel kernel = steps[i]->kernel;
         const size_t *local = plan->local_size[0] ? plan->local_size : NULL;
         const cl_uint before = point;
-        code = recorder->queue ? rt->cl.EnqueueNDRangeKernel(recorder->queue, steps[i].kernel, plan->dimensions, NULL,
+        code = recorder->queue ? rt->cl.EnqueueNDRangeKernel(recorder->queue, kernel, plan->dimensions, NULL,
                                                              plan->global_size, local, 0, NULL, NULL)
-                               : recorder->add_to_buffer(recording, NULL, NULL, steps[i].kernel, plan->dimensions, NULL,
+                               : recorder->add_to_buffer(recording, NULL, NULL, kernel, plan->dimensions, NULL,
                                                          plan->global_size, local, i > 0, i ? &before : NULL, &point,
                                                          NULL);
     }

@@ -10,7 +10,7 @@ static int is_steady(const cltune_executable *exe, const Step *step) {
         if (arg->kind >= CLTUNE_ARG_VALUE) return 0;
         if (arg->kind == CLTUNE_ARG_MEMORY && is_copied_alias(exe, &exe->memory[arg->bits])) return 0;
     }
-    return step->plan.kind == CLTUNE_LAUNCH && !step->memory_changes;
+    return step->plan.kind == CLTUNE_LAUNCH && !step->memory_changes && !is_empty(step);
 }
 
 /* A recording holds no reference to its kernels' memory, which must outlast its runs. */
@@ -25,22 +25,22 @@ static void hold_memory(cltune_executable *exe, Step *step) {
 /* The first step and the last are in no stretch, as they take a run's waits and give its events. */
 static void record_stretches(cltune_executable *exe) {
     cltune_runtime *rt = exe->runtime;
-    const Step *last = exe->steps + exe->step_count - 1;
+    Step **last = exe->run.items + exe->run.count - 1;
     unsigned count;
     exe->recordings = RECORDINGS_MADE;
-    if (!can_record(rt) || (!exe->held && !(exe->held = keep(exe, exe->memory_count, sizeof *exe->held)))) return;
-    for (Step *first = exe->steps + exe->preparation_count + 1; first < last; first += count ? count : 1) {
-        for (count = 0; first + count < last && count < rt->recorder.longest && is_steady(exe, first + count);) count++;
+    if (!can_record(rt) || (!exe->held && !(exe->held = keep(exe, exe->memory_room, sizeof *exe->held)))) return;
+    for (Step **first = exe->run.items + 1; first < last; first += count ? count : 1) {
+        for (count = 0; first + count < last && count < rt->recorder.longest && is_steady(exe, first[count]);) count++;
         if (count < SHORTEST_STRETCH) continue;
-        if (!(first->recording = record(rt, first, count))) return;
-        first->recorded_count = count;
-        for (unsigned i = 0; i < count; i++) hold_memory(exe, first + i);
+        if (!((*first)->recording = record(rt, first, count))) return;
+        (*first)->recorded_count = count;
+        for (unsigned i = 0; i < count; i++) hold_memory(exe, first[i]);
     }
 }
 
 INTERNAL void drop_recordings(cltune_executable *exe) {
     cltune_runtime *rt = exe->runtime;
-    for (Step *step = exe->steps; exe->held && step < exe->steps + exe->step_count; step++) {
+    EACH_STEP(step, exe) {
         if (step->recording) rt->recorder.release(step->recording);
         step->recording = NULL;
         step->is_recorded = 0;
@@ -58,6 +58,11 @@ INTERNAL void note_new_memory(cltune_executable *exe, Step *step) {
     if (step->is_recorded) exe->recordings = RECORDINGS_STALE;
 }
 
+INTERNAL void note_new_sizes(cltune_executable *exe) {
+    if (exe->held && exe->recordings == RECORDINGS_MADE) exe->recordings = RECORDINGS_STALE;
+    exe->was_resized = 1;
+}
+
 /* Stale ones are dropped once their runs have ended. To wait for that could hang a queue that its owner holds back. */
 INTERNAL void retire_recordings(cltune_executable *exe) {
     cltune_runtime *rt = exe->runtime;
@@ -69,7 +74,9 @@ INTERNAL void retire_recordings(cltune_executable *exe) {
 }
 
 INTERNAL void record_when_due(cltune_executable *exe) {
-    if (exe->step_count - exe->preparation_count < SHORTEST_PLAN) return;
-    if (exe->recordings == RECORDINGS_DUE) record_stretches(exe);
+    const int was_resized = exe->was_resized;
+    exe->was_resized = 0;
+    if (exe->run.count < SHORTEST_PLAN) return;
+    if (exe->recordings == RECORDINGS_DUE && !was_resized) record_stretches(exe);
     if (exe->recordings == RECORDINGS_NOT_RUN) exe->recordings = RECORDINGS_DUE;
 }

@@ -3,10 +3,15 @@
 
 const char *cltune_dtype_name(cltune_dtype dtype) { return (size_t)dtype < COUNT(DTYPES) ? DTYPES[dtype].name : ""; }
 
+/* Eight bytes at a time, since all of a model's weights pass through here. */
 INTERNAL uint32_t checksum_after(const cltune_runtime *rt, uint32_t crc, const void *data, size_t size) {
+    const uint32_t(*of)[256] = rt->crc_tables;
     const unsigned char *next = data;
-    crc = ~crc;
-    while (size--) crc = rt->crc_table[(crc ^ *next++) & 0xFF] ^ crc >> 8;
+    for (crc = ~crc; size >= 8; size -= 8, next += 8) {
+        crc = of[7][(crc ^ next[0]) & 0xFF] ^ of[6][(crc >> 8 ^ next[1]) & 0xFF] ^ of[5][(crc >> 16 ^ next[2]) & 0xFF] ^
+              of[4][crc >> 24 ^ next[3]] ^ of[3][next[4]] ^ of[2][next[5]] ^ of[1][next[6]] ^ of[0][next[7]];
+    }
+    while (size--) crc = of[0][(crc ^ *next++) & 0xFF] ^ crc >> 8;
     return ~crc;
 }
 
@@ -18,9 +23,9 @@ INTERNAL cltune_runtime *new_runtime(void) {
     cltune_runtime *rt = calloc(1, sizeof *rt);
     for (uint32_t i = 0; rt && i < 256; i++) {
         uint32_t crc = i;
-        for (int bit = 0; bit < 8; bit++) crc = crc >> 1 ^ (crc & 1 ? 0xEDB88320 : 0);
-        rt->crc_table[i] = crc;
+        for (int bit = 0; bit < 64; bit++) rt->crc_tables[bit / 8][i] = crc = crc >> 1 ^ (crc & 1 ? 0xEDB88320 : 0);
     }
+    if (rt) rt->kept_programs = 256;
     return rt;
 }
 
@@ -63,4 +68,15 @@ struct _cl_command_queue *cltune_queue(const cltune_runtime *rt) { return rt->qu
 
 INTERNAL cltune_status keep_order(cltune_runtime *rt) {
     return rt->out_of_order ? CALL(rt, EnqueueBarrierWithWaitList, rt->queue, 0, NULL, NULL) : CLTUNE_OK;
+}
+
+void cltune_set_progress(cltune_runtime *rt, int (*progress)(void *, double), void *user) {
+    rt->progress = progress;
+    rt->progress_user = user;
+}
+
+INTERNAL cltune_status report_progress(cltune_runtime *rt, double done) {
+    if (done > rt->done) rt->done = done;
+    if (!rt->progress || !rt->progress(rt->progress_user, rt->done)) return CLTUNE_OK;
+    return fail(rt, CLTUNE_ERROR_CANCELLED, "loading the model was cancelled");
 }

@@ -3,6 +3,7 @@
 #define CLTUNE_RUNTIME_PART
 
 #include "runtime/opencl.h"
+#include "runtime/platform.h"
 
 /* In the order of cltune_dtype. */
 static const struct {
@@ -50,15 +51,23 @@ struct cltune_runtime {
     cl_device_id device;
     cl_context context;
     cl_command_queue queue;
-    int owns_context, out_of_order;
-    unsigned flush_period; /* a quirk, as in tuner/device/quirks.py */
+    int owns_context, out_of_order, is_gpu;
+    unsigned flush_period; /* this and the next line have the quirks of tuner/device/quirks.py and probes.py */
+    int low_kernel_limits, serial_builds, cheap_spills, drops_buffer_images;
     Recorder recorder;
     int store_binaries, keep_warnings;
     int lacks_ptx; /* a binary was no PTX. Asking for one takes some drivers long, so no other is packed */
-    Bytes identity, cache_directory;
+    /* Its vendor, name and version, the driver's version and the platform's, each with its zero byte. Mali and Adreno
+     * name their release in the device's version alone. */
+    Bytes identity;
+    Bytes extensions, cache_directory;
     Program *programs; /* the most recently used first */
+    unsigned kept_programs;
     cltune_executable *executables;
-    uint32_t crc_table[256];
+    int (*progress)(void *user, double done);
+    void *progress_user;
+    double done;
+    uint32_t crc_tables[8][256];
     char error[1 << 14];
 };
 
@@ -89,15 +98,26 @@ INTERNAL const char *error_name(cl_int code);
 INTERNAL cltune_status check(cltune_runtime *rt, const char *call, cl_int code);
 INTERNAL cltune_status require_queue(cltune_runtime *rt);
 INTERNAL cltune_status keep_order(cltune_runtime *rt);
+/* Tells the caller's function, which may cancel. It never hears of less than before. */
+INTERNAL cltune_status report_progress(cltune_runtime *rt, double done);
+
+/* ---- device.c ---- */
+
+/* Whether the list has the word, between spaces or commas. The list may be NULL. */
+INTERNAL int lists(const char *list, const char *word);
+/* By CLTUNE_WITHOUT. */
+INTERNAL int is_hidden(const char *capability);
+/* Both give 0 where the driver does not say. */
+INTERNAL uint64_t device_number(const cltune_runtime *rt, cl_uint query);
+INTERNAL uint64_t kernel_number(const cltune_runtime *rt, cl_kernel kernel, cl_uint query);
+INTERNAL cltune_status describe_device(cltune_runtime *rt);
 
 /* ---- loader.c ---- */
 
-/* Both take the address of a function pointer, and return whether it now points to one. */
-INTERNAL int set_function(void *function, void *address);
+/* As `set_function`, with one of OpenCL's. */
 INTERNAL int find_function(const cltune_runtime *rt, void *function, const char *name);
 INTERNAL cltune_status find_opencl(cltune_runtime *rt, const char *path);
 INTERNAL cltune_status create_queue(cltune_runtime *rt, unsigned device, uint64_t properties);
-/* Mali and Adreno name their release in the device's version alone, so that is part of a binary's key. */
 INTERNAL cltune_status use_cache(cltune_runtime *rt, const char *directory);
 
 #endif

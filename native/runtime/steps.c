@@ -1,5 +1,5 @@
 /* Setting arguments and enqueueing steps. It makes the same calls to the driver as tuner/device/executor.py. */
-#include "runtime/checks.h"
+#include "runtime/model.h"
 
 static uint64_t bits_of(const void *value, size_t size) {
     cltune_scalar scalar = {0};
@@ -9,22 +9,21 @@ static uint64_t bits_of(const void *value, size_t size) {
 
 cltune_status cltune_set_value(cltune_executable *exe, const char *name, const void *value, size_t size) {
     int found = 0;
-    for (unsigned i = 0; i < exe->step_count; i++) {
-        for (unsigned a = 0; a < exe->steps[i].plan.arg_count; a++) {
-            cltune_arg *arg = &exe->steps[i].args[a];
+    EACH_STEP(step, exe) {
+        EACH(cltune_arg, arg, step->args, step->has_values ? step->plan.arg_count : 0) {
             if (arg->kind < CLTUNE_ARG_VALUE || strcmp(arg->name, name) != 0) continue;
             if (arg->size != size) {
                 return fail(exe->runtime, CLTUNE_ERROR_USAGE, "the value '%s' has %u bytes", name, (unsigned)arg->size);
             }
             found = 1;
-            if (i < exe->preparation_count) continue; /* a preparation depends on no value */
+            if (step->prepares) continue; /* a preparation depends on no value */
             arg->kind = CLTUNE_ARG_VALUE;
             if (size > sizeof arg->bits) {
                 memcpy(bytes_of(arg), value, size);
             } else {
                 arg->bits = bits_of(value, size);
             }
-            exe->steps[i].arguments_set = 0;
+            step->arguments_set = 0;
         }
     }
     return found ? CLTUNE_OK : fail(exe->runtime, CLTUNE_ERROR_USAGE, "the plan has no value called '%s'", name);
@@ -32,13 +31,12 @@ cltune_status cltune_set_value(cltune_executable *exe, const char *name, const v
 
 static cltune_status set_arguments(cltune_executable *exe, Step *step) {
     cltune_runtime *rt = exe->runtime;
-    const int preparing = step < exe->steps + exe->preparation_count;
     cl_uint next = 0;
     for (unsigned a = 0; a < step->plan.arg_count; a++) {
         const cltune_arg *arg = &step->args[a];
         const cltune_scalar scalar = cltune_scalar_of(arg);
         const cl_mem none = NULL;
-        if (arg->kind == ARG_MISSING_VALUE && !preparing) {
+        if (arg->kind == ARG_MISSING_VALUE && !step->prepares) {
             return fail(rt, CLTUNE_ERROR_USAGE, "the value '%s' has not been set", arg->name);
         }
         if (step->packing && step->packing->offsets[a] != NOT_PACKED) {
@@ -60,6 +58,13 @@ static cltune_status set_arguments(cltune_executable *exe, Step *step) {
     return CLTUNE_OK;
 }
 
+INTERNAL void update_argument(cltune_executable *exe, Step *step, const cltune_arg *arg) {
+    const cltune_scalar scalar = cltune_scalar_of(arg);
+    const void *value = arg->kind == CLTUNE_ARG_LOCAL ? NULL : &scalar;
+    step->arguments_set = step->arguments_set && !step->packing &&
+                          !exe->runtime->cl.SetKernelArg(step->kernel, (cl_uint)(arg - step->args), arg->size, value);
+}
+
 INTERNAL cltune_status transfer(cltune_runtime *rt, const cltune_memory *image, cl_mem pixels, cl_mem buffer,
                                 int to_buffer, const cl_event *after, cl_event *done) {
     const size_t origin[3] = {0, 0, 0}, region[3] = {image->width, image->height ? image->height : 1, 1};
@@ -79,8 +84,7 @@ INTERNAL cltune_status transfer(cltune_runtime *rt, const cltune_memory *image, 
     return CALL(rt, EnqueueCopyBufferToImage, rt->queue, buffer, pixels, offset, origin, region, !!after, after, done);
 }
 
-/* Allocates what the step uses, and sets its arguments. */
-static cltune_status make_ready(cltune_executable *exe, Step *step) {
+INTERNAL cltune_status make_ready(cltune_executable *exe, Step *step) {
     if (step->plan.kind != CLTUNE_LAUNCH) return require_memory(exe, step->plan.image);
     return step->arguments_set ? CLTUNE_OK : set_arguments(exe, step);
 }
@@ -98,9 +102,17 @@ static cltune_status copy_aliases(cltune_executable *exe, const Step *step, int 
     return CLTUNE_OK;
 }
 
+INTERNAL int is_empty(const Step *step) {
+    for (unsigned i = 0; step->plan.kind == CLTUNE_LAUNCH && i < step->plan.dimensions; i++) {
+        if (!step->plan.global_size[i]) return 1;
+    }
+    return 0;
+}
+
 INTERNAL cltune_status enqueue(cltune_executable *exe, Step *step, const cl_event *after, cl_event *done) {
     cltune_runtime *rt = exe->runtime;
     const cltune_step *plan = &step->plan;
+    if (exe->model && is_empty(step)) return CLTUNE_OK;
     TRY(make_ready(exe, step));
     TRY(keep_order(rt));
     if (plan->kind != CLTUNE_LAUNCH) {
@@ -114,7 +126,7 @@ INTERNAL cltune_status enqueue(cltune_executable *exe, Step *step, const cl_even
     return copy_aliases(exe, step, 1);
 }
 
-static int names_state(const cltune_executable *exe, const Step *step) {
+INTERNAL int names_state(const cltune_executable *exe, const Step *step) {
     for (const cltune_arg *arg = step->args; arg < step->args + step->plan.arg_count; arg++) {
         if (arg->kind == CLTUNE_ARG_MEMORY && exe->memory[arg->bits].constant == STATE) return 1;
     }
@@ -123,7 +135,8 @@ static int names_state(const cltune_executable *exe, const Step *step) {
 
 cltune_status cltune_prepare(cltune_executable *exe) {
     exe->prepared = 0;
-    for (Step *step = exe->steps; step < exe->steps + exe->preparation_count; step++) {
+    for (unsigned i = 0; i < exe->preparation.count; i++) {
+        Step *step = exe->preparation.items[i];
         if (!step->state_is_set_up) TRY(enqueue(exe, step, NULL, NULL));
         step->state_is_set_up = names_state(exe, step);
     }
@@ -131,20 +144,29 @@ cltune_status cltune_prepare(cltune_executable *exe) {
     return CLTUNE_OK;
 }
 
+cltune_status cltune_reset(cltune_executable *exe) {
+    for (unsigned i = 0; i < exe->memory_count; i++) {
+        if (exe->handles[i] && exe->memory[i].constant == STATE) TRY(fill_with_zeros(exe, i));
+    }
+    EACH_STEP(step, exe) step->state_is_set_up = 0;
+    exe->prepared = 0;
+    return CLTUNE_OK;
+}
+
 INTERNAL cltune_status make_all_ready(cltune_executable *exe) {
-    for (unsigned i = exe->preparation_count; i < exe->step_count; i++) TRY(make_ready(exe, &exe->steps[i]));
+    for (unsigned i = 0; i < exe->run.count; i++) TRY(make_ready(exe, exe->run.items[i]));
     return exe->prepared ? CLTUNE_OK : cltune_prepare(exe);
 }
 
 INTERNAL cltune_status enqueue_steps(cltune_executable *exe, const cl_event *after, cl_event *first, cl_event *last) {
     cltune_runtime *rt = exe->runtime;
-    Step *const start = exe->steps + exe->preparation_count, *const end = exe->steps + exe->step_count;
+    Step **const start = exe->run.items, **const end = start + exe->run.count;
     retire_recordings(exe);
-    for (Step *step = start, *flushed = start; step < end; after = first = NULL) {
-        if (step->recording && exe->recordings == RECORDINGS_MADE && enqueue_recording(rt, step->recording)) {
-            step += step->recorded_count;
+    for (Step **step = start, **flushed = start; step < end; after = first = NULL) {
+        if ((*step)->recording && exe->recordings == RECORDINGS_MADE && enqueue_recording(rt, (*step)->recording)) {
+            step += (*step)->recorded_count;
         } else {
-            TRY(enqueue(exe, step, after, first ? first : step + 1 == end ? last : NULL));
+            TRY(enqueue(exe, *step, after, first ? first : step + 1 == end ? last : NULL));
             step++;
         }
         if (rt->flush_period && step < end && (size_t)(step - flushed) >= rt->flush_period) {
@@ -156,7 +178,7 @@ INTERNAL cltune_status enqueue_steps(cltune_executable *exe, const cl_event *aft
 }
 
 cltune_status cltune_run(cltune_executable *exe) {
-    if (exe->checks) TRY(begin_run(exe));
+    if (exe->model) TRY(begin_run(exe));
     TRY(make_all_ready(exe));
     TRY(enqueue_steps(exe, NULL, NULL, NULL));
     TRY(keep_order(exe->runtime));

@@ -1,22 +1,8 @@
 /* Decoding a plan. */
 #include "runtime/wire.h"
 
-#define WIRE_VERSION 2
-
-typedef struct {
-    Reader in;
-    cltune_executable *exe;
-    int out_of_memory;
-    const char **strings;
-    WireProgram *programs;
-    uint64_t version;
-    cltune_memory *memory; /* with room for one for each string */
-    unsigned *memory_of;   /* for each string: the index of the memory of that name plus 1, or 0 */
-    unsigned string_count, program_count, memory_count;
-} Decoder;
-
-static void *decoder_keep(Decoder *d, size_t count, size_t size) {
-    void *kept = keep(d->exe, count, size);
+INTERNAL void *decoder_keep(Decoder *d, size_t count, size_t size) {
+    void *kept = keep(d->exe, count + 1, size);
     d->out_of_memory |= !kept;
     require(&d->in, kept != NULL, "out of memory");
     return kept;
@@ -24,25 +10,45 @@ static void *decoder_keep(Decoder *d, size_t count, size_t size) {
 
 static const char **decode_string_slot(Decoder *d) { return &d->strings[read_below(&d->in, d->string_count)]; }
 
-static const char *decode_string(Decoder *d) { return *decode_string_slot(d); }
+INTERNAL const char *decode_string(Decoder *d) { return *decode_string_slot(d); }
 
-static cltune_dtype decode_dtype(Decoder *d) { return dtype_called(&d->in, decode_string(d)); }
+INTERNAL cltune_dtype decode_dtype(Decoder *d) { return dtype_called(&d->in, decode_string(d)); }
 
-/* The index of the memory of the next name. A name that the plan has not declared is a tensor's. */
-static unsigned decode_memory(Decoder *d) {
+/* The index of the memory of the next name. A name that nothing has declared is a tensor's. */
+static unsigned decode_name(Decoder *d) {
     const size_t name = read_below(&d->in, d->string_count);
     if (!d->memory_of[name]) {
-        d->memory[d->memory_count].name = d->strings[name];
-        d->memory_of[name] = ++d->memory_count;
+        d->exe->memory[d->exe->memory_count].name = d->strings[name];
+        d->memory_of[name] = ++d->exe->memory_count;
     }
     return d->memory_of[name] - 1;
 }
 
-static cltune_memory *decode_declaration(Decoder *d, cltune_memory_kind kind) {
-    const unsigned known = d->memory_count, index = decode_memory(d);
-    require(&d->in, index == known, "two pieces of memory have one name");
-    d->memory[index].kind = kind;
-    return &d->memory[index];
+static unsigned decode_memory(Decoder *d) {
+    const unsigned index = decode_name(d);
+    require(&d->in, !d->in.is_compact || d->exe->memory[index].kind != CLTUNE_TENSOR, "it names undeclared memory");
+    return index;
+}
+
+INTERNAL unsigned decode_declaration(Decoder *d, cltune_memory_kind kind) {
+    const unsigned known = d->exe->memory_count, index = decode_name(d);
+    const int fits = index == known || (d->in.is_compact && d->exe->memory[index].kind == kind);
+    if (require(&d->in, fits, "two pieces of memory have one name")) d->exe->memory[index].kind = kind;
+    return index;
+}
+
+/* In a bundle it may depend on the dimensions. Then it is 1 until the patch is applied. */
+static void decode_size(Decoder *d, size_t *size, Patch patch) {
+    const Reader before = d->in;
+    if (!d->in.is_compact) {
+        *size = read_size(&d->in);
+    } else if (d->expressions.instructions[patch.instruction = decode_instruction(d)].operation != OP_CONSTANT) {
+        *(patch.size = size) = 1;
+        append(&d->patches, &patch, sizeof patch);
+    } else if (!d->in.fault) {
+        d->in = before;
+        *size = decode_present_size(d);
+    }
 }
 
 static void decode_program(Decoder *d, cltune_program *program) {
@@ -79,10 +85,10 @@ static void decode_packing(Decoder *d, Packing *packing) {
 
 /* Whether the launch's numbers, and only they, lie as in a C struct. Of what is read, they are the scalars and the
  * values that have no default. */
-static int fits_its_struct(const cltune_step *step, const Packing *packing) {
+static int fits_its_struct(const Step *step, const Packing *packing) {
     size_t end = 0;
-    if (strcmp(step->kernel, packing->kernel) != 0 || step->arg_count != packing->count) return 0;
-    for (unsigned i = 0; i < step->arg_count; i++) {
+    if (strcmp(step->plan.kernel, packing->kernel) != 0 || step->plan.arg_count != packing->count) return 0;
+    for (unsigned i = 0; i < step->plan.arg_count; i++) {
         const cltune_arg *arg = &step->args[i];
         const int is_number = arg->kind == CLTUNE_ARG_SCALAR || arg->kind == ARG_MISSING_VALUE;
         if (is_number) end += (0 - end) % arg->size;
@@ -92,24 +98,29 @@ static int fits_its_struct(const cltune_step *step, const Packing *packing) {
     return packing->bytes == end + (0 - end) % 8;
 }
 
-/* The fields that follow an image's name. */
-static void decode_image(Decoder *d, cltune_memory *image) {
-    image->buffer = decode_memory(d);
-    require(&d->in, d->memory[image->buffer].kind != CLTUNE_IMAGE, "an image's buffer is an image");
+/* The fields that follow the name of the image of this index. */
+static void decode_image(Decoder *d, cltune_memory *image, unsigned index) {
+    Patch patch = {0};
+    unsigned buffer;
+    patch.image = index;
+    buffer = decode_memory(d);
+    if (!require(&d->in, d->exe->memory[buffer].kind != CLTUNE_IMAGE, "an image's buffer is an image")) return;
+    image->buffer = buffer;
     image->dtype = decode_dtype(d);
-    image->width = read_size(&d->in);
-    image->height = read_size(&d->in);
-    image->offset = read_size(&d->in);
-    image->alias_pitch = read_below(&d->in, 2) ? read_size(&d->in) : 0;
+    decode_size(d, &image->width, patch);
+    decode_size(d, &image->height, patch);
+    decode_size(d, &image->offset, patch);
+    if (read_below(&d->in, 2)) decode_size(d, &image->alias_pitch, patch);
     image->writable = (int)read_below(&d->in, 2);
     image->constant = (int)read_below(&d->in, 2);
 }
 
-static void decode_argument(Decoder *d, cltune_arg *arg) {
+static void decode_argument(Decoder *d, cltune_arg *arg, Patch patch) {
     enum { NONE, MEMORY, GIVEN_IMAGE, SCALAR, VALUE, LOCAL, BYTES, KINDS };
     const size_t kind = read_below(&d->in, KINDS);
     const unsigned char *value;
     size_t size;
+    patch.arg = arg;
     if (kind == NONE) {
         arg->kind = CLTUNE_ARG_NULL;
     } else if (kind == MEMORY || kind == GIVEN_IMAGE) {
@@ -121,9 +132,14 @@ static void decode_argument(Decoder *d, cltune_arg *arg) {
         read_below(&d->in, 2);
     } else if (kind == SCALAR) {
         arg->kind = CLTUNE_ARG_SCALAR;
-        arg->size = DTYPES[decode_dtype(d)].size;
+        arg->size = DTYPES[patch.dtype = decode_dtype(d)].size;
         value = read_bytes(&d->in, &size);
-        if (require(&d->in, size == arg->size, "a scalar has the wrong size")) arg->bits = little_endian(value, size);
+        if (d->in.is_compact && !size) {
+            patch.instruction = decode_instruction(d);
+            append(&d->patches, &patch, sizeof patch);
+        } else if (require(&d->in, size == arg->size, "a scalar has the wrong size")) {
+            arg->bits = little_endian(value, size);
+        }
         for (int i = 0; i < 2; i++) decode_string(d); /* its role and name */
     } else if (kind == VALUE) {
         arg->kind = ARG_MISSING_VALUE;
@@ -141,112 +157,153 @@ static void decode_argument(Decoder *d, cltune_arg *arg) {
         }
     } else {
         arg->kind = CLTUNE_ARG_LOCAL;
-        arg->size = read_size(&d->in);
+        decode_size(d, &arg->size, patch);
     }
 }
 
-static void decode_launch(Decoder *d, cltune_step *step) {
+static void decode_launch(Decoder *d, Step *step) {
     const char *wrong_rank = "a launch has the wrong number of dimensions";
-    cltune_arg *args;
-    const WireProgram *program = &d->programs[read_below(&d->in, d->program_count)];
-    step->program = &program->plain;
-    step->kernel = decode_string(d);
-    step->dimensions = read_count(&d->in, 8);
-    if (!require(&d->in, step->dimensions >= 1 && step->dimensions <= 3, wrong_rank)) return;
-    for (unsigned i = 0; i < step->dimensions; i++) step->global_size[i] = read_size(&d->in);
-    if (read_below(&d->in, 2) && require(&d->in, read_number(&d->in) == step->dimensions, wrong_rank)) {
-        for (unsigned i = 0; i < step->dimensions; i++) step->local_size[i] = read_size(&d->in);
-        require(&d->in, step->local_size[0] > 0, "a work-group is empty");
+    cltune_step *plan = &step->plan;
+    Patch patch = {0};
+    patch.step = step;
+    step->program = &d->programs[read_below(&d->in, d->program_count)];
+    plan->program = &step->program->plain;
+    plan->kernel = decode_string(d);
+    plan->dimensions = read_count(&d->in, 8);
+    if (!require(&d->in, plan->dimensions >= 1 && plan->dimensions <= 3, wrong_rank)) return;
+    for (unsigned i = 0; i < plan->dimensions; i++) decode_size(d, &plan->global_size[i], patch);
+    if (read_below(&d->in, 2) && require(&d->in, read_number(&d->in) == plan->dimensions, wrong_rank)) {
+        for (unsigned i = 0; i < plan->dimensions; i++) decode_size(d, &plan->local_size[i], patch);
+        require(&d->in, plan->local_size[0] > 0, "a work-group is empty");
     }
-    step->arg_count = read_count(&d->in, 8);
-    step->args = args = decoder_keep(d, step->arg_count, sizeof *args);
-    for (unsigned i = 0; i < step->arg_count && !d->in.fault; i++) decode_argument(d, &args[i]);
+    step->args = decoder_keep(d, plan->arg_count = read_count(&d->in, 8), sizeof *step->args);
+    for (unsigned i = 0; i < plan->arg_count && !d->in.fault; i++) decode_argument(d, &step->args[i], patch);
     read_below(&d->in, 2); /* whether a user wrote the kernel */
-    if (d->in.fault || !program->packing.kernel) return;
-    require(&d->in, fits_its_struct(step, &program->packing), "a launch's arguments are not its packed program's");
+    if (d->in.fault || !step->program->packing.kernel) return;
+    require(&d->in, fits_its_struct(step, &step->program->packing),
+            "a launch's arguments are not its packed program's");
 }
 
-static void decode_transfer(Decoder *d, cltune_step *step) {
+static void decode_transfer(Decoder *d, Step *step) {
+    const size_t patched = d->patches.size;
     cltune_memory repeated = {0};
-    step->image = decode_memory(d);
-    require(&d->in, d->memory[step->image].kind == CLTUNE_IMAGE, "a transfer names no image of the plan");
-    decode_image(d, &repeated);
-    step->kind = repeated.writable ? CLTUNE_IMAGE_TO_BUFFER : CLTUNE_BUFFER_TO_IMAGE;
+    step->plan.image = decode_memory(d);
+    require(&d->in, d->exe->memory[step->plan.image].kind == CLTUNE_IMAGE, "a transfer names no image of the plan");
+    decode_image(d, &repeated, 0);
+    d->patches.size = patched;
+    step->plan.kind = repeated.writable ? CLTUNE_IMAGE_TO_BUFFER : CLTUNE_BUFFER_TO_IMAGE;
 }
 
-/* Appends a list of steps to the plan's. */
-static void decode_steps(Decoder *d, cltune_plan *plan) {
-    const unsigned count = read_count(&d->in, 64);
-    cltune_step *steps = decoder_keep(d, (size_t)plan->step_count + count, sizeof *steps);
-    if (d->in.fault) return;
-    for (unsigned i = 0; i < plan->step_count; i++) steps[i] = plan->steps[i];
-    plan->steps = steps;
+static void decode_steps(Decoder *d, Step *steps, unsigned count) {
     for (unsigned i = 0; i < count && !d->in.fault; i++) {
-        (read_below(&d->in, 2) ? decode_transfer : decode_launch)(d, &steps[plan->step_count++]);
+        (read_below(&d->in, 2) ? decode_transfer : decode_launch)(d, &steps[i]);
     }
 }
 
-static void decode_body(Decoder *d, cltune_plan *plan) {
-    /* Each list has a spare item, which stands for index 0 of an empty one after a fault. */
-    d->string_count = read_count(&d->in, 9);
-    d->strings = decoder_keep(d, d->string_count + 1, sizeof *d->strings);
-    d->memory_of = decoder_keep(d, d->string_count + 1, sizeof *d->memory_of);
-    d->memory = decoder_keep(d, d->string_count + 1, sizeof *d->memory);
+static void decode_declarations(Decoder *d, Part *part) {
+    const unsigned count = read_count(&d->in, 24);
+    part->declarations = decoder_keep(d, count, sizeof *part->declarations);
+    while (part->declaration_count < count && !d->in.fault) {
+        Declaration *declared = &part->declarations[part->declaration_count++];
+        cltune_memory *scratch = &d->exe->memory[declared->memory = decode_declaration(d, CLTUNE_SCRATCH)];
+        declared->bytes = read_number(&d->in);
+        scratch->constant = (int)read_below(&d->in, d->version > 1 ? SCRATCH_KINDS : STATE);
+        if (!d->in.is_compact) scratch->bytes = declared->bytes; /* a model's follows the plans that it takes */
+    }
+    for (unsigned left = read_count(&d->in, 64); left-- && !d->in.fault;) {
+        const unsigned index = decode_declaration(d, CLTUNE_IMAGE);
+        if (!d->in.fault) decode_image(d, &d->exe->memory[index], index);
+    }
+}
+
+/* The preparation is read once to count the steps that follow it, since patches point into their one array. */
+static void decode_all_steps(Decoder *d, Part *part) {
+    const size_t patched = d->patches.size;
+    const unsigned prepares = read_count(&d->in, 64);
+    const Reader start = d->in;
+    unsigned count;
+    decode_steps(d, decoder_keep(d, prepares, sizeof(Step)), prepares);
+    count = read_count(&d->in, 64);
+    part->steps = decoder_keep(d, (size_t)prepares + count, sizeof *part->steps);
     if (d->in.fault) return;
+    d->in = start;
+    d->patches.size = patched;
+    decode_steps(d, part->steps, prepares);
+    read_number(&d->in);
+    decode_steps(d, part->steps + prepares, count);
+    if (!require(&d->in, d->in.next == d->in.end, "bytes follow its end")) return;
+    part->preparation_count = prepares;
+    part->step_count = prepares + count;
+}
+
+INTERNAL Part *decode_part(Decoder *d) {
+    Part *part = add_part(d->exe);
+    if (part) {
+        decode_declarations(d, part);
+        decode_all_steps(d, part);
+        part->patches = decoder_keep(d, d->patches.size / sizeof(Patch), sizeof(Patch));
+    }
+    d->out_of_memory |= !part || d->patches.failed;
+    if (require(&d->in, !d->out_of_memory, "out of memory") && d->patches.size) {
+        memcpy(part->patches, d->patches.data, d->patches.size);
+        part->patch_count = (unsigned)(d->patches.size / sizeof(Patch));
+    }
+    clear(&d->patches);
+    return part;
+}
+
+INTERNAL void decode_tables(Decoder *d) {
+    cltune_executable *exe = d->exe;
+    d->string_count = read_count(&d->in, 9);
+    d->strings = decoder_keep(d, d->string_count, sizeof *d->strings);
+    d->memory_of = decoder_keep(d, d->string_count, sizeof *d->memory_of);
+    exe->memory = decoder_keep(d, d->string_count, sizeof *exe->memory);
+    exe->handles = decoder_keep(d, d->string_count, sizeof *exe->handles);
+    exe->memory_room = d->string_count + 1;
+    if (d->out_of_memory) return;
     d->strings[0] = "";
     for (unsigned i = 0; i < d->string_count; i++) d->strings[i] = read_text(&d->in);
-    d->program_count = read_count(&d->in, 24);
-    d->programs = decoder_keep(d, d->program_count + 1, sizeof *d->programs);
+    d->programs = decoder_keep(d, d->program_count = read_count(&d->in, 24), sizeof *d->programs);
     for (unsigned i = 0; i < d->program_count && !d->in.fault; i++) {
         const int is_packed = d->version > 1 && read_below(&d->in, 2);
         decode_program(d, &d->programs[i].plain);
         if (is_packed) decode_packing(d, &d->programs[i].packing);
     }
-    for (unsigned count = read_count(&d->in, 24); count-- && !d->in.fault;) {
-        cltune_memory *scratch = decode_declaration(d, CLTUNE_SCRATCH);
-        scratch->bytes = read_number(&d->in);
-        scratch->constant = (int)read_below(&d->in, d->version > 1 ? SCRATCH_KINDS : STATE);
-    }
-    for (unsigned count = read_count(&d->in, 64); count-- && !d->in.fault;) {
-        decode_image(d, decode_declaration(d, CLTUNE_IMAGE));
-    }
-    decode_steps(d, plan);
-    plan->preparation_count = plan->step_count;
-    decode_steps(d, plan);
-    require(&d->in, d->in.next == d->in.end, "bytes follow its end");
-    plan->memory = d->memory;
-    plan->memory_count = d->memory_count;
 }
 
-INTERNAL cltune_status decode(cltune_executable *exe, const void *bytes, size_t size, cltune_plan *plan) {
-    cltune_runtime *rt = exe->runtime;
-    Decoder d = {0};
+INTERNAL cltune_status decoder_status(const Decoder *d, const char *what) {
+    if (d->out_of_memory) return no_memory(d->exe->runtime);
+    if (!d->in.fault) return CLTUNE_OK;
+    return fail(d->exe->runtime, CLTUNE_ERROR_PLAN, "the %s is damaged: %s", what, d->in.fault);
+}
+
+INTERNAL cltune_status decode(Decoder *d, const void *bytes, size_t size) {
+    cltune_runtime *rt = d->exe->runtime;
     unsigned char *copy;
     uint64_t length, crc;
     if (size < 32 || memcmp(bytes, "cltplan", 8) != 0) return fail(rt, CLTUNE_ERROR_PLAN, "this is not a plan");
-    if (!(copy = keep(exe, size, 1))) return no_memory(rt);
+    if (!(copy = keep(d->exe, size, 1))) return no_memory(rt);
     memcpy(copy, bytes, size);
-    d.exe = exe;
-    d.in.next = copy + 8;
-    d.in.end = copy + size;
-    exe->from_wire = 1;
-    d.version = read_number(&d.in);
-    length = read_number(&d.in);
-    crc = read_number(&d.in);
-    if (!d.version || d.version > WIRE_VERSION) {
+    d->in.next = copy + 8;
+    d->in.end = copy + size;
+    d->version = read_number(&d->in);
+    length = read_number(&d->in);
+    crc = read_number(&d->in);
+    if (!d->version || d->version > WIRE_VERSION) {
         return fail(rt, CLTUNE_ERROR_PLAN, "the plan has version %llu of the format, and this runtime reads 1 to %d",
-                    (unsigned long long)d.version, WIRE_VERSION);
+                    (unsigned long long)d->version, WIRE_VERSION);
     }
-    require(&d.in, length == size - 32 && crc == checksum(rt, d.in.next, size - 32), "its length or checksum is wrong");
-    memset(plan, 0, sizeof *plan);
-    decode_body(&d, plan);
-    if (d.out_of_memory) return no_memory(rt);
-    return d.in.fault ? fail(rt, CLTUNE_ERROR_PLAN, "the plan is damaged: %s", d.in.fault) : CLTUNE_OK;
+    require(&d->in, length == size - 32 && crc == checksum(rt, copy + 32, size - 32),
+            "its length or checksum is wrong");
+    decode_tables(d);
+    if (!d->in.fault) decode_part(d);
+    return decoder_status(d, "plan");
 }
 
 cltune_status cltune_load(cltune_runtime *rt, const void *bytes, size_t size, cltune_executable **exe) {
-    cltune_plan plan;
+    Decoder d = {0};
     TRY(new_executable(rt, exe));
-    TRY(release_on_failure(exe, decode(*exe, bytes, size, &plan)));
-    return release_on_failure(exe, build(*exe, &plan));
+    d.exe = *exe;
+    TRY(release_on_failure(exe, decode(&d, bytes, size)));
+    return release_on_failure(exe, use_only_part(*exe));
 }

@@ -52,8 +52,11 @@ def traced(tmp_path_factory, monkeypatch):
     return block
 
 
-def launches(lines):
-    """Each with its program, sizes and arguments. Buffers and images are numbered in the order of their first use."""
+def launches(lines, last=0):
+    """Each, or the last few, with its program, sizes and arguments.
+
+    Buffers and images are numbered in the order of their first use.
+    """
     memory, arguments, numbers, found = {}, {}, {}, []
     for line, (kind, handle, *rest) in enumerate(lines):
         if kind == "memory":
@@ -62,10 +65,12 @@ def launches(lines):
             index, size, data = rest
             arguments[handle, int(index)] = memory.get(data, (size, data.replace("-", "00" * int(size))))
         elif rest[1] != "delay":  # the probe of a launch's cost
-            passed = (arguments[handle, index] for index in range(int(rest[0])))
-            passed = [numbers.setdefault(arg, len(numbers)) if isinstance(arg, int) else arg for arg in passed]
+            passed = [arguments[handle, index] for index in range(int(rest[0]))]
             found.append((rest[: rest.index("-w")], passed))  # PyOpenCL adds a folder of headers after that
-    return found
+    return [
+        (words, [numbers.setdefault(arg, len(numbers)) if isinstance(arg, int) else arg for arg in passed])
+        for words, passed in found[-last:]
+    ]
 
 
 @pytest.fixture
@@ -87,12 +92,12 @@ def test_a_session_bench_and_a_bundle_launch_the_same_programs_with_the_same_arg
     assert len(wanted) == len(plan.launches) > len(plan.steps)
     assert all(words[2] != "0" for words, _ in wanted)
 
-    invoke("export", tmp_path / "t.json", "--format", "bundle", "--for", model, "-o", tmp_path)
+    invoke("export", tmp_path / "t.json", "--format", "bundle", "--for", model, "--no-binaries", "-o", tmp_path)
     program = compile_c(tmp_path / "run", *tmp_path.glob("*.c"))
     INPUTS["rows"].tofile(tmp_path / "rows")
     with traced() as lines:
-        subprocess.run([program, "--repeat", "1", "model.cltune", "rows", "y"], cwd=tmp_path, check=True)
-    assert launches(lines)[: len(wanted)] == wanted
+        subprocess.run([program, "model.cltune", "rows", "y"], cwd=tmp_path, check=True)
+    assert launches(lines, len(wanted)) == wanted  # it has tried each kernel before
 
     for where in ((), ("--remote", "local")):
         with traced() as lines:

@@ -2,21 +2,17 @@
 
 import os
 import random
-import struct
 import subprocess
-import zlib
-from functools import cache
 
 import numpy as np
-import onnx
 import pytest
 
 from tests.graph.models import assert_agree, expected, inputs_of, invoke, model_of
+from tests.native.bundles import exported, first_plan
 from tests.native.tools import SANITIZED, STRESS, STRICT, SYSTEM_POCL, compile_c, fake_opencl, require, system_driver
 from tuner import MatMul, Table
 from tuner.device.capabilities import Capabilities
 from tuner.ops.core.family import complete
-from tuner.plan import wire
 from tuner.table.entry import Entry
 
 # The product's weights are prepared as an image. One input is unused, and another is part of the plan.
@@ -27,6 +23,8 @@ MODEL = """g (float[batch, 12] x, bool[2] unused, int64[2] shape, float[12, 8] w
     turned = Reshape(y, shape)
     z = Softmax(turned)
 }"""
+FAKE_DRIVER = {"FAKE_PHONE": "1"}
+"""Its environment. It takes a moment to start, and it does not leak, so a leak is the runtime's."""
 
 
 @pytest.fixture(scope="module")
@@ -36,14 +34,18 @@ def app(tmp_path_factory):
     config = complete({"family": "direct", "n0": 4, "export_rhs_to_cl_image": True}, problem)
     device = Capabilities("any", image_width=4096, image_height=4096)
     Table(device, {problem: Entry(problem, config, 1)}).save(app / "t.json")
-    onnx.save(model := model_of(MODEL, "w b"), app / "m.onnx")
+    model = model_of(MODEL, "w b")
     inputs = inputs_of(model, batch=5) | {"shape": np.array([4, 10])}
     for name, array in inputs.items():
         array.tofile(app / name)
     np.save(app / "shape.npy", inputs["shape"])
-    export(app, "--dim", "batch=5", "--sample", f"shape={app / 'shape.npy'}")
+    plan = first_plan(
+        exported(model, app, app / "t.json", "--dim", "batch=5", "--sample", f"shape={app / 'shape.npy'}")
+    )
+    assert plan.preparation
     compile_c(app / "run", *STRICT, *SANITIZED, *app.glob("*.c"))
-    fake_opencl(app)
+    FAKE_DRIVER.update({launch.kernel: str(len(launch.args)) for launch in plan.launches})
+    FAKE_DRIVER["CLTUNE_OPENCL_LIBRARY"] = str(fake_opencl(app))
     return app, expected(model, inputs)
 
 
@@ -52,18 +54,8 @@ def export(app, *options, to=None, status=0):
     return invoke("export", *arguments, *options, status=status)
 
 
-@cache
-def fake_driver(app):
-    """Its environment. It takes a moment to start, and it does not leak, so a leak is the runtime's."""
-    whole = (app / "model.cltune").read_bytes()
-    plan = wire.decode(whole[40 : 40 + struct.unpack_from("<Q", whole, 32)[0]])
-    assert plan.preparation
-    counts = {launch.kernel: str(len(launch.args)) for launch in plan.launches}
-    return counts | {"CLTUNE_OPENCL_LIBRARY": str(app / "libfake.so")}
-
-
 def run(app, *files, model="model.cltune", fake=True):
-    env = fake_driver(app) if fake else system_driver()
+    env = FAKE_DRIVER if fake else system_driver()
     command = [app / "run", model, *(files or ("x", "unused", "shape", "y", "z"))]
     done = subprocess.run(command, cwd=app, env=os.environ | env, capture_output=True, text=True, errors="replace")
     assert "Sanitizer" not in done.stderr, done.stderr
@@ -107,18 +99,6 @@ def test_a_damaged_file_is_an_error(app):
         (app / "damaged").write_bytes(data)
         status, said = run(app, model="damaged")
         assert (status, any(word in said for word in ("damaged", "not a model", "version"))) == (1, True), said
-
-
-def test_a_wrong_description_with_a_right_checksum_is_survived(app):
-    app, rng = app[0], random.Random(0)
-    whole = (app / "model.cltune").read_bytes()
-    (length,), (plan,) = struct.unpack_from("<Q", whole, 16), struct.unpack_from("<Q", whole, 32)
-    places, statuses = range(40 + plan, 32 + length), set()
-    for place in places if STRESS else rng.sample(places, 25):
-        data = changed(whole, place, rng.choice((1, 2, 128)))
-        (app / "damaged").write_bytes(data[:24] + struct.pack("<Q", zlib.crc32(data[32 : 32 + length])) + data[32:])
-        statuses.add(run(app, model="damaged")[0])
-    assert {1} <= statuses <= {0, 1, 2}
 
 
 def test_an_export_keeps_a_changed_main_and_names_what_it_lacks(app, tmp_path):

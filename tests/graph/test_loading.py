@@ -1,14 +1,13 @@
 """The way from a schedule to a device, which `Session`, `bench` and bundles share."""
 
-import struct
 import weakref
 from unittest.mock import Mock
 
-import onnx
 import pytest
 
-from tests.graph.models import inputs_of, invoke, model_of
+from tests.graph.models import inputs_of, model_of
 from tests.graph.test_plans import CPU, H100
+from tests.native.bundles import exported, first_plan
 from tuner import Session, Table
 from tuner.check import bench
 from tuner.export.choices import runtime_lookup
@@ -69,11 +68,8 @@ def test_one_steps_raw_weights_are_held_at_a_time_and_no_weight_is_prepared_twic
 
 def test_where_binaries_are_ptx_a_session_bench_and_a_bundle_get_the_same_packed_launches(rt, tmp_path, monkeypatch):
     device, inputs = H100.device, inputs_of(LAYERS, rows=64)
-    onnx.save(LAYERS, tmp_path / "m.onnx")
     Table(device).save(table := tmp_path / "t.json")
-    invoke("export", table, "--format", "bundle", "--for", tmp_path / "m.onnx", "--dim", "rows=64", "-o", tmp_path)
-    whole = (tmp_path / "model.cltune").read_bytes()
-    bundled = wire.decode(whole[40 : 40 + struct.unpack_from("<Q", whole, 32)[0]])
+    bundled = first_plan(exported(LAYERS, tmp_path, table, "--dim", "rows=64"))
     assert all(isinstance(launch.program, PackedProgram) for launch in bundled.steps)
 
     monkeypatch.setattr(session_plans, "LoadedModel", lambda plan, *_: Mock(plan=plan, shapes=lambda sizes: ()))

@@ -81,6 +81,8 @@ int clGetDeviceInfo(void *own, INFO) {
     case 0x1000: return GIVE(uint64_t, 4);
     case 0x1002: case 0x1027: return GIVE(uint, 1);
     case 0x1004: return GIVE(size_t, 32 * sizeof(size_t));
+    case 0x1011: case 0x1012: case 0x1016: case 0x1035: case 0x1040: case 0x104A: /* images and shared memory */
+        return getenv("FAKE_PHONE") ? GIVE(uint, query == 0x104A ? 1 : 4096) : INVALID_VALUE;
     case 0x102B: return TEXT("Fake GPU");
     case 0x102C: case 0x102D: case 0x102F: return TEXT("OpenCL 1.2 Fake");
     }
@@ -172,6 +174,12 @@ int clEnqueueReadBuffer(Object *queue, Object *from, uint wait, size_t at, size_
 int clEnqueueWriteBuffer(Object *queue, Object *to, uint wait, size_t at, size_t size, void *from, EVENTS) {
     return holds(to, at, size) ? (memcpy(to->data + at, from, size), 0) : INVALID_VALUE;
 }
+
+void *clEnqueueMapBuffer(Object *q, Object *of, uint wait, uint64_t flags, size_t at, size_t size, EVENTS, int *code) {
+    return (*code = holds(of, at, size) ? retain(of) : INVALID_VALUE) ? NULL : of->data + at;
+}
+
+int clEnqueueUnmapMemObject(Object *queue, Object *of, void *mapped, EVENTS) { return release(of); }
 
 int clEnqueueFillBuffer(Object *queue, Object *to, char *pattern, size_t length, size_t at, size_t size, EVENTS) {
     return holds(to, at, size) ? (memset(to->data + at, *pattern, size), 0) : INVALID_VALUE;

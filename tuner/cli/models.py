@@ -23,6 +23,8 @@ class OpenedModel:
     """It and `inputs` are for the largest sizes."""
     options: "Tuning"
     """Those that were given, and the table's for the others."""
+    records: "ModelRecords"
+    """The table's, with what the samples show of the ranges."""
 
 
 def open_model(
@@ -52,5 +54,6 @@ def open_model(
     require_symbols(dims.keys(), set(model.symbols), "model")
     options = with_remembered([model] * recall, given, arrays, records, to_run=True)
     floats, inputs = float_type(options.dtype), model_inputs(model, largest_sizes(options.dims), arrays, whole=True)
-    schedule = schedule_model(model, inputs, floats, records=measured_records(model, floats, inputs, arrays, records))
-    return OpenedModel(model, inputs, arrays, schedule.with_precision(options.precision), options)
+    records = measured_records(model, floats, inputs, arrays, records)
+    schedule = schedule_model(model, inputs, floats, records=records)
+    return OpenedModel(model, inputs, arrays, schedule.with_precision(options.precision), options, records)

@@ -9,8 +9,8 @@ import click
 from click.shell_completion import CompletionItem
 
 from tuner.cli.options import PATH, together
-from tuner.errors import InputError, os_errors, printable
-from tuner.plan.dims import Dims, largest_sizes, parse_dims
+from tuner.errors import InputError, os_errors
+from tuner.plan.dims import Dims, parse_dims
 
 if TYPE_CHECKING:
     from tuner.workloads import Workload
@@ -49,14 +49,6 @@ def complete_workload(ctx: click.Context, param: click.Parameter, incomplete: st
     return names or [CompletionItem(incomplete, type="file")]
 
 
-def single_sizes(dims: Dims) -> dict[str, int]:
-    """For the commands that take a model at one size."""
-    for name in (name for name, values in dims.items() if values.varies):
-        listed = printable(str(dims[name]).replace(",", ", "))
-        raise InputError(f"--dim {printable(name)} has several values ({listed}), but this command takes one")
-    return largest_sizes(dims)
-
-
 def read_samples(samples: Sequence[str]) -> dict[str, Any]:
     import numpy as np
 
@@ -93,8 +85,7 @@ def load_workload(
     return workload
 
 
-table_and_workload_options = together(
-    click.argument("path", metavar="TABLE", type=PATH),
+journal_and_workload_options = together(
     click.option("--journal", type=PATH, metavar="FILE", help="Where the trials are. Default: beside the table."),
     click.option(
         "--for",

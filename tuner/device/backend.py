@@ -68,6 +68,12 @@ class Backend(Protocol):
     def private_bytes(self, built: Handle) -> list[int]:
         """`CL_KERNEL_PRIVATE_MEM_SIZE` of each launch among a built plan's steps."""
 
+    def binary(self, launch: Launch) -> bytes:
+        """Of its program, with all that the driver has compiled of it so far. Empty where there is none."""
+
+    def identity(self) -> bytes:
+        """The answers to `queries.IDENTITY`, each with a zero byte. A binary is only for a driver with the same."""
+
     def signature(self, launch: Launch) -> Signature:
         """The arguments of the launch's kernel, as the compiler sees them."""
 

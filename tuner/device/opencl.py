@@ -17,7 +17,8 @@ from tuner.device.discovery import all_devices, device_names, open_queue
 from tuner.device.executor import Buffers, Executable, Executor, Values
 from tuner.device.group_limits import require_group_sizes
 from tuner.device.images import create_given_image
-from tuner.device.programs import build_for
+from tuner.device.programs import binary_of, build_for
+from tuner.device.queries import IDENTITY, PlatformInfo
 from tuner.device.signatures import Declared, Signature, declared
 from tuner.device.spills import private_bytes
 from tuner.errors import TuningError
@@ -81,6 +82,17 @@ class OpenCLBackend:
 
     def private_bytes(self, built: Executable) -> list[int]:
         return private_bytes(built.executor, built.plan)
+
+    @_device_errors()
+    def binary(self, launch: Launch) -> bytes:
+        return binary_of(self._executor.program(launch.program), self._queue.device)
+
+    def identity(self) -> bytes:
+        device = self._queue.device
+        answers = (
+            getattr(device.platform if isinstance(q, PlatformInfo) else device, q.name.lower()) for q in IDENTITY
+        )
+        return b"".join(answer.encode() + b"\0" for answer in answers)
 
     @_device_errors()
     def signature(self, launch: Launch) -> Signature:

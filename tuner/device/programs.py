@@ -45,6 +45,17 @@ def build_for(queue: cl.CommandQueue, unbuilt: cl.Program, options: tuple[str, .
     return built
 
 
+def _stored_binary(built: cl.Program, device: cl.Device) -> bytes:
+    return bytes(built.binaries[built.devices.index(device)])
+
+
+def binary_of(built: cl.Program, device: cl.Device) -> bytes:
+    """Some Mali drivers compile in `clCreateKernel`, and a binary that is read before that lacks the machine code."""
+    with contextlib.suppress(cl.Error):
+        built.all_kernels()
+    return _stored_binary(built, device)
+
+
 def cache_slot(program: Program, device: Capabilities) -> CacheSlot:
     return CacheSlot("programs", device.vendor, device.model_name, device.driver, program)
 
@@ -80,16 +91,19 @@ class Compiler:
             self._guard.try_build(program)
         if self._debug and not isinstance(program, PackedProgram):
             return self._build_for_debugging(program, self._debug)
-        if binary := slot.read():
+        # PoCL adds what it compiles at launches only to the binary of a program that was built from source.
+        if (self._store or not self._device.slow_binaries) and (binary := slot.read()):
             with contextlib.suppress(BuildError):
                 return self._load(binary)
         if isinstance(program, PackedProgram):
-            plain = cache_slot(program.plain, self._device).read() or self._binary(self.build(program.plain))
+            plain = cache_slot(program.plain, self._device).read() or binary_of(
+                self.build(program.plain), self._queue.device
+            )
             built = self._load(packed_ptx(program, plain))
         else:
             built = self._compile(replace(program, options=(*program.options, "-w")))  # PoCL prints warnings to stderr
         if self._store:
-            slot.write(self._binary(built))
+            slot.write(binary_of(built, self._queue.device))
         return built
 
     def _build_for_debugging(self, program: Program, directory: Path) -> cl.Program:
@@ -105,7 +119,9 @@ class Compiler:
 
     def _compile(self, program: Program) -> cl.Program:
         built = build_for(self._queue, cl.Program(self._queue.context, program.source), program.options)
-        return self._load(retarget(self._binary(built), program.ptx_target)) if program.ptx_target else built
+        if not program.ptx_target:
+            return built
+        return self._load(retarget(_stored_binary(built, self._queue.device), program.ptx_target))
 
     def _load(self, binary: bytes) -> cl.Program:
         try:
@@ -113,6 +129,3 @@ class Compiler:
         except cl.Error as error:
             raise BuildError(str(error)) from None
         return build_for(self._queue, loaded, ())
-
-    def _binary(self, built: cl.Program) -> bytes:
-        return bytes(built.binaries[built.devices.index(self._queue.device)])

@@ -49,6 +49,8 @@ class DeviceInfo(IntEnum):
     BOARD_NAME_AMD = 0x4038
 
 
+IDENTITY = (DeviceInfo.VENDOR, DeviceInfo.NAME, DeviceInfo.VERSION, DeviceInfo.DRIVER_VERSION, PlatformInfo.VERSION)
+"""What the C runtime knows a driver by."""
 _EXTENSIONS = {
     DeviceInfo.IMAGE_PITCH_ALIGNMENT: b"cl_khr_image2d_from_buffer",
     DeviceInfo.IMAGE_BASE_ADDRESS_ALIGNMENT: b"cl_khr_image2d_from_buffer",
@@ -56,7 +58,7 @@ _EXTENSIONS = {
     DeviceInfo.BOARD_NAME_AMD: b"cl_amd_device_attribute_query",
 }
 _TYPE_CPU, _TYPE_GPU, _LOCAL_ON_CHIP = 2, 4, 1
-_DOT_PRODUCTS: dict[str, DotProduct] = {
+DOT_EXTENSIONS: dict[str, DotProduct] = {
     "cl_arm_integer_dot_product_accumulate_int8": "arm_accumulate",
     "cl_arm_integer_dot_product_int8": "arm",
     "cl_khr_integer_dot_product": "khr",
@@ -155,7 +157,7 @@ def capabilities(answers: Answers) -> Capabilities:
         image_base_alignment=number(info.IMAGE_BASE_ADDRESS_ALIGNMENT) if images else 0,
         fp16="cl_khr_fp16" in extensions,
         int64=text(info.PROFILE) != "EMBEDDED_PROFILE" or "cles_khr_int64" in extensions,
-        dot_product=next((kind for extension, kind in _DOT_PRODUCTS.items() if extension in extensions), "none"),
+        dot_product=next((kind for extension, kind in DOT_EXTENSIONS.items() if extension in extensions), "none"),
         subgroups=bool(subgroup_standard),
         subgroup_standard=subgroup_standard,
         replay=not extensions.isdisjoint(("cl_khr_command_buffer", "cl_qcom_recordable_queues")),

@@ -10,6 +10,7 @@ import numpy as np
 
 from tuner.errors import CltuneError
 from tuner.plan.dtypes import DTYPES
+from tuner.plan.expressions import Expression, Integer
 from tuner.plan.packing import fits_its_struct
 from tuner.plan.plan import (
     Bytes,
@@ -40,11 +41,13 @@ class WireError(CltuneError):
     """The bytes are no plan of a known version, or the plan has a number that does not fit its type."""
 
 
+_SIZE = object()
+"""A number that in a bundle may depend on the model's dimensions."""
 # A list stands for a count and then the items. A tuple stands for the index of the value's type in it, then the value.
 _STEPS = [(Launch, Transfer)]
 _ARGUMENTS = [(None, Memory, GivenImage, Scalar, Value, Local, Bytes)]
 _PROGRAM = {"source": str, "options": [str], "ptx_target": (None, str)}
-_PIXELS = {"dtype": str, "width": int, "height": int}
+_PIXELS = {"dtype": str, "width": _SIZE, "height": _SIZE}
 # The fields of each record, in their order on the wire. Any change to this needs a new VERSION.
 _FIELDS: dict[type, dict[str, Any]] = {
     Program: _PROGRAM,
@@ -53,15 +56,15 @@ _FIELDS: dict[type, dict[str, Any]] = {
     GivenImage: {"name": str, **_PIXELS, "channels": int, "writable": bool},
     Scalar: {"dtype": str, "value": bytes, "role": str, "name": str},
     Value: {"dtype": str, "name": str},
-    Local: {"nbytes": int},
+    Local: {"nbytes": _SIZE},
     Bytes: {"data": bytes, "name": str},
     Launch: {
-        **{"program": Program, "kernel": str, "global_size": [int], "local_size": (None, [int])},
+        **{"program": Program, "kernel": str, "global_size": [_SIZE], "local_size": (None, [_SIZE])},
         **{"args": _ARGUMENTS, "user_kernel": bool},
     },
     Scratch: {"name": str, "nbytes": int, "kind": ScratchKind},
     Image: {
-        **{"name": str, "buffer": str, **_PIXELS, "offset": int, "alias_pitch": (None, int)},
+        **{"name": str, "buffer": str, **_PIXELS, "offset": _SIZE, "alias_pitch": (None, _SIZE)},
         **{"writable": bool, "constant": bool},
     },
     Transfer: {"image": Image},
@@ -71,13 +74,12 @@ _FIELDS: dict[type, dict[str, Any]] = {
 
 def encode(plan: Plan) -> bytes:
     """A float scalar is rounded to its type, as it is on its way to a kernel."""
-    writer = _Writer()
+    writer = Writer()
     try:
         body = writer.record(plan)
-        programs = listed([_NUMBER.pack(isinstance(p, PackedProgram)) + writer.record(p) for p in writer.programs])
+        return framed(MAGIC, VERSION, writer.tables() + body)
     except (struct.error, OverflowError) as error:
         raise WireError(f"the plan has a value that does not fit its type: {error}") from None
-    return framed(MAGIC, VERSION, listed([text(string) for string in writer.strings]) + programs + body)
 
 
 def decode(data: bytes) -> Plan:
@@ -97,22 +99,6 @@ def decode(data: bytes) -> Plan:
 def _require(condition: bool, fault: str) -> None:
     if not condition:
         raise WireError(f"the plan is damaged: {fault}")
-
-
-def numbers(*values: int) -> bytes:
-    return b"".join(map(_NUMBER.pack, values))
-
-
-def listed(items: Sequence[bytes]) -> bytes:
-    return _NUMBER.pack(len(items)) + b"".join(items)
-
-
-def sized(data: bytes) -> bytes:
-    return _NUMBER.pack(len(data)) + data
-
-
-def text(string: str) -> bytes:
-    return sized(string.encode(errors="replace") + b"\0")
 
 
 def framed(magic: bytes, version: int, rest: bytes) -> bytes:
@@ -141,32 +127,62 @@ def _with_state_declared(plan: Plan) -> Plan:
     return replace(plan, scratch=tuple(scratch))
 
 
-class _Writer:
+class Writer:
+    """It collects the strings and programs that its records name. A bundle's has other numbers and sizes."""
+
     def __init__(self) -> None:
-        self.strings: dict[str, int] = {}
-        self.programs: dict[Program, int] = {}
+        self._strings: dict[str, int] = {}
+        self._programs: dict[Program, int] = {}
+
+    def number(self, value: int) -> bytes:
+        return _NUMBER.pack(value)
+
+    def size(self, value: Integer) -> bytes:
+        if isinstance(value, Expression):
+            raise WireError("the plan serves many sizes, and only a bundle holds such a plan")
+        return self.number(value)
+
+    def listed(self, items: Sequence[bytes]) -> bytes:
+        return self.number(len(items)) + b"".join(items)
+
+    def sized(self, data: bytes) -> bytes:
+        return self.number(len(data)) + data
+
+    def tables(self) -> bytes:
+        """Once all else is written."""
+        programs = self.listed([self.number(isinstance(p, PackedProgram)) + self.record(p) for p in self._programs])
+        return self.listed([self.sized(string.encode(errors="replace") + b"\0") for string in self._strings]) + programs
 
     def record(self, record: Any) -> bytes:
-        fields = vars(record)
-        if isinstance(record, Scalar):
-            fields = fields | {"value": scalar_bytes(record)}
-        return b"".join(self._field(kind, fields[name]) for name, kind in _FIELDS[type(record)].items())
+        return b"".join(self._value(record, name, kind) for name, kind in _FIELDS[type(record)].items())
 
-    def _field(self, kind: Any, value: Any) -> bytes:
+    def _value(self, record: Any, name: str, kind: Any) -> bytes:
+        value = getattr(record, name)
+        if isinstance(record, Scalar) and name == "value":
+            return (
+                self.sized(b"") + self.size(value)
+                if isinstance(value, Expression)
+                else self.sized(scalar_bytes(record))
+            )
+        return self.field(kind, value)
+
+    def field(self, kind: Any, value: Any) -> bytes:
         if kind is int or kind is bool:
-            return _NUMBER.pack(kind(value))
+            return self.number(kind(value))
+        if kind is _SIZE:
+            return self.size(value)
         if kind is str or kind is Program:
-            table: dict[Any, int] = self.strings if kind is str else self.programs
-            return _NUMBER.pack(table.setdefault(value, len(table)))
+            table: dict[Any, int] = self._strings if kind is str else self._programs
+            return self.number(table.setdefault(value, len(table)))
         if kind is ScratchKind:
-            return _NUMBER.pack(get_args(kind).index(value))
+            return self.number(get_args(kind).index(value))
         if kind is bytes:
-            return sized(value)
+            return self.sized(value)
         if isinstance(kind, list):
-            return listed([self._field(kind[0], item) for item in value])
+            return self.listed([self.field(kind[0], item) for item in value])
         if isinstance(kind, tuple):
             index = kind.index(type(value)) if type(value) in _FIELDS else int(value is not None)
-            return _NUMBER.pack(index) + self._field(kind[index], value)
+            return self.number(index) + self.field(kind[index], value)
         return b"" if kind is None else self.record(value)
 
 
@@ -210,8 +226,8 @@ class _Reader:
         return kind(**fields)
 
     def _field(self, kind: Any) -> Any:
-        if kind is int or kind is bool:
-            return self._number() if kind is int else bool(self._number(2))
+        if kind is int or kind is _SIZE or kind is bool:
+            return bool(self._number(2)) if kind is bool else self._number()
         if kind is str or kind is Program or kind is ScratchKind:
             table = self._strings if kind is str else self._programs if kind is Program else get_args(kind)
             return table[self._number(len(table))]

@@ -17,6 +17,7 @@ from tuner.device.backend import Elapsed, Pending, Region
 from tuner.device.capabilities import Capabilities
 from tuner.device.group_limits import GroupSizeError
 from tuner.device.programs import DebugFiles
+from tuner.device.queries import IDENTITY, PlatformInfo
 from tuner.device.signatures import Signature, declared
 from tuner.errors import BuildError
 from tuner.plan import wire
@@ -76,6 +77,7 @@ class RemoteBackend:
         self, connection: Connection, index: int, device: Capabilities, debug: Path | None = None, *, keep: bool = True
     ) -> None:
         self._connection, self._device, self._debug, self._keep = connection, device, debug, keep
+        self._index = index
         self._numbers, self._free, self._dropped = itertools.count(), list[int](), deque[int]()
         self._keep_for_debugging = lru_cache(256)(self._write_debug_files)
         connection.send(Request.DEVICES)
@@ -117,6 +119,15 @@ class RemoteBackend:
 
     def private_bytes(self, built: _Built) -> list[int]:
         return built.private_bytes[sum(isinstance(step, Launch) for step in built.plan.preparation) :]
+
+    def binary(self, launch: Launch) -> bytes:
+        built = self.build_unchecked(Plan((launch,)))
+        return self._connection.send(Request.BINARIES, built.own.number)().optional() or b""
+
+    def identity(self) -> bytes:
+        send = self._connection.send
+        replies = [send(Request.QUERY, self._index, isinstance(query, PlatformInfo), query) for query in IDENTITY]
+        return b"".join((reply().optional() or b"").partition(b"\0")[0] + b"\0" for reply in replies)
 
     def _write_debug_files(self, launch: Launch) -> Launch:
         assert self._debug is not None

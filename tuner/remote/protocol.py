@@ -42,6 +42,7 @@ class Request(IntEnum):
     TIME = 18
     RELEASE = 19
     FILE = 20
+    BINARIES = 21
 
 
 def encode(*fields: Field) -> bytes:

@@ -36,7 +36,7 @@ def _write(
     directory: Path, opened: OpenedModel, tuned: "TunedModels", done: "CheckedBenchmark", journal: Path, objective: str
 ) -> None:
     """A wrong result gets no bundle."""
-    from tuner.cli.commands.export import _write_bundle
+    from tuner.cli.bundles import write_bundle
     from tuner.cli.pages import NO_REPORT, can_report, page_of
     from tuner.cli.peaks import peaks_on
     from tuner.table.table import Table
@@ -51,7 +51,7 @@ def _write(
     else:
         click.echo(f"{_REPORT} is not written: {NO_REPORT}", err=True)
     if done.agrees is not False:
-        _write_bundle(table.for_objective(objective), opened, directory, inputs)
+        write_bundle(directory, opened, [table.for_objective(objective)], tuned.job.machine, inputs)
 
 
 @click.command("build")
@@ -104,6 +104,6 @@ def command(path: Path, directory: Path, **options: Any) -> None:
         sizes = [others_text(job.model_results)] if job.model_results[1:] else []
         click.echo("\n\n".join((f"{trials_text(job.results)}.", *sizes, done.text(_ROWS))))
     done.require_agreement()
-    compiling = shell_line("cc", directory / "main.c", directory / "cltune.c", "-ldl", "-lm", "-o", "run")
+    compiling = shell_line("cc", "-O2", directory / "main.c", directory / "cltune.c", "-ldl", "-lm", "-o", "run")
     lines = ["", *tuned.budget_advice(), "To build the program that runs the bundle:", compiling]
     click.echo("\n".join(lines), err=options["as_json"])

@@ -4,12 +4,11 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from tuner.cli.models import OpenedModel, open_model
-from tuner.cli.options import PATH, objective_option
+from tuner.cli.models import open_model
+from tuner.cli.options import PATH, objective_option, remote_options
 from tuner.cli.output import write_output
-from tuner.cli.workloads import WORKLOAD_OPTIONS, optional_workload, single_sizes, table_and_workload_options
+from tuner.cli.workloads import WORKLOAD_OPTIONS, journal_and_workload_options, optional_workload
 from tuner.errors import InputError
-from tuner.files import runtime_text
 
 if TYPE_CHECKING:
     from tuner.export.c_header import RhsType
@@ -78,26 +77,26 @@ def _header(
     )
 
 
-def _write_bundle(table: "Table", opened: OpenedModel, directory: Path, inputs: tuple[str | Path, ...]) -> None:
-    from tuner.export.bundle import FILE_NAME, bundle_pieces
-    from tuner.export.choices import runtime_lookup
-    from tuner.runtime.fallback import Fallback
-    from tuner.runtime.model_plans import model_plan
+def _export_bundle(
+    tables: "list[tuple[Path, Table]]", model: str, directory: Path, reading: dict[str, Any], where: dict[str, Any]
+) -> None:
+    """`where` has the options about the device."""
+    from tuner.cli.bundles import write_bundle
+    from tuner.measure.machines import open_machine
+    from tuner.table.table import Table, model_records
 
-    unbuilt = Fallback(table.device, runtime_lookup(table), lambda plan: None)  # the device need not be here
-    plan = model_plan(opened.schedule, unbuilt, progress=False)
-    write_output(directory / FILE_NAME, bundle_pieces(plan, opened.inputs, table.device), inputs)
-    for name in ("cltune.c", "cltune.h", "main.c", "CMakeLists.txt"):
-        text, path = runtime_text(name), directory / name
-        if name.startswith("cltune") or not path.is_file() or path.read_bytes() == text.encode():
-            write_output(path, text, inputs)
-        else:
-            click.echo(f"Kept {path}, which differs from the one that cltune writes", err=True)
-    if untuned := sum(step.choice.source != "exact" for step in plan.steps):
-        click.echo(f"{untuned} of the {len(plan.steps)} steps have no entry; `cltune run` tunes them.", err=True)
+    given = [table for _, table in tables]
+    opened = open_model(Path(model), **reading, records=model_records(given))
+    machine = open_machine(where["remote"], where["agent"])
+    for path, table in tables:
+        _describe_device(table, path, where["device"])
+    given = given or [Table(machine.describe(machine.choose(where["device"])))]
+    inputs = [*(path for path, _ in tables), Path(model)]
+    write_bundle(directory, opened, given, None if where["no_binaries"] else machine, inputs)
 
 
 @click.command("export")
+@click.argument("path", metavar="[TABLE]...", nargs=-1, type=PATH)
 @click.option(
     "--format",
     "form",
@@ -107,7 +106,7 @@ def _write_bundle(table: "Table", opened: OpenedModel, directory: Path, inputs: 
 @click.option(
     "-o", "--output", type=PATH, default="-", metavar="FILE", help="Default: standard output. For bundle: a directory."
 )
-@table_and_workload_options
+@journal_and_workload_options
 @objective_option
 @click.option("--bias", is_flag=True, help="For c: every matmul and convolution adds a bias.")
 @click.option("--activation", metavar="NAME", help="For c: every matmul and convolution ends in this function.")
@@ -119,15 +118,16 @@ def _write_bundle(table: "Table", opened: OpenedModel, directory: Path, inputs: 
 )
 @click.option("--name", metavar="NAME", help="For c: the function that gives the table. Default: cltune_tuned.")
 @click.option("--spec", "specs", multiple=True, metavar="FILE", help="For c: the spec of your own kernel; repeats.")
-@click.option("--device", help="Needed only for a table that does not list its device's capabilities.")
+@click.option("--device", help="For a bundle without a table, or a table that does not list its device's capabilities.")
+@remote_options
+@click.option("--no-binaries", is_flag=True, help="For bundle: leave out the binaries of an attached device.")
 def command(
-    path: Path,
+    path: tuple[Path, ...],
     form: str,
     output: Path,
     journal: Path | None,
     sources: tuple[str, ...],
     specs: tuple[str, ...],
-    device: str | None,
     objective: str,
     **for_c: Any,
 ) -> None:
@@ -145,11 +145,16 @@ def command(
     --for adds a workload's problems to c and csv, with the configs that the runtime would choose, and to trials.
     --objective energy exports the most frugal configs in place of the fastest.
 
+    A bundle takes the tables of several devices, and chooses among them when it is loaded. Without one it has the
+    defaults of --device. It serves every size of --dim. A table's device that is attached, here or at --remote,
+    also gives its binaries, so that the bundle starts there without compiling.
+
     \b
     Examples:
       cltune export t.json --format c -o cltune_table.h
       cltune export t.json --format c --for model.onnx --dim batch=1 -o model_plans.h
       cltune export t.json --format bundle --for model.onnx -o app/
+      cltune export mali.json adreno.json --format bundle --for model.onnx --dim sequence=1..512 -o app/
       cltune export t.json --format trials -o trials.csv
     """
     from tuner.export.acl import acl_rows
@@ -161,28 +166,31 @@ def command(
     from tuner.table.table import Table
 
     reading = {name: for_c.pop(name) for name in WORKLOAD_OPTIONS}
+    where = {name: for_c.pop(name) for name in ("device", "remote", "agent", "no_binaries")}
     if form != "c" and (specs or any(for_c.values())):
         raise InputError("--bias, --activation, --per-channel, --rhs-type, --name and --spec go with --format c only")
     if sources and form in ("acl", "clblast", "t4"):
         raise InputError(f"--format {form} holds only what was measured, so it cannot go with --for")
-    [table] = for_objective([Table.load(path)], objective)
+    if form != "bundle" and len(path) != 1:
+        raise InputError(f"--format {form} takes one TABLE")
+    if form != "bundle" and (where["remote"] or where["agent"] or where["no_binaries"]):
+        raise InputError("--remote, --agent and --no-binaries go with --format bundle only")
+    tables = [*zip(path, for_objective([*map(Table.load, path)], objective), strict=True)]
     if form == "bundle":
         if len(sources) != 1 or str(output) == "-":
             raise InputError("--format bundle needs one ONNX model and a directory: --for model.onnx -o DIR")
-        opened = open_model(Path(sources[0]), **reading, records=table.models)
-        single_sizes(opened.options.dims)
-        _describe_device(table, path, device)
-        _write_bundle(table, opened, output, (path, *sources))
+        _export_bundle(tables, sources[0], output, reading, where)
         return
+    [(table_path, table)] = tables
     workload = optional_workload(sources, table.models, **reading)
-    journal = journal or journal_beside(path)
+    journal = journal or journal_beside(table_path)
     if form == "c" or (form == "csv" and workload):
-        _describe_device(table, path, device)
+        _describe_device(table, table_path, where["device"])
     if specs:
         _attach_specs(table, specs)
     if form == "clblast":
         for file, text in clblast_files(table, journal, output).items():
-            write_output(file, text, (path, journal))
+            write_output(file, text, (table_path, journal))
         return
     writers: dict[str, Callable[[], str]] = {
         "c": lambda: _header(table, workload, **for_c),
@@ -191,4 +199,4 @@ def command(
         "trials": lambda: trials_csv(read_trials(table, journal, workload.counts if workload else ())),
         "t4": lambda: export_t4(table, journal, objective),
     }
-    write_output(output, writers[form](), (path, journal, *sources, *specs))
+    write_output(output, writers[form](), (table_path, journal, *sources, *specs))

@@ -8,7 +8,7 @@ import click
 from tuner.cli.options import PATH, remote_options
 from tuner.cli.output import write_output
 from tuner.cli.pages import NO_REPORT, can_report, page_of
-from tuner.cli.workloads import optional_workload, table_and_workload_options
+from tuner.cli.workloads import journal_and_workload_options, optional_workload
 from tuner.errors import InputError
 
 if TYPE_CHECKING:
@@ -37,7 +37,8 @@ def _peaks(table: "Table", remote: str | None, agent: Path | None, timed: Sequen
 
 @click.command("report")
 @click.option("-o", "--output", type=PATH, metavar="FILE", help="Default: beside the table, t.html for t.json.")
-@table_and_workload_options
+@click.argument("path", metavar="TABLE", type=PATH)
+@journal_and_workload_options
 @remote_options
 def command(
     path: Path,

@@ -32,7 +32,7 @@ def kernel_time(
     arithmetic = rounds * group_work / (device.lanes * device.clock_mhz)
     moving = memory_time(nbytes, device) * device.compute_units / min(groups, device.compute_units)
     if device.kind == "gpu":
-        occupancy = rounds * threads / device.lanes
+        occupancy = rounds * max(threads, 1) / device.lanes
         arithmetic *= max(1 + c.idle / occupancy, c.arithmetic_occupancy / occupancy)
         moving *= max(1, c.memory_occupancy / occupancy)
         arithmetic = max(arithmetic, loads * c.load_latency / device.clock_mhz) + c.start_latency / device.clock_mhz

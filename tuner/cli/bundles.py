@@ -1,0 +1,102 @@
+"""Writing a bundle's folder, for `export` and `build`."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import click
+
+from tuner.cli.models import OpenedModel
+from tuner.cli.output import write_output
+from tuner.device.backend import Backend, Handle
+from tuner.device.capabilities import Capabilities
+from tuner.errors import InputError
+from tuner.export.bundle import FILE_NAME, DevicePlans, bundle_of
+from tuner.export.bundle_format import bundle_pieces
+from tuner.export.choices import runtime_lookup
+from tuner.files import runtime_text
+from tuner.graph.scheduling import float_type
+from tuner.measure.machines import Machine
+from tuner.plan.dims import largest_sizes
+from tuner.plan.plan import Plan
+from tuner.plan.sizes import mapped
+from tuner.runtime.fallback import Fallback
+from tuner.runtime.model_plans import model_plans
+from tuner.table.table import Table
+
+_RUNTIME = ("cltune.c", "cltune.h")
+_EDITABLE = ("main.c", "CMakeLists.txt")
+
+
+def _index_of(device: Capabilities, machine: Machine) -> int | None:
+    """Of that very model with that very driver."""
+    with suppress(InputError):  # the machine has no OpenCL
+        for index in machine.matching(device.model_name):
+            if (own := machine.describe(index)).model_name == device.model_name and own.driver == device.driver:
+                machine.require_toolchain(own)
+                return index
+    return None
+
+
+def _planned(opened: OpenedModel, table: Table, backend: Backend | None, threads: int | None) -> DevicePlans:
+    """With a backend, a config that it refuses gives way here, so that the binaries are those of what will run."""
+    options, lookup = opened.options, runtime_lookup(table)
+    fallback = Fallback(table.device, lookup, lambda plan: None)
+    if backend:
+
+        def build(plan: Plan) -> Handle:
+            return backend.build(mapped(plan, lambda size: 1))  # programs are the same at any size
+
+        fallback = Fallback(table.device, lookup, build, threads, backend.private_bytes)
+    plans = model_plans(
+        opened.model,
+        options.dims,
+        fallback,
+        opened.samples,
+        dtype=float_type(options.dtype),
+        precision=options.precision,
+        records=opened.records,
+        progress=bool(backend),
+    )
+    return DevicePlans(table.device, lookup, plans, backend)
+
+
+def _notices(own: DevicePlans, *, wants_binaries: bool) -> list[str]:
+    steps = (own.plans.plan_for(largest_sizes(own.plans.dims)) or own.plans.plans[0]).steps
+    name = own.device.name
+    untuned = sum(step.choice.source != "exact" for step in steps)
+    notices = [f"{untuned} of the {len(steps)} steps have no entry for {name}; `cltune run` tunes them."] * (
+        untuned > 0
+    )
+    if wants_binaries and not own.backend:
+        notices.append(
+            f"{name} is not attached with its table's driver, so its first start compiles. "
+            "To include its binaries, export there or give --remote."
+        )
+    return notices
+
+
+def write_bundle(
+    directory: Path,
+    opened: OpenedModel,
+    tables: Sequence[Table],
+    machine: Machine | None,
+    inputs: Sequence[str | Path] = (),
+) -> None:
+    """Each table describes its device. Those devices that `machine` has give their binaries. `inputs` are kept."""
+    with ExitStack() as stack:
+        devices = []
+        for table in tables:
+            index = _index_of(table.device, machine) if machine else None
+            backend = stack.enter_context(machine.backend(index)) if machine and index is not None else None
+            devices.append(_planned(opened, table, backend, machine.build_threads if machine else None))
+        bundle = bundle_of(opened.model, opened.inputs, devices)
+    write_output(directory / FILE_NAME, bundle_pieces(bundle), inputs)
+    for name in (*_RUNTIME, *_EDITABLE):
+        text, path = runtime_text(name), directory / name
+        if name in _RUNTIME or not path.is_file() or path.read_bytes() == text.encode():
+            write_output(path, text, inputs)
+        else:
+            click.echo(f"Kept {path}, which differs from the one that cltune writes", err=True)
+    for notice in (notice for own in devices for notice in _notices(own, wants_binaries=bool(machine))):
+        click.echo(notice, err=True)

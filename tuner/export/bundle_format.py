@@ -1,0 +1,230 @@
+"""What a bundle holds, and its bytes. `docs/internals/wire-format.md` describes the format."""
+
+import zlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, get_args
+
+from tuner.device.capabilities import Capabilities
+from tuner.graph.status import STATUS
+from tuner.ops.core.tensor import TensorInfo
+from tuner.plan import wire
+from tuner.plan.dims import Dims
+from tuner.plan.expressions import OPERATIONS, Instruction, Integer, instructions
+from tuner.plan.expressions import Dims as Sizes
+from tuner.plan.joining import renamed
+from tuner.plan.plan import Plan, Program
+from tuner.plan.regions import Condition, Relation
+from tuner.plan.sizes import frozen
+
+MAGIC = b"cltmodel"
+VERSION = 2
+
+
+class Need(NamedTuple):
+    """The device lists the extension, or answers the query with at least `bound`. A pitch alignment must divide it."""
+
+    capability: str
+    """Its word in `CLTUNE_WITHOUT`, if it has one."""
+    extension: str = ""
+    query: int = 0
+    bound: int = 0
+
+
+@dataclass(frozen=True)
+class Case:
+    """A plan with all its scratch declared, and the sizes for which it is right."""
+
+    plan: Plan
+    conditions: tuple[Condition, ...] = ()
+    example: Sizes = field(default_factory=dict)
+    """A small one of those, at which it is tried."""
+
+
+@dataclass(frozen=True)
+class Option:
+    """One config of a layer. Its cases serve all the sizes of the variant."""
+
+    cases: tuple[Case, ...]
+    needs: tuple[Need, ...] = ()
+    is_portable: bool = False
+    """Else it is only for devices of the target's kind."""
+    rivals: int = 0
+    """So many of the next options may take its place if it spills."""
+
+
+@dataclass(frozen=True)
+class Layer:
+    name: str
+    options: tuple[Option, ...]
+
+
+@dataclass(frozen=True)
+class Trace:
+    """An input or a layer of a model with float16, for finding an overflow."""
+
+    name: str
+    result: TensorInfo
+    sources: tuple[int, ...] = ()
+    flags: int = 0
+    twin: tuple[Case, ...] = ()
+
+
+@dataclass(frozen=True)
+class Variant:
+    """The model for the sizes that meet the conditions."""
+
+    layers: tuple[Layer, ...]
+    output_shapes: tuple[tuple[Integer, ...], ...]
+    conditions: tuple[Condition, ...] = ()
+    complaints: tuple[str, ...] = ()
+    traces: tuple[Trace, ...] = ()
+
+    @property
+    def changes_state(self) -> bool:
+        plans = (case.plan for layer in self.layers for case in layer.options[0].cases)
+        return any(_shared_state(plan) for plan in plans)
+
+
+@dataclass(frozen=True)
+class Target:
+    device: Capabilities
+    variants: tuple[Variant, ...]
+    identity: bytes = b""
+    """Of the driver that made the binaries."""
+    binaries: Mapping[Program, bytes] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input, or an output, whose shape each variant gives."""
+
+    name: str
+    buffer: str
+    dtype: str
+    capacity: int
+    shape: tuple[Integer, ...] = ()
+    fixed: bytes = b""
+
+
+@dataclass(frozen=True)
+class Bundle:
+    targets: tuple[Target, ...]
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    dims: Dims = field(default_factory=dict)
+    weights: Mapping[str, Callable[[], bytes]] = field(default_factory=dict)
+    """In the order of their use. Each is read when it is needed, so that few are in memory at a time."""
+    status_bytes: int = 0
+
+
+def _shared_state(plan: Plan) -> set[str]:
+    """State that no launch sets up is the model's: it starts as zeros, and all the plans that name it share it."""
+    return {scratch.name for scratch in plan.scratch if scratch.kind == "state"} - plan.setup.keys()
+
+
+class _Writer(wire.Writer):
+    """Its numbers have seven bits in a byte, and its sizes are indexes of expressions."""
+
+    def __init__(self, dims: Dims) -> None:
+        super().__init__()
+        self._dims = dims
+        self.sizes: dict[Integer, int] = {}
+        self.plans: dict[tuple[int, Plan], int] = {}
+        self.needs: dict[Need, int] = {}
+
+    def number(self, value: int) -> bytes:
+        return bytes([value]) if value < 128 else bytes([value & 127 | 128]) + self.number(value >> 7)
+
+    def size(self, value: Integer) -> bytes:
+        return self.number(self.sizes.setdefault(frozen(value), len(self.sizes)))
+
+    def fields(self, *values: Any) -> bytes:
+        """Numbers, strings and lists. Bytes are encoded already."""
+        parts = []
+        for value in values:
+            if isinstance(value, list):
+                parts.append(self.listed([self.fields(item) for item in value]))
+            elif isinstance(value, tuple):
+                parts.append(self.fields(*value))
+            else:
+                parts.append(value if isinstance(value, bytes) else self.field(type(value), value))
+        return b"".join(parts)
+
+    def shape(self, sizes: Sequence[Integer]) -> bytes:
+        return self.listed([self.size(size) for size in sizes])
+
+    def conditions(self, conditions: Sequence[Condition]) -> bytes:
+        return self.fields([(self.size(c.expression), get_args(Relation).index(c.relation)) for c in conditions])
+
+    def plan_number(self, layer: int, plan: Plan) -> int:
+        return self.plans.setdefault((layer, plan), len(self.plans))
+
+    def plan(self, number: int, plan: Plan) -> bytes:
+        """Its images and the state that it sets up are its own, as their sizes are."""
+        own = (*plan.setup, *(image.name for image in plan.images if not image.constant))
+        return self.sized(self.record(renamed(plan, {name: f"plan{number}-{name}" for name in own})))
+
+    def option(self, layer: int, option: Option) -> bytes:
+        needs = [self.needs.setdefault(need, len(self.needs)) for need in option.needs]
+        cases = [
+            (self.conditions(case.conditions), *map(case.example.get, self._dims), self.plan_number(layer, case.plan))
+            for case in option.cases
+        ]
+        return self.fields(option.is_portable, option.rivals, needs, cases)
+
+    def trace(self, trace: Trace) -> bytes:
+        view = trace.result
+        axes = [(self.size(size), self.size(stride)) for size, stride in zip(view.shape, view.strides, strict=True)]
+        twin = [(self.conditions(case.conditions), self.plan_number(-1, case.plan)) for case in trace.twin]
+        place = (view.buffer, view.dtype, self.size(view.offset), axes)
+        return self.fields(trace.name, place, [*trace.sources], trace.flags, twin)
+
+    def variant(self, variant: Variant) -> bytes:
+        layers = [
+            (layer.name, [self.option(number, option) for option in layer.options])
+            for number, layer in enumerate(variant.layers)
+        ]
+        shapes = b"".join(map(self.shape, variant.output_shapes))
+        traces = self.fields([*map(self.trace, variant.traces)]) if variant.traces else b""
+        checks = (self.sized(traces), variant.changes_state, [*variant.complaints])
+        return self.fields(self.conditions(variant.conditions), self.sized(shapes), checks, layers)
+
+    def target(self, target: Target) -> bytes:
+        device = target.device
+        mark = device.model_name.removeprefix(device.opencl_name).strip()
+        binaries = (
+            self.field(Program, program) + self.fields(len(binary), zlib.crc32(binary))
+            for program, binary in target.binaries.items()
+        )
+        sections = (target.identity, b"".join(binaries), self.fields([*map(self.variant, target.variants)]))
+        return self.fields(device.model_name, device.vendor, mark, device.kind == "gpu", *map(self.sized, sections))
+
+    def port(self, port: Port) -> bytes:
+        sections = map(self.sized, (self.shape(port.shape), port.fixed))
+        return self.fields(port.name, port.buffer, port.capacity, port.dtype, *sections)
+
+    def instruction(self, instruction: Instruction) -> bytes:
+        operation, operands = instruction
+        if operation == "constant":
+            value = (operands[0] + 2**63) % 2**64 - 2**63
+            operands = (2 * value if value >= 0 else -2 * value - 1,)
+        elif operation == "dimension":
+            operands = ([*self._dims].index(operands[0]),)
+        return self.fields(OPERATIONS.index(operation), *operands)
+
+
+def bundle_pieces(bundle: Bundle) -> Iterator[bytes]:
+    writer = _Writer(bundle.dims)
+    weights = [(name, len(data := read()), zlib.crc32(data)) for name, read in bundle.weights.items()]
+    # Each part adds to the tables that come before it in the file.
+    targets = writer.fields([*map(writer.target, bundle.targets)])
+    ports = writer.fields([*map(writer.port, bundle.inputs)], [*map(writer.port, bundle.outputs)])
+    rest = writer.fields(STATUS, bundle.status_bytes, weights, [*writer.needs])
+    plans = writer.listed([writer.plan(number, plan) for number, (_, plan) in enumerate(writer.plans)])
+    code, results = instructions(writer.sizes)
+    dims = [(name, str(values), [*values.spans]) for name, values in bundle.dims.items()]
+    sizes = writer.fields(dims, [*map(writer.instruction, code)], results)
+    yield wire.framed(MAGIC, VERSION, writer.tables() + sizes + plans + ports + rest + targets)
+    yield from (binary for target in bundle.targets for binary in target.binaries.values())
+    yield from (read() for read in bundle.weights.values())
