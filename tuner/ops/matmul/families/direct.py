@@ -14,6 +14,7 @@ from tuner.ops.gemm.integers import OPERANDS_SOURCE, for_register_tile, with_wei
 from tuner.ops.gemm.register_tile import (
     GROUP,
     IMAGE_WIDTHS,
+    prefers_register_tiles,
     thin_tile_suits,
     tile_defines,
     tile_suits,
@@ -77,9 +78,11 @@ class Direct(Family[MatMul]):
         return (within_registers(config, problem.gemm_shape, device) for config in self._usual(problem, device))
 
     def _usual(self, problem: MatMul, device: Capabilities) -> Iterator[Config]:
-        yield self.config(m0=4, n0=4, k0=4)
         if problem.gemm_shape.lhs_type.is_integer and problem.k >= 16:
-            yield self.config(m0=4, n0=4, k0=16)
+            # Where the bytes of both operands must be transposed, only more sums make up for that.
+            both = problem.adj_lhs and not problem.adj_rhs and prefers_register_tiles(device)
+            yield self.config(m0=8, n0=4, k0=8) if both else self.config(m0=4, n0=4, k0=16)
+        yield self.config(m0=4, n0=4, k0=4)
         yield self.config(m0=4, n0=8, k0=4)
         if thin_tile_suits(problem.m, device):
             yield self.config(m0=1, n0=4, k0=4, group_n=32, group_m=1)

@@ -23,6 +23,8 @@ from tuner.plan.sizes import common_divisor, is_multiple, is_symbolic, most
 from tuner.plan.sources import Defines
 
 _TILES = ((4, 8), (2, 12), (3, 8), (2, 8), (4, 4), (2, 4), (1, 8))
+_DEEP = 8
+"""The steps of 16 bits in the widest load."""
 
 
 def _shape(problem: GemmProblem, config: Config | None = None) -> GemmShape:
@@ -159,12 +161,15 @@ class Reshaped(Family[GemmProblem]):
             return
         depths = [{"k0": min(PIXEL, _run(shape))}]
         depths += [{"k0": PIXEL, "pad_k": True}] * _is_ragged(shape)
-        depths += [{"k0": 2 * PIXEL}] * (shape.half_sums and device.fp16 and _run(shape) % (2 * PIXEL) == 0)
+        deep = shape.lhs_type.bits == 16 and _run(shape) % _DEEP == 0
+        depths += [{"k0": _DEEP}] * (deep and shape.half_sums and device.fp16)
         both = prefers_buffer_images(device) and not _why_no_lhs_image(problem, device)
         for (m0, n0), depth in itertools.product(_TILES, depths):
             group_n = min(8, 1 << (ceil_div(shape.n, n0) - 1).bit_length())
             group_m = min(64 // group_n, 1 << (ceil_div(shape.m, m0) - 1).bit_length())
             tile = {"m0": m0, "n0": n0, **depth, "group_m": group_m, "group_n": 64 // group_m}
+            if deep and shape.lhs_type.is_bfloat and (m0, n0) == (2, 4):
+                tile["k0"] = _DEEP  # it has no images, and moving its addresses would take a third of the loop
             for image in (True, False):
                 configs = self._splits(self.config(tile, lhs_image=image and both, rhs_image=image), shape, device)
                 yield from (config for config in configs if _registers(config, problem) <= registers)
