@@ -3,6 +3,7 @@
 // -DLANE     float, half (with -DHALF_SUMS) or, with -DINTEGER, uint for four 8-bit products
 // -DWIDTH    lanes in a vector
 // -DCHAINS   vectors that wait only for themselves: enough to hide a multiply-add's latency
+// -DREPEATS  of each in a turn of the loop
 // -DRUN      vectors of 16 bytes that a work-item streams, each -DSTEP after the last
 #include "common/types.h"
 
@@ -16,13 +17,13 @@ typedef PASTE(LANE, WIDTH) vector;
 #include "gemm/dot_product.h"
 #endif
 
-INLINE vector multiply_add(vector total, vector factor, vector addend) {
+INLINE vector multiply_add(vector total, vector factor) {
 #if !INTEGER
-    return total * factor + addend;
+    return total * factor + factor;
 #elif WIDTH == 1
     return dot_product(total, factor, total);
 #elif defined(__clang__) && defined(__AVX512VNNI__) && defined(__AVX512VL__)
-    __asm__("vpdpbusd %2, %1, %0" : "+v"(total) : "v"(factor), "v"(addend));
+    __asm__("vpdpbusd %2, %1, %0" : "+v"(total) : "v"(factor), "v"(factor));
     return total;
 #else
     EACH(place, 4) total += (total >> 8 * place & 0xFFu) * (factor >> 8 * place & 0xFFu);
@@ -33,11 +34,11 @@ INLINE vector multiply_add(vector total, vector factor, vector addend) {
 // Every value comes from memory, so that the compiler can merge no lanes, chains or work-items.
 kernel void multiply_adds(global const vector *from, global vector *to, int turns) {
     from += get_local_id(0);
-    const vector factor = from[CHAINS], addend = from[CHAINS + 1];
+    const vector factor = *(global const LANE *)(from + CHAINS);  // one register, so that no banks conflict
     vector totals[CHAINS];
     EACH(chain, CHAINS) totals[chain] = from[chain];
     for (int turn = 0; turn < turns; turn++) {
-        EACH(repeat, 4) EACH(chain, CHAINS) totals[chain] = multiply_add(totals[chain], factor, addend);
+        EACH(repeat, REPEATS) EACH(chain, CHAINS) totals[chain] = multiply_add(totals[chain], factor);
     }
     vector all = 0;
     EACH(chain, CHAINS) all += totals[chain];

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from tests.libraries.running import assert_correct
+from tests.measure.test_peaks import kernels_of_a_rate
 from tests.ops import test_conv2d, test_matmul
 from tests.ops.test_block_capabilities import *  # noqa: F403 - PoCL has neither sub-groups nor half
 from tests.ops.test_buffer_images import *  # noqa: F403
@@ -16,6 +17,8 @@ from tests.ops.test_subgroups import *  # noqa: F403 - PoCL has no sub-groups
 from tests.random_calls import EIGHT_BIT, generator, seeds
 from tuner import Conv2d, MatMul, MatMulKernelInfo, Quantized, Runtime, tune
 from tuner.custom.libraries.loading import any_spec
+from tuner.measure.machines import open_machine
+from tuner.measure.work import Arithmetic
 from tuner.ops.core.family import complete, make_plan
 from tuner.plan.plan import Transfer
 
@@ -99,3 +102,9 @@ def test_compute_librarys_half_and_image_kernels(rt):
     for sizes in ({"bits": 16, "k": 7}, {"adj_rhs": 1, "k": 12}):
         problem = spec.problem(sizes, m=9, n=20, batch=2)
         assert assert_correct(rt, problem, spec.family.config(m0=2, n0=4, k0=4, export_rhs_to_cl_image=True)).images
+
+
+def test_the_kernel_for_the_rate_of_native_halves_builds(monkeypatch):
+    machine = open_machine()
+    with machine.backend(machine.choose()) as backend:
+        assert "-DLANE=half" in kernels_of_a_rate(backend, Arithmetic("float16"), monkeypatch)[-1]

@@ -1,5 +1,6 @@
 """A call's least work, and a device's peaks."""
 
+import uuid
 from dataclasses import replace
 
 import pytest
@@ -77,3 +78,19 @@ def test_peaks_are_measured_once_and_again_when_a_step_beats_them(backend, kind,
     again = device_peaks(backend, clock, [StepCost(None, None, "", Work(int(2 * peaks.rates[FLOAT]), 1, (FLOAT,)), 1)])
     assert runs
     assert again.rates[FLOAT] >= peaks.rates[FLOAT]
+
+
+def kernels_of_a_rate(backend, arithmetic, monkeypatch, **capabilities):
+    """The options of each that was built. One that does not build is passed over, and leaves the peak too low."""
+    clock, built, build = Clock(backend), [], backend.build
+    device = replace(backend.describe(), name=str(uuid.uuid4()), global_memory=8 << 20, **capabilities)
+    monkeypatch.setattr(backend, "describe", lambda: device)
+    monkeypatch.setattr(backend, "build", lambda plan: (build(plan), built.append(plan.launches[-1]))[0])
+    monkeypatch.setattr("tuner.measure.peaks.shortlist", lambda *_: [])
+    device_peaks(backend, clock, [StepCost(None, None, "", Work(1, 1, (arithmetic,)), 1e9)])
+    return [launch.program.options for launch in built if launch.kernel == "multiply_adds"]
+
+
+@pytest.mark.parametrize("kind", ["cpu", "gpu"])
+def test_the_kernel_for_the_integer_rate_builds(backend, kind, monkeypatch):
+    assert "-DINTEGER=1" in kernels_of_a_rate(backend, INTEGER, monkeypatch, kind=kind)[-1]

@@ -25,7 +25,10 @@ from tuner.plan.plan import Argument, Launch, Memory, Plan, Value
 from tuner.plan.sources import Defines, bundled_program, kernel_source
 
 _SOURCE = "harness/peaks.cl"
-_DEFINES: Defines = {"STORED": "float", "LANE": "float", "WIDTH": 4, "CHAINS": 1, "gemm/gemm.h": "common/types.h"}
+_REPEATS = 8
+_FLOATS: Defines = {"STORED": "float", "LANE": "float", "WIDTH": 4, "CHAINS": 1, "REPEATS": _REPEATS}
+_HALVES: Defines = {"STORED": "ushort", "LANE": "half", "HALF": 1, "HALF_SUMS": 1}
+_INTEGERS: Defines = {"STORED": "uchar", "LANE": "uint", "INTEGER": 1, "LHS_SHIFT": 0, "gemm/gemm.h": "common/types.h"}
 _RUN_US = 4000
 """Long beside a launch, and short enough that some runs are not disturbed."""
 _SAMPLES = 24
@@ -120,7 +123,7 @@ class _Meter:
         return region
 
     def _built(self, kernel: str, items: int, defines: Defines, *more: Argument) -> Handle:
-        program = bundled_program(_SOURCE, {**_DEFINES, "RUN": self._run, "STEP": self._group, **defines})
+        program = bundled_program(_SOURCE, {**_FLOATS, "RUN": self._run, "STEP": self._group, **defines})
         args = (Memory("from"), Memory("to"), *more)
         return self._backend.build(Plan((Launch(program, kernel, (items,), (self._group,), args),)))
 
@@ -149,11 +152,10 @@ class _Meter:
         with suppress(BuildError):
             if arithmetic.dtype == "float16" and device.fp16 and not arithmetic.strict:
                 lanes = min(16, 2 * width)
-                rates.append(self._multiply_adds({"LANE": "half", "HALF_SUMS": 1, "WIDTH": lanes}, lanes))
+                rates.append(self._multiply_adds({**_HALVES, "WIDTH": lanes}, lanes))
             elif is_integer:
                 lanes = width if self._on_cpu else 1
-                defines = {"STORED": "uchar", "LANE": "uint", "INTEGER": 1, "WIDTH": lanes, **dot_defines(device)}
-                rates.append(self._multiply_adds(defines, 4 * lanes))
+                rates.append(self._multiply_adds({**_INTEGERS, "WIDTH": lanes, **dot_defines(device)}, 4 * lanes))
         return max([*rates, *(self._product_rates(arithmetic, rates[0]) if device.mma or is_integer else ())])
 
     def _multiply_adds(self, defines: Defines, products: int) -> float:
@@ -165,7 +167,7 @@ class _Meter:
         turns = 1
         while (time_us := self._usual_us(bound := self._backend.bind(built, memory, {"turns": turns}))) < _RUN_US:
             turns *= min(64, math.ceil(_RUN_US / time_us))
-        return 2 * products * 4 * chains * turns * items / self._least_us(bound)
+        return 2 * products * _REPEATS * chains * turns * items / self._least_us(bound)
 
     def _product_rates(self, arithmetic: Arithmetic, plain_rate: float) -> Iterable[float]:
         """On zeros, which draw least power, and with whole tiles for every compute unit."""

@@ -52,6 +52,7 @@ class LiveListener(Listener):
         """Of the problems that are done."""
         self._open: dict[CallKey, Standing] = {}
         self._names = deque[str](maxlen=_LATEST_PROBLEMS)
+        self._workers: set[str] = set()
         self._noticed: set[str] = set()
         self._kinds = Counter[str]()
         """Of the notices about one problem among many."""
@@ -143,9 +144,12 @@ class LiveListener(Listener):
             self._show_trials()
 
     def assigned(self, problem: Problem, worker: str) -> None:
-        self._text = f"{problem} goes to {worker}"
+        if worker not in self._workers:
+            self._workers.add(worker)
+            self._print(f"{problem} goes to {worker}")
 
     def delivered(self, result: Result, worker: str, number: int, total: int) -> None:
-        self._print(f"[{number}/{total}] {result.problem} from {worker}, {_outcome(result)}")
+        if not result.config or (number - 1) % math.ceil(total / _LOG_LINES) == 0:
+            self._print(f"[{number}/{total}] {result.problem} from {worker}, {_outcome(result)}")
         self._ends_at = self._began + min(self._budget, (time.monotonic() - self._began) * total / number)
         self._text = f"{number}/{total} problems done"
