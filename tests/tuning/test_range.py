@@ -1,6 +1,7 @@
 """Tuning a model over a range of sizes."""
 
 import json
+from types import SimpleNamespace
 
 import onnx
 
@@ -41,7 +42,7 @@ def test_trials_go_between_the_sizes_whose_winners_differ(tmp_path, rt):
         return sorted(key.problem.m for key in keys)
 
     assert win(workload.tasks) == [1, 8, 64, 512]
-    tuning = RangeTuning(workload.runnable[0].range, store, None, Options())
+    tuning = RangeTuning(workload.runnable[0].range, store, SimpleNamespace(device=rt.device), Options())
     assert [win(tuning.crossings()) for _ in range(4)] == [[24], [12], [16], []]
 
 

@@ -10,6 +10,7 @@ from dataclasses import fields, replace
 from functools import partial
 from itertools import repeat
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any
 
 from tuner.device.capabilities import Capabilities
@@ -17,6 +18,7 @@ from tuner.errors import CltuneError, CltuneWarning, InputError, TooLargeError, 
 from tuner.measure.energy.power import Sensor
 from tuner.measure.machines import Machine, open_machine
 from tuner.measure.pool import Pool
+from tuner.ops.core.config import Config
 from tuner.ops.core.context import CallKey
 from tuner.ops.core.problem import Problem
 from tuner.ops.core.registry import problem_from_json
@@ -43,9 +45,9 @@ _BUSY_LOAD = 1.25
 """For each core. Above 1, because the load average still holds the command that ran just before."""
 _MOST_RESERVED = 0.3
 """Of the time, for the last rounds."""
-_FIRST_SIZES = 0.55
+_FIRST_SIZES = 0.5
 """Of the time for a range. Two rounds of sizes between those get these parts of what is then left:"""
-_ROUNDS = (0.35, 0.6)
+_ROUNDS = (0.35, 0.55)
 _BETWEEN = 0.3
 _FEWEST_BETWEEN = 5
 """A size between two others gets that part of a first size's trials, and is left out if time allows not so many."""
@@ -235,6 +237,8 @@ class Job:
         if options.trial_limit < math.inf:
             options = replace(options, trials=math.ceil(options.trial_limit * _BETWEEN))
         for part in _ROUNDS:
+            for tuning in tunings:
+                tuning.add_runners_up(_part_of(ends_at, 0.5))
             until = _part_of(ends_at, part)
             counts = sum((tuning.crossings() for tuning in tunings), Counter[CallKey]())
             ranked = Counter(self._weights({key: counts[key] for key in counts if key not in self.counts}))
@@ -242,11 +246,12 @@ class Job:
             if counts := Counter({key: counts[key] for key, _ in ranked.most_common(max(int(room), 0))}):
                 self._listener.notice(f"Tuning {len(counts)} more calls, between sizes whose winners differ.")
                 self.counts.update(counts)
-                self._tune_all(counts, options, pool, store, until)
+                starts = {key: configs for tuning in tunings for key, configs in tuning.starts.items()}
+                self._tune_all(counts, options, pool, store, until, starts)
             elif time.monotonic() + seconds_a_call < until < math.inf:  # the first sizes get the time
                 self._afresh = ()
                 self._tune_all(first, replace(self._options, fresh=False), pool, store, until)
-        for tuning in () if pool.sensor else tunings:
+        for tuning in tunings:
             tuning.add_runners_up(ends_at)
 
     def _emphasis(self) -> dict[CallKey, float]:
@@ -257,11 +262,18 @@ class Job:
         return weights({key: round(count * emphasis.get(key, 1)) for key, count in counts.items()}, self.device)
 
     def _tune_all(
-        self, counts: Counter[CallKey], options: Options, pool: Pool, store: ResultStore, ends_at: float
+        self,
+        counts: Counter[CallKey],
+        options: Options,
+        pool: Pool,
+        store: ResultStore,
+        ends_at: float,
+        starts: Mapping[CallKey, Sequence[Config]] = MappingProxyType({}),
     ) -> None:
         def task_of(key: CallKey) -> Task:
             task = store.task(key, counts[key], TimeShare(), fresh=options.fresh or key in self._afresh)
-            return replace(task, options=options, emphasis=emphasis.get(key, 1))
+            first = list(dict.fromkeys((*starts.get(key, ()), *task.starts)))
+            return replace(task, starts=first, options=options, emphasis=emphasis.get(key, 1))
 
         budget, keys, emphasis = Budget(self._weights(counts), ends_at), list(counts), self._emphasis()
         if self._models:  # those that take most of the time are the first to be searched

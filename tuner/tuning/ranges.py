@@ -1,8 +1,8 @@
 """Tuning a model's range, once its first sizes have winners.
 
 Where two neighbouring sizes of a step have different winners, the size between them is tuned too, and then again.
-Last, each size's entry gains the runners-up that `RangeChoices` may prefer: the config of the size above, and those
-that keep the weights as the largest size does.
+Before and after each round, each size's entry gains the runners-up that `RangeChoices` may prefer: the config of the
+size above, and those that keep the weights as the largest size does.
 """
 
 import time
@@ -12,7 +12,7 @@ from dataclasses import replace
 from itertools import islice, pairwise
 
 from tuner.graph.choices import raced_plan
-from tuner.graph.forms import added_bytes, forms_of, in_form_of
+from tuner.graph.forms import Forms, added_bytes, forms_of, in_form_of
 from tuner.graph.range_choices import CLOSE
 from tuner.measure.limits import Limits
 from tuner.measure.pool import Pool
@@ -39,12 +39,15 @@ Step = tuple[str, int]
 class RangeTuning:
     def __init__(self, model: ModelRange, store: ResultStore, pool: Pool, options: Options) -> None:
         self._model, self._store, self._pool, self._options = model, store, pool, options
+        self._device = pool.device
         self._ladder, first = rungs(model.ranges), model.first_sizes()
         largest = model.calls(self._ladder[-1])
         self._counts = Counter(largest.values())
         self._sizes = {step: list(first) for step in {key: step for step, key in largest.items()}.values()}
         """Those that are tuned, rising, for one step of each distinct call."""
         self._weights = {step: self._counts[largest[step]] for step in self._sizes}
+        self.starts: dict[CallKey, list[Config]] = {}
+        """For each crossing: the best configs of both sides, in the largest size's form of the weights."""
         parts = [self._parts(size) for size in first]
         self._part = {step: max(part.get(step, 0) for part in parts) for step in self._sizes}
 
@@ -70,17 +73,22 @@ class RangeTuning:
                 if middle and not serves_both and (key := self._model.calls(middle).get(step)):
                     sizes.insert(sizes.index(high), middle)
                     wanted[key] += self._weights[step]
+                    sides = (config for pair in zip(above.timed, below.timed, strict=False) for config, _ in pair)
+                    largest = self._entry(step, sizes[-1]) or above
+                    configs = in_form_of(largest.config, islice(sides, 2 * _AGREEING), key.call, self._device)
+                    self.starts[key] = list(configs)
         return wanted
 
     def add_runners_up(self, ends_at: float) -> None:
         """For the steps that take longest first. Where time runs out, estimates will stand in."""
         for step in sorted(self._sizes, key=lambda step: -self._part[step]):
             entries = {entry.key: entry for size in self._sizes[step][::-1] if (entry := self._entry(step, size))}
-            if len(entries) < 2 or self._part[step] < _SMALL_PART:
+            if self._pool.sensor or len(entries) < 2 or self._part[step] < _SMALL_PART:
                 continue
             largest, *others = entries.values()
-            device, serving = self._pool.device, largest.config
+            device, serving = self._device, largest.config
             forms = forms_of(serving, largest.key.call, device)
+            self._keep_form(largest, forms)
             for entry in others:
                 if entry.narrowed or time.monotonic() > ends_at:
                     break
@@ -88,8 +96,18 @@ class RangeTuning:
                 agreeing = {c: us for c, us in times.items() if not added_bytes(c, entry.key.call, forms, device)}
                 serving = min(agreeing, key=lambda c: agreeing[c] / (CLOSE if c == serving else 1), default=serving)
 
+    def _keep_form(self, entry: Entry, forms: Forms) -> None:
+        """The last round tries the close runners-up, and must not change the form that the other sizes agree with."""
+        call, device = entry.key.call, self._device
+        runners_up = tuple(
+            replace(other, close=False) if other.close and added_bytes(other.config, call, forms, device) else other
+            for other in entry.runners_up
+        )
+        if runners_up != entry.runners_up:
+            self._store.overrule(replace(entry, runners_up=runners_up))
+
     def _contenders(self, entry: Entry, serving: Config) -> Iterator[Config]:
-        device = self._pool.device
+        device = self._device
         if why_illegal(serving, entry.problem, device):
             return
         yield serving
@@ -102,7 +120,7 @@ class RangeTuning:
 
     def _with_times(self, entry: Entry, configs: list[Config]) -> dict[Config, float]:
         """The entry's times, with those of these configs, which it keeps from now on."""
-        device, key, pool = self._pool.device, entry.key, self._pool
+        device, key, pool = self._device, entry.key, self._pool
         times = {config: us for config, us in entry.timed if not why_illegal(config, key.problem, device)}
         if times.keys() >= set(configs) or entry.config not in times:
             return times

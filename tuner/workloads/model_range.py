@@ -31,7 +31,7 @@ class ModelRange:
         """For the calls read so far. A small size takes little time, but its speed matters to whoever has it."""
         largest = volume(rungs(self.ranges)[-1])
         sizes = sorted((dict(zip(self.ranges, size, strict=True)) for size in self._read), key=volume)
-        return {key: (largest / volume(size)) ** 0.5 for size in sizes for key in self.calls(size).values()}
+        return {key: (largest / volume(size)) ** (1 / 3) for size in sizes for key in self.calls(size).values()}
 
     def first_sizes(self) -> list[Dims]:
         """Rising. In the place of one at which the model cannot run comes the next at which it can."""
