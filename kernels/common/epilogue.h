@@ -19,6 +19,22 @@ INLINE float rational_erf(float x) {
     return x > 3.9f ? 1.0f : x < -3.9f ? -1.0f : near;
 }
 
+#if INLINE_PTX
+// The normal distribution's tail is 2 to the power of a polynomial that falls for ever. That takes half the instructions,
+// and GELU is within 4e-7.
+INLINE float normal_below(float x) {
+    const float t = fabs(x);
+    const float power = -1.0f + t * (-1.1511476f + t * (-0.45886028f + t * (-0.05341134f + t * (8.16759e-3f +
+                        t * (-8.306421e-4f + t * (4.8378122e-5f + t * -1.2e-6f))))));
+    float tail;
+    __asm__("ex2.approx.ftz.f32 %0, %1;" : "=f"(tail) : "f"(power));
+    return x < 0.0f ? tail : 1.0f - tail;
+}
+#define GELU(x) (x * normal_below(x))
+#else
+#define GELU(x) (0.5f * x * (1.0f + rational_erf(x * M_SQRT1_2_F)))
+#endif
+
 // Comparisons stand in for min and max, which would turn NaN into a number.
 #define ACTIVATION(name, value) INLINE float activate_##name(float x, float a, float b) { return value; }
 ACTIVATION(identity, x)
@@ -33,7 +49,7 @@ ACTIVATION(hard_swish, x * (activate_bounded_relu(x + 3.0f, 6.0f, 0.0f) * (1.0f 
 ACTIVATION(soft_relu, (x > 0.0f ? x : 0.0f) + log1p(exp(-fabs(x))))
 ACTIVATION(elu, x >= 0.0f ? x : a * expm1(x))
 ACTIVATION(swish, x / (1.0f + exp(-a * x)))
-ACTIVATION(gelu, 0.5f * x * (1.0f + rational_erf(x * M_SQRT1_2_F)))
+ACTIVATION(gelu, GELU(x))
 ACTIVATION(gelu_tanh, x / (1.0f + exp(x * (-1.5957691f - 0.071354816f * x * x))))
 ACTIVATION(hard_sigmoid, activate_lu_bounded_relu(a * x + b, 1.0f, 0.0f))
 ACTIVATION(abs, fabs(x))

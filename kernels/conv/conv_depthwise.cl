@@ -8,6 +8,7 @@
 // -DSHARED_PIXELS, -DSHARED_TAPS   a tap reads what the tap SHARED_TAPS later read for the pixel SHARED_PIXELS earlier
 // -DOFFSET             int or long: what holds the place of every element of the input and the weights
 // -DEXACT_FLOATS       1 to multiply and add 8-bit values as floats, where every sum is under 2^24
+#define STARTS_SUMS !RESIDUAL_ALIGN
 #include "gemm/gemm.h"
 #include "gemm/buffer_image.h"
 
@@ -90,7 +91,7 @@ kernel void conv_depthwise(GEMM_ARGS, DIVISOR_ARGS(tiles_c), DIVISOR_ARGS(tiles_
     OFFSET offsets[M0][KW];
     EACH(i, M0) EACH(u, KW) offsets[i][u] = clamp(left_x + COLUMN(i, u), 0, width - 1) * IN_PLACES(lhs_stride);
     term sums[ROWS][M0][N0];
-    EACH(r, ROWS) EACH(i, M0) EACH(j, N0) sums[r][i][j] = 0;
+    EACH(r, ROWS) EACH(i, M0) start_run(sums[r][i], N0, g, 0, col);
 
     // A compiler that knew the number of turns would unroll the loop, and fill the registers again.
     const int all_taps = ROW_LOOP ? k : TAPS;

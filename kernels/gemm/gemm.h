@@ -146,18 +146,49 @@ INLINE result finish_integer(Gemm g, uint total, int row, long col) {
 }
 #endif
 
-// The results of `count` sums from (row, col) on, where `count` divides `col`. Those outside the output hold no
+// Runs are of `count` elements from (row, col) on, where `count` divides `col`. Those outside the output hold no
 // meaning: loads are moved inside it, so that no branch comes between them.
-INLINE void finish_run(result *to, const sum *sums, const int count, Gemm g, int row, int col) {
 #if RESIDUAL_ALIGN
+INLINE void load_residual(real *to, const int count, Gemm g, int row, int col) {
     const int width = MIN(count & -count, RESIDUAL_ALIGN / SIZE);
     const bytes line = g.residual + min(row, g.m - 1) * g.residual_stride;
-    real added[MAX_RUN];
-    EACH(i, count) added[i] = 0;
+    EACH(i, count) to[i] = 0;
     EACH(i, count / width) {
         if (IN_PLACE && (row >= g.m || col + i * width >= g.n)) continue;  // another work-item writes what is there
-        load_run(added + i * width, width, line + (long)min(col + i * width, g.n - width) * SIZE, RESIDUAL_ALIGN);
+        load_run(to + i * width, width, line + (long)min(col + i * width, g.n - width) * SIZE, RESIDUAL_ALIGN);
     }
+}
+#endif
+
+// A kernel that defines STARTS_SUMS gets its first sums from start_run. Where they can, those hold the bias and the
+// residual, whose loads then wait together with the operands' first, and not after the last.
+#if STARTS_SUMS && !INTEGER && !NATIVE_HALF && !PARTIAL && !ALPHA && (BIAS || RESIDUAL_ALIGN)
+#define ADDS_FIRST 1
+INLINE void start_run(sum *sums, const int count, Gemm g, int row, int col) {
+#if RESIDUAL_ALIGN
+    load_residual(sums, count, g, row, col);
+#endif
+    if (BIAS) EACH(i, count) {
+        const float bias = load_one(g.epilogue.bias + (long)(g.first_channel + min(col + i, g.n - 1)) * SIZE);
+#if RESIDUAL_ALIGN
+        sums[i] += bias;
+#else
+        sums[i] = bias;
+#endif
+    }
+}
+
+INLINE void finish_run(result *to, const sum *sums, const int count, Gemm g, int row, int col) {
+    EACH(i, count) to[i] = FUNCTION(sums[i], g.epilogue.a, g.epilogue.b);
+}
+#else
+#define ADDS_FIRST 0
+#define start_run(sums, count, g, row, col) EACH(started, count) (sums)[started] = 0
+
+INLINE void finish_run(result *to, const sum *sums, const int count, Gemm g, int row, int col) {
+#if RESIDUAL_ALIGN
+    real added[MAX_RUN];
+    load_residual(added, count, g, row, col);
 #endif
     EACH(i, count) {
 #if INTEGER
@@ -172,6 +203,7 @@ INLINE void finish_run(result *to, const sum *sums, const int count, Gemm g, int
 #endif
     }
 }
+#endif
 
 // Stores those of `count` sums from (row, col) on that are inside the output.
 INLINE void store_sums(Gemm g, int row, int col, const sum *sums, const int count) {

@@ -2,6 +2,7 @@
 // The tensor cores read both operands from shared memory.
 #define KERNEL matmul_tma
 #define PACKED_COLUMN 0
+#define STARTS_SUMS !JOIN
 #define RHS_BYTES OPERAND_BYTES(ADJ_RHS, TILE_N)
 #include "nvidia/pipeline.h"
 
@@ -31,7 +32,7 @@ INLINE Ring multiply_stage(Sums *sums, Multiplier *self, bool add) {
 
 INLINE void multiply_tile(Sums *sums, Multiplier *self, Tile tile) {
     EACH(block, BLOCKS) EACH(i, BLOCK_SUMS) PIN(sums->at[block][i]);
-    Ring running = multiply_stage(sums, self, false);
+    Ring running = multiply_stage(sums, self, ADDS_FIRST);
     _Pragma("nounroll") for (int step = 1; step < tile.steps; step++) {
         const Ring next = multiply_stage(sums, self, true);
         AWAIT_WGMMA(1);

@@ -29,16 +29,19 @@ INLINE void multiply_tiles(Work work, Ring ring, uint warp) {
     EACH(block, BLOCKS) EACH(i, BLOCK_SUMS) sums.at[block][i] = 0;
     EACH_TILE(index, work) {
         const Tile tile = tile_at(work, index);
+        owner = owner == TEAMS - 1 ? 0 : owner + 1;
+        if (TEAMS > 1 && owner != self.team) {
+            skip(&self.ring, tile.steps);
+            continue;
+        }
+        if (ADDS_FIRST) start_sums(&sums, tile, self.warp);
         if (TEAMS > 1) {
-            owner = owner == TEAMS - 1 ? 0 : owner + 1;
-            if (owner != self.team) {
-                skip(&self.ring, tile.steps);
-                continue;
-            }
             await_phase(TURN(ring, self.team), turn_parity);
             turn_parity ^= 1;
         }
-        prefetch_residual(tile, self.warp);
+        const uint next = index + TEAMS * get_num_groups(0);
+        if (!ADDS_FIRST) prefetch_residual(tile, self.warp);
+        else if (next < TILE_COUNT(work)) prefetch_residual(tile_at(work, next), self.warp);
         multiply_tile(&sums, &self, tile);
         if (JOIN && (tile.row + 16 * (int)self.warp >= tile.g.m || !join_slices(&sums, work, tile, self.warp))) continue;
         store_tile(&sums, work, tile, self.warp, ring.base + SLOTS_AT + warp * OUT_SLOTS * SLOT, &slots_used);

@@ -45,9 +45,9 @@ typedef struct {
 // One slice of K for one tile of the output. `number` counts the tiles of the whole batch.
 typedef struct { Gemm g; int row, col, batch, slice, number, steps; } Tile;
 
+#define TILE_COUNT(work) ((work).slices * (work).batches.value * (work).tiles.value)
 #define EACH_TILE(index, work) \
-    _Pragma("nounroll") for (uint index = get_group_id(0); \
-                             index < (work).slices * (work).batches.value * (work).tiles.value; index += get_num_groups(0))
+    _Pragma("nounroll") for (uint index = get_group_id(0); index < TILE_COUNT(work); index += get_num_groups(0))
 
 // Tiles go down bands of `band_rows`, so that those that run together share their operands in the L2 cache.
 INLINE Tile tile_at(Work work, int index) {

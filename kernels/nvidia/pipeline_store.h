@@ -43,8 +43,15 @@ INLINE bool join_slices(Sums *sums, Work work, Tile tile, uint warp) {
     return true;
 }
 
+INLINE void start_sums(Sums *sums, Tile tile, uint warp) {
+    EACH(block, BLOCKS) EACH(i, BLOCK_SUMS / 2) {
+        const int row = tile.row + 16 * (block * TEAM_WARPS + warp) + SUM_ROW(2 * i);
+        start_run(sums->at[block] + 2 * i, 2, tile.g, row, tile.col + SUM_COL(2 * i));
+    }
+}
+
 #if RESIDUAL_ALIGN
-// Called before the products, so that the tile's end does not wait for memory.
+// Called a tile's products before the residual is read, which then does not wait for memory.
 INLINE void prefetch_residual(Tile tile, uint warp) {
     EACH(block, BLOCKS) EACH(i, CEIL_DIV(TILE_N, 2 * TILE_K)) {
         const int row = tile.row + 16 * (block * TEAM_WARPS + warp) + LANE % 16, col = tile.col + (2 * i + LANE / 16) * TILE_K;

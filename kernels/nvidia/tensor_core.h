@@ -13,6 +13,7 @@
 #define WHOLE_STEPS 0
 #define LHS_WIDTH 8
 #define RHS_WIDTH 8
+#define STARTS_SUMS 1
 #include "gemm/group_tile.h"
 #include "nvidia/ptx.h"
 
@@ -43,7 +44,10 @@ typedef staged run;
 #define RUN ((int)(sizeof(run) / sizeof(staged)))
 #define RUNS (TILE_M * TILE_N / RUN)
 
+// Of each block, a lane has a pair of sums in its upper half and then one in its lower.
 typedef struct { sum at[BLOCKS_M][BLOCKS_N * 4]; } Sums;
+#define PAIR_ROW(i, lower) ((int)(WARP_ROW + LANE / 4) + (i) * ROW_STEP + 8 * (lower))
+#define PAIR_COL(j) ((int)(WARP_COL + LANE % 4 * 2) + 8 * (j))
 
 INLINE void publish_stage(void);
 INLINE void multiply_stage(Sums *sums, uint stage);
@@ -71,11 +75,9 @@ INLINE void copy_tile(uint to, Cursor *cursors, const Side side, Gemm g, int k) 
 }
 
 INLINE void store_tile(Gemm g, const Sums *sums, local uchar *shared, int first_row, int first_col) {
-    const int row = WARP_ROW + LANE / 4, col = WARP_COL + LANE % 4 * 2;
 #if PARTIAL || SUMS_OUT || REALS_OUT
     EACH(i, BLOCKS_M) EACH(j, BLOCKS_N) EACH(lower, 2) {
-        store_sums(g, first_row + row + i * ROW_STEP + 8 * lower, first_col + col + 8 * j,
-                   sums->at[i] + 4 * j + 2 * lower, 2);
+        store_sums(g, first_row + PAIR_ROW(i, lower), first_col + PAIR_COL(j), sums->at[i] + 4 * j + 2 * lower, 2);
     }
 #else
     // A lane holds pairs from many rows. Going through shared memory turns them into whole lines.
@@ -83,9 +85,8 @@ INLINE void store_tile(Gemm g, const Sums *sums, local uchar *shared, int first_
     barrier(CLK_LOCAL_MEM_FENCE);
     EACH(j, BLOCKS_N) EACH(i, BLOCKS_M) EACH(lower, 2) {
         result pair[2];
-        finish_run(pair, sums->at[i] + 4 * j + 2 * lower, 2, g, first_row + row + i * ROW_STEP + 8 * lower,
-                   first_col + col + 8 * j);
-        local staged *to = tile + (row + i * ROW_STEP + 8 * lower) * OUT_PITCH + col + 8 * j;
+        finish_run(pair, sums->at[i] + 4 * j + 2 * lower, 2, g, first_row + PAIR_ROW(i, lower), first_col + PAIR_COL(j));
+        local staged *to = tile + PAIR_ROW(i, lower) * OUT_PITCH + PAIR_COL(j);
 #if INTEGER
         *(local uchar2 *)to = (uchar2)(pair[0], pair[1]);
 #else
@@ -125,7 +126,9 @@ INLINE void multiply_tile(Gemm g, local uchar *memory, int first_row, int first_
         COMMIT_COPIES();
     }
     Sums sums;
-    EACH(i, BLOCKS_M) EACH(j, BLOCKS_N * 4) sums.at[i][j] = 0;
+    EACH(j, BLOCKS_N) EACH(i, BLOCKS_M) EACH(lower, 2) {
+        start_run(sums.at[i] + 4 * j + 2 * lower, 2, g, first_row + PAIR_ROW(i, lower), first_col + PAIR_COL(j));
+    }
     await_products(&sums, true);
 
     uint reading = 0, writing = AHEAD * STAGE;
