@@ -12,7 +12,7 @@ import pytest
 
 from tests.custom.conftest import write_scale_files
 from tests.drivers.mobile_net import built_runner, check_activations_in_images
-from tuner import CltuneWarning, Floor, MatMul, MatMulKernelInfo, Runtime, Table, load_spec, tune, tuned_kernel
+from tuner import CltuneWarning, Conv2d, Floor, MatMul, MatMulKernelInfo, Runtime, Table, load_spec, tune, tuned_kernel
 from tuner.device import discovery, loader
 from tuner.device.queries import DeviceInfo
 from tuner.errors import BuildError
@@ -85,7 +85,9 @@ def test_a_default_that_fails_gives_way_to_another_family(rt, fault, monkeypatch
     assert "build refused 1" not in log()
 
 
-def test_the_copy_of_a_view_is_narrowed_and_the_config_stays(rt):
+def test_the_copy_of_a_view_is_narrowed_and_the_config_stays(rt, monkeypatch):
+    monkeypatch.setenv("FAKE_GROUP_LIMIT", "64")
+    monkeypatch.setenv("FAKE_LAUNCH_LIMIT", "64")
     rt, stepped = runtime_with(rt, PROBLEM, NARROW), np.repeat(A, 2, axis=1)
     with warnings.catch_warnings(action="error"):
         np.testing.assert_array_equal(rt.matmul(cl_array.to_device(rt.queue, stepped)[:, ::2], B).get(), A @ B)
@@ -124,6 +126,13 @@ def test_tuning_goes_on_from_a_default_that_the_driver_refuses(rt, tmp_path):
     [result] = tune(Floor(4096), listener=Listener(), trials=1, workers=1, table=tmp_path / "t.json")
     assert default_config(Floor(4096), rt.device).group_size > result.config.group_size == 128
     assert result.default_time_us
+
+
+def test_a_config_that_lays_out_its_weights_and_reads_an_image_is_tuned(rt, tmp_path):
+    layer = Conv2d(1, 9, 9, 16, 16, 3, 3, padding=1, groups=16, const_weights=True)
+    values = {"family": "depthwise", "row_loop": True, "lhs_image": True, "group_size": 64}
+    [result] = tune(layer, listener=Listener(), trials=1, workers=1, set=values, table=tmp_path / "t.json")
+    assert result.config.lhs_image
 
 
 @pytest.mark.parametrize("properties", [0, cl.command_queue_properties.PROFILING_ENABLE])

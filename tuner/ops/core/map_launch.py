@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from tuner.device.capabilities import Capabilities
-from tuner.ops.core.registers import computed_width
+from tuner.ops.core.registers import ROOMY, computed_width, kept_floats
 from tuner.ops.core.tensor import MAX_ALIGN, TensorInfo, ceil_div, round_up
 from tuner.ops.core.traversal import Axis, Traversal, Views, as_bits, folded, in_vectors, memory_order, positions
 from tuner.plan.dtypes import DTYPES, DType
@@ -80,7 +80,8 @@ COPY = MapCode("result = INPUT(x);")
 
 def copy_launch(x: TensorInfo, out: TensorInfo, device: Capabilities, code: MapCode = COPY, pad_to: int = 0) -> Launch:
     """With `pad_to`, the rows of `out` have room for a multiple of as many elements, and the rest of that is zeroed."""
-    views, group_size = {"x": as_bits(x), "out": as_bits(out)}, min(256, device.max_group_size)
+    usual = 256 if kept_floats(device) >= ROOMY else 128  # a phone's driver may allow a kernel no more
+    views, group_size = {"x": as_bits(x), "out": as_bits(out)}, min(usual, device.max_group_size)
     if not pad_to:
         return map_launch(code, views, device, MAX_ALIGN // x.itemsize, 1, group_size)
     *outer, length = x.shape
