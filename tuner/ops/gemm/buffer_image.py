@@ -14,8 +14,13 @@ from tuner.plan.sizes import example, is_multiple, most
 Side = Literal["lhs", "rhs"]
 
 
+def image_factor(has_image: bool, device: Capabilities) -> float:
+    """What an estimate is multiplied by."""
+    return float(constants(device)["hardware"].buffer_image_time) if has_image and device.kind == "gpu" else 1.0
+
+
 def prefers_buffer_images(device: Capabilities) -> bool:
-    return device.kind == "gpu" and bool(constants(device)["hardware"].fast_buffer_images)
+    return image_factor(True, device) < 1
 
 
 def why_operand_image_illegal(side: Side, dtype: DType, run: int, elements: int, device: Capabilities) -> str | None:

@@ -15,7 +15,7 @@ from tuner.ops.core.problem import Call
 from tuner.ops.core.registers import ROOMY, kept_floats
 from tuner.ops.core.tensor import MAX_ALIGN, ceil_div
 from tuner.ops.core.traversal import farthest, offset_type
-from tuner.ops.gemm.buffer_image import operand_image, prefers_buffer_images, why_operand_image_illegal
+from tuner.ops.gemm.buffer_image import image_factor, operand_image, prefers_buffer_images, why_operand_image_illegal
 from tuner.ops.gemm.integers import integers_of
 from tuner.ops.gemm.register_tile import why_group_illegal
 from tuner.plan.plan import divisors, sizes
@@ -119,10 +119,9 @@ class Depthwise(Family[Conv2d]):
         nbytes = problem.gemm_shape.lhs_type.nbytes(config.n0)
         runs = ceil_div(nbytes, 16) if problem.filters % config.n0 == 0 else config.n0
         work = _products(config, problem) + (pixels + 2 * taps) * (2 * config.n0 + 16 * runs) + 100
-        work -= 8 * pixels * runs * (config.lhs_image and prefers_buffer_images(device))
         work *= 1 + max(0, config.n0 * ((problem.kw if config.row_loop else taps) + config.rows * config.m0) - 96) / 96
         turning = config.row_loop and not problem.const_weights
-        return turning * launch_time(device) + kernel_time(
+        return turning * launch_time(device) + image_factor(config.lhs_image, device) * kernel_time(
             device,
             groups=ceil_div(problem.n * math.prod(_tiles(config, problem)), config.group_size),
             threads=config.group_size // 4,

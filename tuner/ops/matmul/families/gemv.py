@@ -14,7 +14,13 @@ from tuner.ops.core.problem import Call
 from tuner.ops.core.registers import ROOMY, kept_floats
 from tuner.ops.core.tensor import MAX_ALIGN, ceil_div
 from tuner.ops.core.traversal import farthest
-from tuner.ops.gemm.buffer_image import Side, operand_image, prefers_buffer_images, why_operand_image_illegal
+from tuner.ops.gemm.buffer_image import (
+    Side,
+    image_factor,
+    operand_image,
+    prefers_buffer_images,
+    why_operand_image_illegal,
+)
 from tuner.ops.gemm.integers import OPERANDS_SOURCE, QUAD, for_register_tile
 from tuner.ops.gemm.operands import REDUCE_SOURCE, SPLIT_K, GemmShape, unsplit
 from tuner.ops.gemm.register_tile import tile_defines, why_group_illegal, why_local_memory_illegal, within_registers
@@ -214,7 +220,9 @@ class Gemv(Family[MatMul]):
         )
         groups = math.prod(_grid(config, shape)) * shape.batch * slices
         splitting = shape.reduce_time(slices, device) + c.split_us * (slices > 1)
-        return float(loop_time(device, loop, groups, shape.nbytes) + splitting)
+        return float(
+            loop_time(device, loop, groups, shape.nbytes) * image_factor(config.buffer_image, device) + splitting
+        )
 
     def features(self, config: Config, problem: MatMul, device: Capabilities) -> tuple[float, ...]:
         shape, threads = problem.gemm_shape, config.group_k * config.group_wide

@@ -14,7 +14,7 @@ from tuner.ops.core.plan_builder import PIXEL, PlanBuilder, why_image_illegal
 from tuner.ops.core.problem import Call
 from tuner.ops.core.tensor import MAX_ALIGN, MAX_ELEMENTS, TensorInfo, ceil_div, round_up
 from tuner.ops.core.traversal import farthest, offset_type
-from tuner.ops.gemm.buffer_image import operand_image, prefers_buffer_images, why_operand_image_illegal
+from tuner.ops.gemm.buffer_image import image_factor, operand_image, prefers_buffer_images, why_operand_image_illegal
 from tuner.ops.gemm.integers import OPERANDS_SOURCE, QUAD, dot_cost, dot_defines, in_words, open_words, words_time
 from tuner.ops.gemm.operands import REDUCE_SOURCE, SPLIT_K, Gemm, GemmProblem, GemmShape, unsplit
 from tuner.ops.gemm.register_tile import GROUP, prefers_register_tiles, tile_suits, why_group_illegal
@@ -197,6 +197,7 @@ class Reshaped(Family[GemmProblem]):
             nbytes=shape.nbytes * 1.5,
             loads=steps / k0,
         )
+        time *= image_factor(config.lhs_image, device)
         rhs_copies = (shape.adj_rhs or shape.n % n0 > 0) + (config.rhs_image and not device.image_pitch_alignment)
         copied = [shape.m] * shape.adj_lhs + [shape.n] * rhs_copies * (not shape.constant_rhs)
         copies = sum(pass_time(shape.lhs_type.nbytes(2 * shape.batch * lines * shape.k), device) for lines in copied)
