@@ -4,6 +4,7 @@ import json
 import re
 import shlex
 import subprocess
+import warnings
 from contextlib import chdir
 
 import numpy as np
@@ -13,8 +14,9 @@ import pytest
 from tests.graph.models import expected, invoke, model_of
 from tests.native.tools import SYSTEM_POCL, require
 from tests.report.test_page import opened
-from tuner import Table
+from tuner import CltuneWarning, Session, Table
 from tuner.check.agreement import Reference
+from tuner.check.reference import reference_of
 from tuner.plan.dims import parse_dims
 from tuner.table.models import ModelRecord, ModelTimes, Tuning, joined_records
 
@@ -174,3 +176,42 @@ def test_a_model_that_was_tuned_as_if_in_8_bits_still_runs_in_its_own_floats(ver
     table.save(tmp_path / "t.json")
     assert "Using --dim rows=5, as" in invoke("bench", NAME, "--table", tmp_path / "t.json").stderr
     assert "int8" in invoke("export", tmp_path / "t.json", "--format", "csv", "--for", NAME).stdout
+
+
+@pytest.mark.parametrize(
+    ("options", "rows", "said"),
+    [
+        ({"precision": "strict", "dtype": "float32"}, 5, []),
+        ({}, 5, ["precision strict, not default"]),
+        ({"precision": "strict", "dims": {"rows": (5, 6)}}, 6, ["rows=5, not 5..6"]),
+        ({"precision": "strict"}, 7, ["rows=5, not 7"]),
+    ],
+)
+def test_a_session_says_once_where_its_options_differ_from_the_tuned_ones(verdict, rt, options, rows, said):
+    with warnings.catch_warnings(record=True, action="always", category=CltuneWarning) as caught:
+        session = Session(NAME, "t.json", queue=rt.queue, **options)
+        for size in (rows, 5):
+            session.run({"x": np.ones((size, 16))})
+    assert [re.findall("tuned with (.*), so", str(warning.message))[0] for warning in caught] == said
+    assert {warning.filename for warning in caught} <= {__file__}
+
+
+def test_a_session_of_another_model_says_nothing_of_the_tables(verdict, rt):
+    with warnings.catch_warnings(action="error", category=CltuneWarning):
+        session = Session(model_of("g (float[rows] x) => (float[] y) { y = Floor(x) }"), "t.json", queue=rt.queue)
+        assert session.run({"x": np.array([1.5])})["y"] == [1]
+
+
+def test_build_checks_every_plan_of_a_range_which_a_sample_may_lie_in(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    onnx.save(model_of("g (float[n, 2] x) => (float[] y) { y = Floor(x) }"), "m.onnx")
+    np.save("x.npy", np.ones((3, 2)))
+    build = ("build", "m.onnx", "--dim", "n=1..4", "--sample", "x=x.npy", *QUICK, "--table", "t.json")
+    assert re.search(r"each: ([2-9]) of the range's \1 plans", invoke(*build, "-o", "app").stderr)
+
+    def wrong_for_one_row(model, inputs, **options):
+        return Reference({"y": reference_of(model, inputs, **options).outputs["y"] + (len(inputs["x"]) == 1)}, {})
+
+    monkeypatch.setattr("tuner.check.reference.reference_of", wrong_for_one_row)
+    assert "with n=1 the result differs" in invoke(*build, "-o", "wrong", status=1).stderr
+    assert not (tmp_path / "wrong/model.cltune").exists()

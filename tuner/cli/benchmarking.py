@@ -16,6 +16,7 @@ from tuner.errors import InputError, TuningError, printable
 from tuner.graph.samples import example_inputs
 from tuner.measure.machines import Machine
 from tuner.ops.core.dtypes import EIGHT_BIT
+from tuner.plan.dims import varying
 from tuner.report.bench import benchmark_text, verdict_text
 from tuner.table.lookup import Lookup
 from tuner.table.table import Table
@@ -62,32 +63,32 @@ class CheckedBenchmark:
             raise TuningError(f"the result differs from ONNX Runtime's by {verdict_text(self.errors, self.limit)}")
 
 
-def _compared(
+def output_errors(
     opened: OpenedModel, inputs: Mapping[str, Any], outputs: Mapping[str, Any], outlier: float
-) -> tuple[dict[str, float], float | None]:
-    """Each output's error, and the reference runtime's time."""
-    from tuner.check.reference import reference_of, reference_time_us
+) -> dict[str, float]:
+    """Of each output. Empty where the reference cannot run, which is said."""
+    from tuner.check.reference import reference_of
 
     if find_spec("onnxruntime") is None:
         click.echo("The result is not compared, because onnxruntime is not installed.", err=True)
-        return {}, None
+        return {}
     operands = (step.call.tensors.get("lhs") for step in opened.schedule.steps)
     integer_products = any(lhs and lhs.dtype in EIGHT_BIT for lhs in operands)
     try:
         reference = reference_of(opened.model, inputs, integer_products=integer_products)
     except Exception as error:  # ONNX Runtime's errors have no common base
         click.echo(f"The result is not compared, because ONNX Runtime fails: {printable(error, 300)}", err=True)
-        return {}, None
+        return {}
     for name, values in reference.outputs.items():
         if values.size and not np.isfinite(values).any():
             click.echo(f"ONNX Runtime's {printable(name)} has no finite value to compare. Give a --sample.", err=True)
-    return reference.errors(outputs, outlier), reference_time_us(opened.model, inputs)
+    return reference.errors(outputs, outlier)
 
 
 def checked_benchmark(opened: OpenedModel, tables: Sequence[Table], machine: Machine, index: int) -> CheckedBenchmark:
     if not opened.schedule.steps:
         raise InputError(f"{opened.model.label} has nothing to run: its outputs are empty")
-    if any(values.varies for values in opened.options.dims.values()):
+    if varying(opened.options.dims):
         largest = ", ".join(f"{printable(name)}={values.high}" for name, values in opened.options.dims.items())
         click.echo(f"Timing the largest size, {largest}.", err=True)
     machine.require_toolchain(device := machine.describe(index))
@@ -95,6 +96,8 @@ def checked_benchmark(opened: OpenedModel, tables: Sequence[Table], machine: Mac
     with machine.backend(index) as backend:
         done = benchmark(opened.schedule, inputs, Lookup(tables, device), backend, machine.build_threads)
     limit, sizes = limit_of(opened.schedule), opened.model.bind_sizes({k: x.shape for k, x in inputs.items()})
-    errors, reference_us = _compared(opened, inputs, done.outputs, limit.outlier)
-    done = replace(done, times=replace(done.times, reference_time_us=reference_us))
+    if errors := output_errors(opened, inputs, done.outputs, limit.outlier):
+        from tuner.check.reference import reference_time_us
+
+        done = replace(done, times=replace(done.times, reference_time_us=reference_time_us(opened.model, inputs)))
     return CheckedBenchmark(done, sizes, bool(tables), limit, errors)

@@ -1,6 +1,6 @@
 """Writing a bundle's folder, for `export` and `build`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -82,14 +82,19 @@ def write_bundle(
     tables: Sequence[Table],
     machine: Machine | None,
     inputs: Sequence[str | Path] = (),
+    check: Callable[[DevicePlans], None] = lambda _: None,
 ) -> None:
-    """Each table describes its device. Those devices that `machine` has give their binaries. `inputs` are kept."""
+    """Each table describes its device. Those devices that `machine` has give their binaries. `inputs` are kept.
+
+    Nothing is written if `check` raises for a device's plans.
+    """
     with ExitStack() as stack:
         devices = []
         for table in tables:
             index = _index_of(table.device, machine) if machine else None
             backend = stack.enter_context(machine.backend(index)) if machine and index is not None else None
             devices.append(_planned(opened, table, backend, machine.build_threads if machine else None))
+            check(devices[-1])
         bundle = bundle_of(opened.model, opened.inputs, devices)
     write_output(directory / FILE_NAME, bundle_pieces(bundle), inputs)
     for name in (*_RUNTIME, *_EDITABLE):

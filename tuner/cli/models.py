@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tuner.cli.workloads import read_samples
-from tuner.plan.dims import Dims, largest_sizes
+from tuner.plan.dims import Dims, largest_sizes, varying
 
 if TYPE_CHECKING:
     from tuner.graph.layout import Schedule
@@ -44,7 +44,7 @@ def open_model(
     from tuner.cli.remembered import with_remembered
     from tuner.frontends import opening
     from tuner.graph.ranges import measured_records
-    from tuner.graph.samples import model_inputs, require_symbols
+    from tuner.graph.samples import inputs_at, require_symbols
     from tuner.graph.scheduling import float_type, schedule_model
     from tuner.table.models import Tuning
 
@@ -53,7 +53,8 @@ def open_model(
     model.require_supported()
     require_symbols(dims.keys(), set(model.symbols), "model")
     options = with_remembered([model] * recall, given, arrays, records, to_run=True)
-    floats, inputs = float_type(options.dtype), model_inputs(model, largest_sizes(options.dims), arrays, whole=True)
-    records = measured_records(model, floats, inputs, arrays, records)
+    floats = float_type(options.dtype)
+    inputs, sampled = inputs_at(model, largest_sizes(options.dims), arrays, varying(options.dims), whole=True)
+    records = measured_records(model, floats, sampled, arrays, records)
     schedule = schedule_model(model, inputs, floats, records=records)
     return OpenedModel(model, inputs, arrays, schedule.with_precision(options.precision), options, records)

@@ -52,12 +52,24 @@ def model_inputs(model: Model, dims: Mapping[str, int], samples: Mapping[str, Ar
     }
 
 
+def inputs_at(
+    model: Model, sizes: Mapping[str, int], samples: Mapping[str, Array], varying: Set[str], *, whole: bool = False
+) -> tuple[Inputs, Inputs]:
+    """At these sizes, and at those of the samples, which may have other values of the `varying` ones."""
+    own = model.bind_sizes({name: model.checked_input(name, sample).shape for name, sample in samples.items()})
+    moved = {name: own[name] for name in varying & own.keys() if own[name] != sizes.get(name, own[name])}
+    sampled = model_inputs(model, {**sizes, **moved}, samples, whole=whole)
+    steady = {name: x for name, x in samples.items() if moved.keys().isdisjoint(model.inputs[name].symbols)}
+    return model_inputs(model, {**own, **sizes}, steady, whole=whole) if moved else sampled, sampled
+
+
 def example_inputs(inputs: Inputs, samples: Mapping[str, Array], model: Model | None = None) -> dict[str, Array]:
-    """The samples, and for the other inputs values like real ones.
+    """The samples of these shapes, and for the other inputs values like real ones.
 
     Without the model nothing tells how large an index may be, so integers are ones.
     """
-    given = {name: np.asarray(samples[name], tensor.dtype) for name, tensor in inputs.items() if name in samples}
+    fitting = (name for name in inputs.keys() & samples.keys() if np.shape(samples[name]) == inputs[name].shape)
+    given = {name: np.asarray(samples[name], inputs[name].dtype) for name in sorted(fitting)}
     if model:
         return graph_examples(model.graph(inputs)[0], given) | given
     ones = {name: np.ones(tensor.shape, tensor.dtype) for name, tensor in inputs.items() if tensor.dtype not in FLOATS}

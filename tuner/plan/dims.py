@@ -101,3 +101,7 @@ def given_dims(given: Mapping[str, object], symbols: Sequence[str]) -> dict[str,
 
 def largest_sizes(dims: Dims) -> dict[str, int]:
     return {name: values.high for name, values in dims.items()}
+
+
+def varying(dims: Dims) -> set[str]:
+    return {name for name, values in dims.items() if values.varies}

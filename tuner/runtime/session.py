@@ -1,7 +1,9 @@
 """`Session`: a whole model, run as one plan on the device."""
 
 import threading
+import warnings
 from collections.abc import Hashable, Mapping
+from dataclasses import replace
 from functools import partial
 from itertools import repeat
 from typing import TYPE_CHECKING, Any
@@ -13,7 +15,7 @@ from pyopencl.tools import ImmediateAllocator, MemoryPool
 
 from tuner.device.discovery import DeviceChoice
 from tuner.device.executor import Buffers, flush_other_queues
-from tuner.errors import InputError, printable
+from tuner.errors import CltuneWarning, InputError, printable
 from tuner.frontends.opening import open_model
 from tuner.graph.joining import ModelPlan
 from tuner.graph.model import Model
@@ -31,6 +33,7 @@ from tuner.runtime.operands import describe, host_array
 from tuner.runtime.results import CheckedArray, Float16Verdict, Origin, Verdict, unsettled
 from tuner.runtime.runtime import Runtime
 from tuner.runtime.session_plans import SessionPlans
+from tuner.table.models import Tuning, untuned_notice
 from tuner.table.table import PathLike, Table
 
 if TYPE_CHECKING:
@@ -91,6 +94,8 @@ class Session:
         self._last: SizedModel | None = None
         self._lock = threading.Lock()
         planner = ModelPlanner(self._model, floats, precision, self.runtime.lookup.models, fuse, progress)
+        self._options: Tuning | None = Tuning(ranges or {}, floats, precision)
+        self._warn_if_untuned({})
         self._plans = SessionPlans(planner, self.runtime, ranges)
         shapes = self._model.shapes({})
         if shapes.keys() == self.inputs.keys() and not self._model.size_inputs:
@@ -156,9 +161,20 @@ class Session:
             else _layout(array.shape, array.dtype, array)
             for name, array in arrays.items()
         )
-        return self._plans.recent(key) or self._plans.find(
-            key, {name: self._described(name, array) for name, array in arrays.items()}
-        )
+        if recent := self._plans.recent(key):
+            return recent
+        sized = self._plans.find(key, {name: self._described(name, array) for name, array in arrays.items()})
+        self._warn_if_untuned({name: array.shape for name, array in arrays.items()})
+        return sized
+
+    def _warn_if_untuned(self, shapes: Mapping[str, tuple[int, ...]]) -> None:
+        """Once, if the table has this model tuned with other options or sizes."""
+        if self._options and (records := self.runtime.lookup.models):
+            sizes = {name: DimValues.of([(size, size)]) for name, size in self._model.bind_sizes(shapes).items()}
+            running = replace(self._options, dims={**self._options.dims, **sizes})
+            if notice := untuned_notice(records, lambda: self._model.digest, running):
+                self._options = None
+                warnings.warn(notice, CltuneWarning, stacklevel=4 if shapes else 3)
 
     def _described(self, name: str, array: Any) -> TensorInfo | Tensor:
         if not isinstance(array, Array):

@@ -10,7 +10,7 @@ from tuner.errors import InputError
 from tuner.frontends.opening import open_model
 from tuner.graph.model import SHAPES_LOST, LeftOut, Model
 from tuner.graph.ranges import measured_records
-from tuner.graph.samples import example_inputs, missing_sizes, model_inputs
+from tuner.graph.samples import example_inputs, inputs_at, missing_sizes
 from tuner.graph.scheduling import schedule_part
 from tuner.graph.tensor import Array
 from tuner.ops.conv2d.problem import Conv2d
@@ -58,9 +58,9 @@ def add_model(
     workload.dims.update(model.symbols)
     workload.inputs.update(model.inputs)
     samples = {name: sample for name, sample in samples.items() if name in model.inputs}
-    inputs, floats = model_inputs(model, dims, samples), dtype if dtype in FLOATS else None
+    (inputs, sampled), floats = inputs_at(model, dims, samples, workload.varying), dtype if dtype in FLOATS else None
     known = {**workload.known_records, **workload.records}
-    workload.records |= measured_records(model, floats, inputs, samples, known)
+    workload.records |= measured_records(model, floats, sampled, samples, known)
     schedule, left_out = schedule_part(model, inputs, floats, records=workload.records)
     unfixed = [node for node in left_out if node.reason.startswith(f"{SHAPES_LOST}the input ")]
     if unfixed and (message := missing_sizes(model, dims, samples)):

@@ -86,7 +86,8 @@ def _add_file(
 
 
 def _calls_at(known: Workload, path: Path, dtype: str | None, samples: Mapping[str, Any], size: Dims) -> Calls:
-    workload, seen = Workload(known_records={**known.known_records, **known.records}), Counter[str]()
+    workload = Workload(known_records={**known.known_records, **known.records}, varying=known.varying)
+    seen = Counter[str]()
     with suppress(InputError):
         _add_file(workload, path, dtype, size, samples)
     calls = {}
@@ -170,6 +171,7 @@ def read_workloads(
     sizes = {name: _spans(name, given) for name, given in dims.items()}
     sources = [sources] if isinstance(sources, str | os.PathLike) else list(sources)
     workload = Workload(skip_too_large=skip_too_large, known_records=records)
+    workload.varying = {name for name, spans in sizes.items() if len({*itertools.chain(*spans)}) > 1}
     bundled = {_normalised_name(name): file for name, file in _bundled().items()}
     for source in (os.fspath(source) for source in sources):
         # Unlike Path's, these answer False for a name that is too long.

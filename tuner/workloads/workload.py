@@ -1,7 +1,7 @@
 """A workload: problems, how often each occurs, and what was left out on the way."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Set
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -58,6 +58,8 @@ class Workload:
     notices: list[str] = field(default_factory=list)
     dims: set[str] = field(default_factory=set)
     """The symbolic sizes that its sources have."""
+    varying: Set[str] = frozenset()
+    """Those that were given several values."""
     places: dict[Problem, str] = field(default_factory=dict)
     """Where in a file each problem first stands."""
     skip_too_large: bool = False

@@ -39,6 +39,7 @@ def _write(
     from tuner.cli.bundles import write_bundle
     from tuner.cli.pages import NO_REPORT, can_report, page_of
     from tuner.cli.peaks import peaks_on
+    from tuner.cli.range_check import check_range
     from tuner.table.table import Table
 
     table = Table.load(tuned.job.table_path)
@@ -51,7 +52,9 @@ def _write(
     else:
         click.echo(f"{_REPORT} is not written: {NO_REPORT}", err=True)
     if done.agrees is not False:
-        write_bundle(directory, opened, [table.for_objective(objective)], tuned.job.machine, inputs)
+        write_bundle(
+            directory, opened, [table.for_objective(objective)], tuned.job.machine, inputs, partial(check_range, opened)
+        )
 
 
 @click.command("build")
