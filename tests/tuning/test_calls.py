@@ -1,17 +1,19 @@
 """A model's calls are what is tuned: their cases, their entries, and the commands that read those."""
 
 import json
+from concurrent.futures import Future
 from dataclasses import replace
 
 import numpy as np
 import onnx
 import pytest
 
-from tuner import InputError, MatMul, Table
+from tuner import InputError, MatMul, Table, tune
 from tuner.graph.choices import default_for, is_timed, model_choice
 from tuner.measure.cases import store_cases
 from tuner.measure.machines import Machine
 from tuner.measure.outcome import CandidateError, Timing
+from tuner.measure.pool import Pool
 from tuner.measure.requests import Build, Load, Verify
 from tuner.measure.worker import DeviceWorker
 from tuner.ops.attention.masking import Masking
@@ -32,6 +34,7 @@ from tuner.table.diff import diff_tables
 from tuner.table.entry import Entry
 from tuner.table.lookup import Lookup
 from tuner.table.merge import merge_tables
+from tuner.tuning.progress import Listener
 from tuner.tuning.trials import with_launches
 from tuner.workloads import read_workloads
 
@@ -176,6 +179,23 @@ def test_weights_are_cold_in_a_model_that_no_cache_holds(tmp_path):
         return key.context.cold
 
     assert (cold(64), cold(2100)) == (False, True)
+
+
+def test_a_call_competes_with_its_problems_entry_and_a_slower_narrowed_winner_does_not_hide_that(
+    rt, tmp_path, monkeypatch
+):
+    def with_the_entry_fastest(pool, cases, plans, *arguments, **options):
+        timings = Future()
+        timings.set_result([Timing(1.0 if plan == key.plan(plain.config, rt.device) else 9.0) for plan in plans])
+        return timings
+
+    key, options = key_of(matmul_call(PRODUCT)), {"listener": Listener(), "trials": 1, "table": tmp_path / "t.json"}
+    [plain] = tune(key.problem, set={"family": "direct", "m0": 3}, **options)
+    monkeypatch.setattr(Pool, "start_race", with_the_entry_fastest)
+    tune([key], set={"family": "direct", "m0": 1}, **options)
+    assert Table.load(options["table"]).get(key) is None
+    tune([key], **options)
+    assert Table.load(options["table"]).get(key).config == plain.config
 
 
 def test_every_step_of_a_tuned_model_runs_what_was_timed(rt, cltune, tmp_path):

@@ -18,6 +18,8 @@ from tuner.plan.dtypes import DTYPES
 _ALPHA = 0.75
 _CURVED = 8.0
 """A smooth activation gets sums up to this. Far beyond, one that levels off would hide their errors."""
+_FAR = 2.0**15
+"""Bounds the results of extreme inputs, in any type."""
 _GAP = 77
 """Lies between the elements of a strided output, and must stay there."""
 
@@ -57,7 +59,7 @@ def _with_epilogue(cases: list[Case], call: Call[Any], rng: np.random.Generator)
         if not fused:
             spread, alpha = min(largest / 4, 1000), _ALPHA if call.epilogue.alpha else 1.0
             added = {role: centred_floats(rng, tensor.shape, tensor.dtype, spread) for role, tensor in terms.items()}
-        activation = activation_for_cases(call.epilogue.function, np.inf if case.winners_only else np.ceil(largest / 2))
+        activation = activation_for_cases(call.epilogue.function, _FAR if case.winners_only else np.ceil(largest / 2))
         sums = case.outputs["out"].values * np.float32(alpha)
         for term in () if added is zeros else added.values():
             sums += term.astype(np.float32, copy=False)
