@@ -89,6 +89,7 @@ def _registers(config: Config, shape: GemmShape) -> int:
     eight_bit = shape.lhs_type.is_integer
     total = config.m0 * config.n0 + (config.m0 + config.n0 + 4) * eight_bit + 14
     total += 6 * (shape.lhs_type.kind == "unsigned")  # its zero points are taken out at the end
+    total += 6 * (shape.batch > 1 and shape.lhs_type.bits == 32)  # where its matrices lie; narrow operands leave room
     for side, count, across in zip(_SIDES, (config.m0, config.n0), (shape.adj_lhs, not shape.adj_rhs), strict=True):
         loads = count // _run(config, shape, side)
         total += loads + count * config.k0 // (2 if across and loads == 1 else QUAD if eight_bit and not across else 1)
