@@ -8,8 +8,14 @@ import numpy as np
 import onnx
 
 from tests.graph.models import assert_agree, expected, inputs_of, invoke
+from tests.native.tools import SYSTEM_POCL, system_driver
+from tuner import Table
 from tuner.cli import bundles
+from tuner.device.capabilities import Capabilities
 from tuner.plan.joining import merged
+
+OK = "0 "
+ANY = Table(Capabilities("any"))
 
 
 def exported(model, directory, *arguments):
@@ -27,23 +33,70 @@ def first_plan(bundle):
     return merged([layer.options[0].cases[0].plan for layer in variant.layers])
 
 
-def start(program, directory, *arguments, env):
-    done = subprocess.run(
-        [program, *arguments], cwd=directory, env=os.environ | env, capture_output=True, text=True, errors="replace"
-    )
-    assert "Sanitizer" not in done.stderr, done.stderr
-    assert "runtime error" not in done.stderr, done.stderr
-    return done
+def under(profile):
+    """The environment in which a C program finds that profile's layer over the system's PoCL."""
+    return {name: value for name, value in profile.environment().items() if not name.startswith("FAKE_TARGET")} | {
+        "OCL_ICD_VENDORS": str(SYSTEM_POCL)
+    }
 
 
-def assert_runs_rightly(program, directory, model, env, *options, error=1e-4, **sizes):
-    """Gives what the program printed."""
-    wanted = expected(model, inputs := inputs_of(model, **sizes))
-    for name, array in inputs.items():
-        array.tofile(directory / name)
-    dims = [word for name, size in sizes.items() for word in ("--dim", f"{name}={size}")]
-    done = start(program, directory, "model.cltune", *dims, *inputs, *wanted, *options, env=env)
-    assert done.returncode == 0, done.stderr
-    found = {name: np.fromfile(directory / name, array.dtype).reshape(array.shape) for name, array in wanted.items()}
-    assert_agree(found, wanted, error)
-    return done.stdout
+class App:
+    """A bundle's folder. `programs` has main.c as `run`, and run_model.c."""
+
+    def __init__(self, programs, directory):
+        self.programs, self.directory = programs, directory
+
+    def export(self, model, *options, tables=(ANY,), **files):
+        """The keywords name arrays to be written there."""
+        paths = [self.directory / f"table{number}.json" for number in range(len(tables))]
+        for table, path in zip(tables, paths, strict=True):
+            table.save(path)
+        self.write(**files)
+        self.model = model
+        return exported(model, self.directory, *paths, *options)
+
+    def write(self, **files):
+        for name, array in files.items():
+            array.tofile(self.directory / name)
+
+    def start(self, program, arguments, **env):
+        command = [self.programs / program, "model.cltune", *arguments.split()]
+        env = os.environ | system_driver() | {"FAKE_LOG": str(self.directory / "log")} | env
+        done = subprocess.run(command, cwd=self.directory, env=env, capture_output=True, text=True, errors="replace")
+        assert "Sanitizer" not in done.stderr, done.stderr
+        assert "runtime error" not in done.stderr, done.stderr
+        return done
+
+    def check(self, *script, **env):
+        """Each item is some commands, and how the answer to the last starts. The others must succeed."""
+        done = self.start("run_model", " ".join(commands for commands, _ in script), **env)
+        assert done.returncode == 0, done.stderr
+        wanted = [start for commands, last in script for start in (*[OK] * commands.count(" "), last)]
+        answers = zip(done.stdout.splitlines(), wanted, strict=True)
+        assert [answer[: len(start)] for answer, start in answers] == wanted, done.stdout
+
+    def check_sizes(self, sizes, error=1e-4, **env):
+        """One process runs the model at each of these sizes in turn, and must agree with ONNX Runtime."""
+        commands, results = [], []
+        for number, size in enumerate(sizes):
+            results.append(wanted := expected(self.model, inputs := inputs_of(self.model, number, **size)))
+            self.write(**{f"{name}{number}": array for name, array in inputs.items()})
+            commands += [f"dim:{value}:{name}" for name, value in size.items()]
+            commands += [*(f"write:{index}:{name}{number}" for index, name in enumerate(inputs)), "run"]
+            commands += [f"read:{index}:{name}{number}" for index, name in enumerate(wanted)]
+        self.check((" ".join(commands), OK), **env)
+        for number, wanted in enumerate(results):
+            found = {
+                name: np.fromfile(self.directory / f"{name}{number}", like.dtype).reshape(like.shape)
+                for name, like in wanted.items()
+            }
+            assert_agree(found, wanted, error)
+
+    def log(self):
+        """What a profile's layer has noted since the last call, as pairs such as ("launch", "map")."""
+        lines = (self.directory / "log").read_text().splitlines()
+        (self.directory / "log").unlink()
+        return [tuple(line.split()[:2]) for line in lines]
+
+    def floats(self, name):
+        return np.fromfile(self.directory / name, "float32")

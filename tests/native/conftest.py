@@ -4,8 +4,10 @@ import subprocess
 import numpy as np
 import pytest
 
+from tests.native.bundles import App
 from tests.native.tools import (
     HERE,
+    NATIVE,
     SANITIZED,
     STRICT,
     SYSTEM_POCL,
@@ -24,6 +26,8 @@ def built(tmp_path_factory):
     directory = tmp_path_factory.mktemp("native")
     runtime = compile_c(directory / "cltune.o", *STRICT, *SANITIZED, "-c", written_runtime(directory))
     compile_c(directory / "run_wire", *STRICT, *SANITIZED, HERE / "run_wire.c", runtime, "-lOpenCL")
+    compile_c(directory / "run_model", *STRICT, *SANITIZED, HERE / "run_model.c", runtime, "-lOpenCL")
+    compile_c(directory / "run", *STRICT, *SANITIZED, NATIVE / "main.c", runtime)
     fake_opencl(directory)
     return directory
 
@@ -41,6 +45,11 @@ def run(built, tmp_path):
         return done.stdout.decode() or np.fromfile(tmp_path / "out", "float32").tolist()
 
     return run_plan
+
+
+@pytest.fixture
+def app(built, tmp_path):
+    return App(built, tmp_path)
 
 
 @pytest.fixture

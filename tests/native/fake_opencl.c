@@ -1,7 +1,9 @@
 /* An OpenCL that runs no kernel, for where no real one can go: under qemu-user, and a million times in a fuzzer.
  * Its objects and buffers are on the heap, so a sanitizer sees a leak, a second release or a copy out of bounds.
  * A program's binary is its source. FAKE_LOG names a file that gets each source or binary that is loaded, and
- * FAKE_ARGUMENTS one that gets a line for each argument that is set. A binary that holds FAKE_REFUSED is refused. */
+ * FAKE_ARGUMENTS one that gets a line for each argument that is set. A binary that holds FAKE_REFUSED is refused.
+ * With FAKE_LATE, which lists a program's kernels, there is a binary only once one has been created. FAKE_PHONE adds
+ * images and shared memory. */
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -13,6 +15,7 @@ typedef struct Object {
     struct Object *parent;
     char *data;
     size_t size; /* of a kernel: its number of arguments */
+    int has_kernel;
 } Object;
 typedef uint32_t uint;
 static int device;
@@ -98,7 +101,7 @@ Object *clCreateImage(Object *c, uint64_t flags, void *f, void *d, void *host, i
 Object *clCreateSubBuffer(Object *whole, uint64_t flags, uint type, const size_t *place, int *code) {
     Object *part = holds(whole, place[0], place[1]) ? malloc(sizeof *part) : NULL;
     *code = part ? retain(whole) : INVALID_VALUE;
-    if (part) *part = (Object){1, whole, whole->data + place[0], place[1]};
+    if (part) *part = (Object){1, whole, whole->data + place[0], place[1], 0};
     return part;
 }
 
@@ -124,6 +127,8 @@ int clBuildProgram(Object *program, uint count, void *own, const char *options, 
 }
 
 int clGetProgramInfo(Object *program, INFO) {
+    if (query == 0x1165 && getenv("FAKE_LATE") && !program->has_kernel) return INVALID_VALUE;
+    if (query == 0x1168 && getenv("FAKE_LATE")) return TEXT(getenv("FAKE_LATE"));
     if (query == 0x1166) return memcpy(*(char **)to, program->data, program->size), 0;
     return query == 0x1163 ? GIVE(void *, &device) : query == 0x1165 ? GIVE(size_t, program->size) : TEXT("first");
 }
@@ -133,6 +138,7 @@ int clGetProgramBuildInfo(Object *program, void *own, INFO) { return TEXT(progra
 Object *clCreateKernel(Object *program, const char *name, int *code) {
     const char *at = strstr(program->data, name);
     size_t count = 1;
+    program->has_kernel |= at != NULL;
     for (; at && *at && *at != ')'; at++) count += *at == ',';
     if (getenv(name)) count = (size_t)atoi(getenv(name)); /* for a kernel whose arguments are in a macro */
     return create(at ? count : SIZE_MAX, NULL, code);

@@ -2,12 +2,16 @@
  *
  *   write:N:FILE   input N gets the file's bytes         own:N:FILE     so does a buffer of the caller's in its place
  *   poke:N:FILE    they go into that buffer, unseen      read:N:FILE    output N goes into the file
- *   run, finish, check */
+ *   dim:N:NAME     that dimension gets the size N
+ *   run, finish, check, reset
+ *
+ * With CANCEL_AT, it first prints each progress of the loading, and cancels at the first that is at least that. */
 #define CL_TARGET_OPENCL_VERSION 120
 #include "cltune.h"
 
 #include <CL/cl.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 static char data[1 << 20];
@@ -20,8 +24,10 @@ static cltune_status carry_out(cltune_runtime *rt, const cltune_model *model, co
     FILE *file;
     cl_context context;
     if (sscanf(command, "%15[a-z]:%u:%255s", verb, &number, path) < 3) {
+        if (strcmp(verb, "reset") == 0) return cltune_reset(model->executable);
         return *verb == 'r' ? cltune_run(model->executable) : *verb == 'f' ? cltune_finish(rt) : cltune_check(model);
     }
+    if (*verb == 'd') return cltune_set_dim(model->executable, path, number);
     if (*verb == 'r') {
         const cltune_tensor *output = &model->outputs[number];
         const cltune_status status = cltune_read(model->executable, output->buffer, data, output->bytes);
@@ -38,10 +44,17 @@ static cltune_status carry_out(cltune_runtime *rt, const cltune_model *model, co
     return cltune_set_buffer(model->executable, model->inputs[number].buffer, own);
 }
 
+static int show_progress(void *limit, double done) {
+    printf("%.17g\n", done);
+    return done >= atof(limit);
+}
+
 int main(int argc, char **argv) {
     cltune_runtime *rt;
     cltune_model model;
-    const int failed = cltune_open(NULL, &rt) || cltune_load_model(rt, argv[1], &model);
+    int failed = cltune_open(NULL, &rt);
+    if (!failed && getenv("CANCEL_AT")) cltune_set_progress(rt, show_progress, getenv("CANCEL_AT"));
+    if (!failed) failed = cltune_load_model(rt, argv[1], &model);
     if (failed) fputs(cltune_error(rt), stderr);
     for (int i = 2; i < argc && !failed; i++) {
         const cltune_status status = carry_out(rt, &model, argv[i]);

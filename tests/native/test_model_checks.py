@@ -1,61 +1,13 @@
 """What the C runtime refuses in a model's run: bad indices, other values of a fixed input, and overflows of float16."""
 
-import os
-import subprocess
-
 import numpy as np
-import onnx
 import pytest
 
-from tests.graph.models import expected, invoke, model_of
+from tests.graph.models import expected, model_of
 from tests.graph.overflows import BOUNDED, HIDDEN, PLAIN, filled, overflowing
-from tests.native.tools import HERE, NATIVE, SANITIZED, STRICT, SYSTEM_POCL, compile_c, require, system_driver
-from tuner import Table
-from tuner.device.capabilities import Capabilities
+from tests.native.bundles import OK
 
-OK, NAMED = "0 ", "7 the step big leaves the range of float16"
-
-
-@pytest.fixture(scope="module")
-def programs(tmp_path_factory):
-    require("cc", SYSTEM_POCL, "/usr/include/CL/cl.h")
-    directory = tmp_path_factory.mktemp("programs")
-    runtime = compile_c(directory / "cltune.o", *STRICT, *SANITIZED, "-c", NATIVE / "cltune.c")
-    compile_c(directory / "run_model", *STRICT, *SANITIZED, HERE / "run_model.c", runtime, "-lOpenCL")
-    compile_c(directory / "run", *STRICT, *SANITIZED, NATIVE / "main.c", runtime)
-    return directory
-
-
-class App:
-    def __init__(self, programs, directory):
-        self.programs, self.directory = programs, directory
-
-    def export(self, model, *options, **files):
-        Table(Capabilities("any")).save(table := self.directory / "t.json")
-        onnx.save(model, path := self.directory / "m.onnx")
-        invoke("export", table, "--format", "bundle", "--for", path, "-o", self.directory, *options)
-        for name, array in files.items():
-            array.tofile(self.directory / name)
-
-    def start(self, program, arguments):
-        command, env = [self.programs / program, "model.cltune", *arguments.split()], os.environ | system_driver()
-        return subprocess.run(command, cwd=self.directory, env=env, capture_output=True, text=True)
-
-    def check(self, *script):
-        """Each item is some commands, and how the answer to the last starts. The others must succeed."""
-        done = self.start("run_model", " ".join(commands for commands, _ in script))
-        assert done.returncode == 0, done.stderr
-        wanted = [start for commands, last in script for start in (*[OK] * commands.count(" "), last)]
-        answers = zip(done.stdout.splitlines(), wanted, strict=True)
-        assert [answer[: len(start)] for answer, start in answers] == wanted, done.stdout
-
-    def floats(self, name):
-        return np.fromfile(self.directory / name, "float32")
-
-
-@pytest.fixture
-def app(programs, tmp_path):
-    return App(programs, tmp_path)
+NAMED = "7 the step big leaves the range of float16"
 
 
 def test_a_bad_index_is_an_error_of_its_own_run(app):
@@ -128,3 +80,14 @@ def test_a_division_by_zero_is_told_from_one_that_overflows(app):
     model = overflowing("a = MatMul(x, w) b = MatMul(x, v) big = Div(w, b) y = MatMul(big, v)", 8, "float16")
     app.export(model, zero=filled(0, 8, "float16"), tiny=filled(2**-12, 8, "float16"))
     app.check(("write:0:zero run read:0:y", OK), ("write:0:tiny run read:0:y", NAMED))
+
+
+@pytest.mark.parametrize("nodes", [PLAIN, HIDDEN], ids=["plain", "hidden"])
+def test_an_overflow_names_its_step_at_any_size(app, nodes):
+    model = overflowing(nodes)
+    model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "rows"
+    model.graph.output[0].type.tensor_type.ClearField("shape")
+    app.export(model, "--dtype", "float16", "--dim", "rows=2..9", good=filled(3, 3), large=filled(1000, 7))
+    good = ("dim:3:rows write:0:good run read:0:y", OK)
+    changed = ("dim:7:rows write:0:large run dim:8:rows read:0:y", "7 the run gave values that are not finite")
+    app.check(good, ("dim:7:rows write:0:large run read:0:y", NAMED), good, changed, good)

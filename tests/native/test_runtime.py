@@ -135,6 +135,12 @@ def test_a_binary_is_cached_and_a_damaged_one_never_reaches_the_driver(run, fake
     assert [kinds(), kinds()] == [["source"], ["binary"]]
 
 
+def test_a_binary_is_cached_once_its_kernels_exist(run, fake, tmp_path):
+    for _ in range(2):
+        run(scale_plan(), 16, "x=x", "by:1", CACHE="cache", FAKE_LATE="scale", **fake)
+    assert [text.partition(":")[0] for text in loaded(tmp_path)] == ["source", "binary"]
+
+
 def test_the_example_builds_as_cpp_without_opencl_and_runs_from_its_cache(built, cltune, tmp_path):
     Table(Capabilities("any")).save(tmp_path / "t.json")
     cltune("export", "t.json", "--format", "c", "-o", "app/cltune_table.h")

@@ -102,6 +102,19 @@ def _plain_configs(problem: Problem, device: Capabilities) -> list[Config]:
     return [config for name, config in best.items() if not problem.families()[name].mixes_terms]
 
 
+def _narrowed(configs: Sequence[Config], problem: Problem, device: Capabilities) -> Iterator[Config]:
+    """Legal ones with smaller work-groups. Few shortlists go down to those, which are slow on any GPU."""
+    for config in configs:
+        narrow = config
+        while (reason := why_illegal(narrow, problem, device)) and (
+            sides := [name for name in narrow if name.startswith("group") and int(narrow[name]) > 1]
+        ):
+            longest = max(sides, key=narrow.__getitem__)
+            narrow = Config(narrow, **{longest: int(narrow[longest]) // 2})
+        if not reason:
+            yield narrow
+
+
 def _with_weights_of(step: PlannedStep, option: Option) -> Option:
     """A bundle holds only the weights that its first configs read."""
 
@@ -189,8 +202,11 @@ class StepOptions:
         others = [other for other in _plain_configs(problem, self._portable) if other.family not in families]
         wanted += new(others, self._portable, _OTHER_FAMILIES)
         for described in (replace(self._portable, max_group_size=limit) for limit in _GROUP_LIMITS):
-            wanted += new(_plain_configs(problem, described)[:1], described, 1)
+            wanted += new(self._usual(problem, described)[:1], described, 1)
         return wanted
+
+    def _usual(self, problem: Problem, device: Capabilities) -> list[Config]:
+        return _plain_configs(problem, device) or [*_narrowed(_plain_configs(problem, self._portable), problem, device)]
 
     def _option(self, wanted: _Wanted, call: Call[Any]) -> Option:
         """At the sizes for which its config is not legal, it has the default."""
@@ -203,7 +219,7 @@ class StepOptions:
                 return trace.close(), None
             own, plain = mapped(call, lambda number: trace.size(frozen(number))), at_size(call, size)
             is_legal = not why_illegal(wanted.config, own.problem, device)
-            others = () if is_legal else _plain_configs(plain.problem, device)
+            others = () if is_legal else self._usual(plain.problem, device)
             for config in (c for c in (wanted.config, *others) if not why_illegal(c, own.problem, device)):
                 plan = for_driver(make_plan(config, own, device), device)
                 needs.update(dict.fromkeys(_capability_needs(config, plain, device)))
