@@ -51,7 +51,7 @@ def scale_plan(source=SCALE, group=1):
 
 def test_each_part_compiles_alone_and_the_joined_file_exports_only_the_interface(built):
     require("nm")
-    parts = sorted(NATIVE.glob("*/*.c"))
+    parts = sorted((*NATIVE.glob("runtime/*.c"), *NATIVE.glob("agent/*.c")))
     assert len(parts) > 10
     compile_c(built / "agent", *STRICT, "-Wmissing-prototypes", *parts)
     assert re.findall(r'#include "(.*)"', (built / "cltune.c").read_text()) == ["cltune.h"]

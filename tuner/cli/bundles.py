@@ -24,8 +24,8 @@ from tuner.runtime.fallback import Fallback
 from tuner.runtime.model_plans import model_plans
 from tuner.table.table import Table
 
-_RUNTIME = ("cltune.c", "cltune.h")
-_EDITABLE = ("main.c", "CMakeLists.txt")
+_RUNTIME = ("cltune.c", "cltune.h", "java/cltune_jni.c", "java/cltune/Model.java")
+_EDITABLE = ("main.c", "CMakeLists.txt", "java/CMakeLists.txt")
 
 
 def _index_of(device: Capabilities, machine: Machine) -> int | None:
