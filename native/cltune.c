@@ -50,3 +50,5 @@
 #include "runtime/overflows.c"
 
 #include "runtime/checks.c"
+
+#include "runtime/platform_windows.c"

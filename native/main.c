@@ -72,14 +72,22 @@ static int read_output(cltune_runtime *runtime, const cltune_model *model, const
     return status;
 }
 
+static double milliseconds(void) {
+#ifdef _WIN32
+    return clock() * 1e3 / CLOCKS_PER_SEC; /* there it is the wall's clock */
+#else
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec * 1e3 + now.tv_nsec / 1e6;
+#endif
+}
+
 static int time_runs(cltune_runtime *runtime, const cltune_model *model, long count) {
-    struct timespec start, end;
-    clock_gettime(CLOCK_MONOTONIC, &start);
+    const double start = milliseconds();
     for (long i = 0; i < count; i++) {
         if (failed(runtime, cltune_run(model->executable)) || failed(runtime, cltune_finish(runtime))) return 1;
     }
-    clock_gettime(CLOCK_MONOTONIC, &end);
-    printf("%.3f ms a run\n", ((double)(end.tv_sec - start.tv_sec) * 1e3 + (end.tv_nsec - start.tv_nsec) / 1e6) / count);
+    printf("%.3f ms a run\n", (milliseconds() - start) / count);
     return 0;
 }
 

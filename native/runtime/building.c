@@ -68,7 +68,7 @@ INTERNAL cltune_status build_listed(Decoder *d) {
     cltune_runtime *rt = d->exe->runtime;
     unsigned threads = rt->serial_builds ? 1 : count_cores();
     Builds builds = {NULL, 0, 0, 0, CLTUNE_OK};
-    void *items[MAX_THREADS];
+    void *items[MAX_THREADS] = {NULL};
     Builder *builders;
     builds.d = d;
     if (rt->kept_programs < 2 * d->program_count) rt->kept_programs = 2 * d->program_count;

@@ -39,6 +39,9 @@ static int try_library(cltune_runtime *rt, const char *file, void *library, Byte
 }
 
 static int search_libraries(cltune_runtime *rt, Bytes *reasons) {
+#ifdef _WIN32
+    static const char *const names[] = {"OpenCL.dll"}, *const folders[] = {""};
+#else
     static const char *const names[] = {"libOpenCL.so.1", "libOpenCL.so", "libOpenCL-pixel.so", "libOpenCL-car.so",
                                         "libGLES_mali.so", "libmali.so", "libPVROCL.so", "OpenCL.framework/OpenCL"};
 #if UINTPTR_MAX > 0xFFFFFFFF
@@ -48,6 +51,7 @@ static int search_libraries(cltune_runtime *rt, Bytes *reasons) {
 #endif
     static const char *const folders[] = {"", "/vendor/" LIB, "/vendor/" LIB "egl/", "/system/vendor/" LIB,
                                           "/system/vendor/" LIB "egl/", "/system/" LIB, "/System/Library/Frameworks/"};
+#endif
     void *(*load_vendors)(const char *, int);
     void *support;
     /* A queue of the caller's comes from the OpenCL that the program is linked with. */

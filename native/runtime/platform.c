@@ -1,24 +1,23 @@
 /* The system's libraries, files and threads, for POSIX. */
 #include "runtime/platform.h"
 
+/* ISO C has no cast from a symbol's address to a function pointer. */
+INTERNAL int set_function(void *function, void *address) {
+    memcpy(function, &address, sizeof address);
+    return address != NULL;
+}
+
+#ifndef _WIN32
 #include <dlfcn.h>
 #include <pthread.h>
 #include <sys/stat.h>
 #include <unistd.h>
-
-#define COMPILER_STACK (8 << 20) /* what a first thread has; Android gives others 1 MB */
 
 INTERNAL void *open_library(const char *path) { return dlopen(path, RTLD_LAZY); }
 
 INTERNAL const char *library_error(void) { return dlerror(); }
 
 INTERNAL void *find_symbol(void *library, const char *name) { return dlsym(library, name); }
-
-/* ISO C has no cast from a symbol's address to a function pointer. */
-INTERNAL int set_function(void *function, void *address) {
-    memcpy(function, &address, sizeof address);
-    return address != NULL;
-}
 
 INTERNAL int is_absent(const char *path) { return access(path, F_OK) && errno == ENOENT; }
 
@@ -71,3 +70,4 @@ INTERNAL void run_together(void *(*work)(void *), void *const *items, unsigned c
     work(items[0]);
     while (--started) join(threads[started], NULL);
 }
+#endif

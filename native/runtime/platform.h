@@ -23,6 +23,7 @@ INTERNAL void take_lock(Lock lock);
 INTERNAL void release_lock(Lock lock);
 
 #define MAX_THREADS 4 /* a compiler may take hundreds of megabytes in each */
+#define COMPILER_STACK (8 << 20) /* what a first thread has on Linux; Android and Windows give others 1 MB */
 INTERNAL unsigned count_cores(void);
 /* Calls `work` with the first item on this thread and with each other on its own, and waits for all. An item for which
  * no thread starts is left out. */
