@@ -26,12 +26,12 @@ def run_job(monkeypatch, budget):
             listener.finished(Result(problem, {"family": "any"}, 1.0, 1.0, {Outcome.OK: TRIALS}, 0))
 
 
-@pytest.mark.parametrize("budget", [None, 600, 3600])
+@pytest.mark.parametrize("budget", [None, 5, 600, 3600])
 def test_a_log_has_few_lines_with_the_whole_job_and_its_time_left(monkeypatch, capsys, budget):
     run_job(monkeypatch, budget)
     log = capsys.readouterr().err
     assert len(log.splitlines()) <= 20
-    estimates = re.findall(r"\d+/60 problems done, (\d+) trials, (\d+) min left", log)
+    estimates = re.findall(r"\d+/60 problems done, (\d{3}) trials, (\d+) min left", log)
     assert estimates
     assert all(abs(60 * int(left) - (PROBLEMS * TRIALS - int(trials))) <= 30 for trials, left in estimates)
     assert (log.count("scatter"), "59 notices like those above" in log) == (1, True)

@@ -88,17 +88,19 @@ def kept_peaks(device: Capabilities, timed: Iterable[Timed]) -> Peaks | None:
 
 
 def device_peaks(backend: Backend, clock: Clock, timed: Sequence[Timed]) -> Peaks:
-    """Those that these need. Kept ones that are beaten are measured again, which can only raise them."""
+    """Those that these need. If they are beaten they are measured again, which can only raise them."""
     device, meter = backend.describe(), _Meter(backend, clock)
-    again = (kept := kept_peaks(device, timed)) and kept.is_beaten(timed)
 
-    def peak(name: str, measure: Callable[[], float]) -> float:
+    def peak(name: str, measure: Callable[[], float], again: bool) -> float:
         if not (value := _kept(device, name)) or again:
             _slot(device, name).write(repr(value := max(value, measure())).encode())
         return value
 
-    rates = {arithmetic: peak(str(arithmetic), partial(meter.rate, arithmetic)) for arithmetic in _needed(timed)}
-    return Peaks(peak("bandwidth", meter.bandwidth), rates)
+    for again in (False, True):
+        rates = {own: peak(str(own), partial(meter.rate, own), again) for own in _needed(timed)}
+        if not (peaks := Peaks(peak("bandwidth", meter.bandwidth, again), rates)).is_beaten(timed):
+            break
+    return peaks
 
 
 class _Meter:
@@ -165,9 +167,9 @@ class _Meter:
         built = self._built("multiply_adds", items, {**defines, "CHAINS": chains}, Value("int32", "turns"))
         memory = {"from": self._zeros(64 * (self._group + chains + 1)), "to": self._backend.allocate(64 * items)}
         turns = 1
-        while (time_us := self._usual_us(bound := self._backend.bind(built, memory, {"turns": turns}))) < _RUN_US:
+        while (time_us := self._least_us(self._backend.bind(built, memory, {"turns": turns}))) < _RUN_US / 2:
             turns *= min(64, math.ceil(_RUN_US / time_us))
-        return 2 * products * _REPEATS * chains * turns * items / self._least_us(bound)
+        return 2 * products * _REPEATS * chains * turns * items / time_us
 
     def _product_rates(self, arithmetic: Arithmetic, plain_rate: float) -> Iterable[float]:
         """On zeros, which draw least power, and with whole tiles for every compute unit."""

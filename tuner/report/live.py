@@ -87,7 +87,7 @@ class LiveListener(Listener):
     def _show(self, text: str) -> None:
         self._text, now = text, time.monotonic()
         if not self._terminal and now >= self._next_line:
-            span = self._budget if self._budget < math.inf else 4 * (now - self._began)
+            span = self._budget if now - self._began < self._budget < math.inf else 4 * (now - self._began)
             self._next_line = now + max(_LEAST_LOG_SECONDS, span / _LOG_LINES)
             self._print(self._line())
 
@@ -99,6 +99,8 @@ class LiveListener(Listener):
         if self._new_trials:
             seconds = time.monotonic() - self._began
             self._ends_at = self._began + min(self._budget, seconds * (1 + max(0, waiting) / self._new_trials))
+            if seconds > self._budget:  # every problem still gets one trial
+                self._ends_at = self._began + seconds * self._problems / max(1, self._done + len(standings) / 2)
         if self._problems > 1:
             counts = f"{self._done}/{self._problems} problems done, {counted(trials.total(), 'trial')}"
         else:
