@@ -99,3 +99,5 @@ def test_another_size_changes_arguments_grids_and_state_even_after_a_recording(r
         assert out.get().tolist() == [1010 * s] * 2 * s + [0] * (18 - 2 * s)
     with pytest.raises(InputError, match="does not serve s=10"):
         executable.resize({"s": 10})
+    with pytest.raises(ValueError, match="needs a region"):
+        Executable(rt.executor, Plan((fill,))).run({"state": out.data, "out": out.data})

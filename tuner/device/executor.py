@@ -119,6 +119,8 @@ class Executable:
         """Each run waits for the queue, which so must not be held back."""
         self._geometry = {image.name: image for image in plan.images}
         """With the numbers of the present size."""
+        self._lacks_sizes = not plan.region and any(kernel.sizes for kernel in filter(None, self._kernels))
+        """It can be built and prepared, but not run."""
         self.bind({})
         self.dims: Dims | None = None
         if plan.region:
@@ -229,7 +231,9 @@ class Executable:
             period = executor.device.flush_period
             self._submissions = submissions(self._kernels, recordings.submissions, self.queue.flush, period)
         self._recordings = recordings
-        self._takes_long_way = executor.out_of_order or self.finishes or self._runs_before_recording > 0
+        self._takes_long_way = (
+            executor.out_of_order or self.finishes or self._lacks_sizes or self._runs_before_recording > 0
+        )
 
     def _record_when_due(self) -> None:
         self._runs_before_recording -= 1
@@ -259,6 +263,8 @@ class Executable:
         return executor.pooled_image(image) if pooled else create_image(executor.context, image)
 
     def _run_with_events(self, memory: Buffers, wait_for: Waits, events: Collection[int]) -> list[cl.Event]:
+        if self._lacks_sizes:
+            raise ValueError("a plan whose steps depend on the sizes needs a region")
         if wait_for:
             flush_other_queues(self.queue, wait_for)
         found = []
