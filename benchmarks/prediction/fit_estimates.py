@@ -187,7 +187,7 @@ def refit(path: Path, journal: Path | None, output: Path | None) -> str:
     return (
         f"{aligned([('Family', 'Times', 'Error before', 'After'), *rows], right={1, 2, 3})}\n\n"
         f"Fitted {len(fitted)} constants to {source}, and wrote {output}.\n"
-        "Once that file is in use, recompute the slowdowns in this device's tables: see docs/internals/development.md."
+        "Once that file is in use, retrain the predictors in this device's tables: see docs/internals/development.md."
     )
 
 

@@ -4,8 +4,9 @@
     python benchmarks/prediction/prediction.py swept.json
     python benchmarks/prediction/prediction.py swept.json --workload bert-base --workload benchmarks/shapes/other.csv
 
-Random shapes, or the workloads' products, are tuned. Then the tuned config, the table's prediction, the nearest entry's
-config and the default are verified and timed in turns. A speed is the fastest of the four over the one named.
+Random shapes, or the workloads' products, are tuned. Then the tuned config, the table's prediction, that of its entries
+alone, the nearest entry's config and the default are verified and timed in turns. A speed is the default's time over
+that of the one named.
 """
 
 import os
@@ -15,6 +16,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import click
 import numpy as np
@@ -29,7 +31,7 @@ from tuner.tuning.problem_run import case_store
 from tuner.tuning.progress import Listener
 from tuner.workloads import read_workloads
 
-COLUMNS = ("tuned", "predicted", "nearest", "default")
+COLUMNS = ("tuned", "predicted", "entries", "nearest")
 
 
 def random_problems(seed: int, largest: int, dtype: str, adj_rhs: bool) -> Iterator[MatMul]:
@@ -53,7 +55,7 @@ def real_problems(workloads: Sequence[str], largest: int, dtype: str, adj_rhs: b
 @click.option("--workload", "workloads", multiple=True, help="Its products of up to --largest, in the swept layout.")
 @click.option("--shapes", default=30, show_default=True)
 @click.option("--largest", default=4096, show_default=True, help="The largest size.")
-@click.option("--trials", default=100, show_default=True, help="For tuning each shape.")
+@click.option("--trials", default=100, show_default=True, help="For tuning each shape. With 0, the default stands in.")
 @click.option("--dtype", default="float32", show_default=True)
 @click.option("--adj-rhs", is_flag=True)
 @click.option("--const-rhs", is_flag=True)
@@ -83,18 +85,22 @@ def main(
     problems, lookup = list(islice(unseen, shapes)), Lookup([table], table.device)
     os.environ["CLTUNE_SHIPPED"] = "0"
     with tempfile.TemporaryDirectory() as scratch:
-        results = tune(
-            problems, listener=Listener(), device=device, trials=trials, table=tuned or Path(scratch, "t.json")
-        )
+        options: dict[str, Any] = {"device": device, "trials": trials, "table": tuned or Path(scratch, "t.json")}
+        winners = {
+            result.problem: result.config
+            for result in (tune(problems, listener=Listener(), **options) if trials else ())
+        }
+    by_entries = Lookup([replace(table, predictors={})], table.device)
 
-    click.echo(f"{'on ' + table.device.name:44}{'best, us':>10}" + "".join(f"{name:>11}" for name in COLUMNS))
+    click.echo(f"{'on ' + table.device.name:42}{'default, us':>12}" + "".join(f"{name:>11}" for name in COLUMNS))
     rows, races = [], []
     with Pool(choose_device(device), table.device) as pool:
-        for problem, result in zip(problems, results, strict=True):
+        for problem in problems:
             default = default_config(problem, table.device)
             near = (entry.config for entry in lookup.neighbours(problem, len(table)))
             nearest = next((config for config in near if not why_illegal(config, problem, table.device)), default)
-            configs = (result.config or default, lookup.choose(problem).config, nearest, default)
+            predicted = (source.choose(problem).config for source in (lookup, by_entries))
+            configs = (winners.get(problem) or default, *predicted, nearest, default)
             plans = {config: make_plan(config, problem.dense_call(), table.device) for config in configs}
             cases = case_store(problem, pool, seed)
             races.append((configs, plans, cases, pool.start_race(cases, list(plans.values()), Limits(timeout=120))))
@@ -104,8 +110,8 @@ def main(
             if timings is None:
                 raise click.ClickException(f"a config failed on {problem}")
             times = [dict(zip(plans, timings, strict=True))[config].time_us for config in configs]
-            rows.append([min(times) / time for time in times])
-            click.echo(f"{problem!s:44}{min(times):10.1f}" + "".join(f"{speed:11.2f}" for speed in rows[-1]))
+            rows.append([times[-1] / time for time in times[:-1]])
+            click.echo(f"{problem!s:44}{times[-1]:10.1f}" + "".join(f"{speed:11.2f}" for speed in rows[-1]))
     for label, summary in (("geometric mean", statistics.geometric_mean), ("lowest", min)):
         click.echo(f"{label:54}" + "".join(f"{summary(column):11.3f}" for column in zip(*rows, strict=True)))
 

@@ -1,8 +1,8 @@
-"""Recomputes a table's slowdowns and predictors after a change to the estimates. It needs no device.
+"""Recomputes a table's predictors after a change to the estimates. It needs no device.
 
     python benchmarks/prediction/retrain.py results/nvidia-h100-80gb-hbm3.json benchmarks/measured/h100-sweep.sqlite.xz
 
-JOURNAL is compressed with xz.
+JOURNAL is compressed with xz. Its stale trials count too, so record it anew once a kernel's speed has changed much.
 """
 
 import lzma
@@ -12,8 +12,9 @@ from pathlib import Path
 import click
 
 from tuner import Table
-from tuner.table.table import update_table
-from tuner.tuning.training import train_predictors
+from tuner.ops.core.family import why_illegal
+from tuner.search.journal import Journal
+from tuner.table.prediction.from_trials import train
 
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
@@ -23,11 +24,21 @@ FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 @click.argument("journal", type=FILE)
 def main(path: Path, journal: Path) -> None:
     table = Table.load(path)
-    update_table(path, table.device, table)
     with tempfile.TemporaryDirectory() as scratch:
         (unpacked := Path(scratch, "journal.sqlite")).write_bytes(lzma.decompress(journal.read_bytes()))
-        for predictor in train_predictors(path, unpacked, table.device, [p.problem for p in table.predictors.values()]):
-            click.echo(f"{predictor.trials:,} trials, for the dtype and layout of {predictor.problem}")
+        with Journal(unpacked) as opened:
+            [calls] = opened.times_by_device()
+    for category in table.predictors:
+        times = {
+            key.problem: {c: us for c, us in own.items() if us and not why_illegal(c, key.problem, table.device)}
+            for key, own in calls.items()
+            if key.problem.category == category and not key.context
+        }
+        if not (predictor := train({problem: own for problem, own in times.items() if own}, table.device)):
+            raise click.ClickException(f"the journal has too few trials for {category}")
+        table.predictors[category] = predictor
+        click.echo(f"{predictor.trials:,} trials, for the dtype and layout of {predictor.problem}")
+    table.save(path)
 
 
 if __name__ == "__main__":

@@ -102,7 +102,7 @@ def use_table(path):
         for problem in (entry.problem, replace(entry.problem, **{size: entry.problem.sizes[0] + 1})):
             plan(lookup.choose(problem).config, problem, table.device)
     for predictor in table.predictors.values():
-        predictor.predict(predictor.problem, table.device)
+        predictor.predict(predictor.problem, default_config(MatMul(64, 64, 64), GPU), table.device)
         predictor.is_current(table.device)
     table.save(path)
     assert Table.load(path).entries.keys() == table.entries.keys()
@@ -111,7 +111,7 @@ def use_table(path):
 def sample_table():
     """An entry of each family that the shipped table has, and a small part of a predictor."""
     entries = {entry.config.family: entry for entry in SHIPPED}.values()
-    short = (replace(entry, runners_up=entry.runners_up[:1], slowdowns=entry.slowdowns[:2]) for entry in entries)
+    short = (replace(entry, runners_up=entry.runners_up[:1]) for entry in entries)
     category, whole = next(iter(SHIPPED.predictors.items()))
     trees = {
         name: replace(

@@ -12,28 +12,32 @@ from tuner import CltuneWarning, InputError, MatMul, Runtime, Table
 from tuner.cli.main import main
 from tuner.ops.core.config import Config
 from tuner.ops.core.constants import constants
-from tuner.ops.core.family import complete, estimate, why_illegal
+from tuner.ops.core.family import complete, default_config, estimate, why_illegal
 from tuner.table.entry import Entry
 from tuner.table.lookup import Lookup
 from tuner.table.merge import merge_tables
 from tuner.table.prediction import from_trials as module
-from tuner.table.prediction.from_entries import trained
 from tuner.table.prediction.trees import fit_trees
 from tuner.table.table import update_table
 
 SHIPPED = Table.load(resources.files("tuner.results") / "nvidia-h100-80gb-hbm3.json")
-GPU = SHIPPED.device
+GPU = replace(SHIPPED.device, inline_ptx=False, mma=False, wgmma=False)
 ALIGNED, RAGGED = MatMul(1000, 1000, 1024), MatMul(1000, 1000, 1000)
 TILE = {"family": "tiled", "tile_m": 64, "tile_n": 64, "tile_k": 16, "m0": 8, "n0": 8}
 FOUR, EIGHT = (complete(TILE | {"lanes_n": lanes}, ALIGNED) for lanes in (4, 8))
 
 
 def made_up_times(count):
-    """The estimate does not tell the two configs apart. One is faster where K has whole steps, and else the other."""
+    """The estimate does not tell the two configs apart. One is faster where K has whole steps, and else the other.
+
+    The default's family is theirs, and it is much slower than its estimate.
+    """
     rng = np.random.default_rng(0)
     problems = (MatMul(*(8 * int(size) for size in rng.integers(32, 256, 3))) for _ in range(count))
+    default = default_config(ALIGNED, GPU)
     return {
-        p: {c: estimate(c, p, GPU) * (0.8 if (p.k % 16 == 0) == (c == FOUR) else 1.2) for c in (FOUR, EIGHT)}
+        p: {default: 4 * estimate(default, p, GPU)}
+        | {c: estimate(c, p, GPU) * (0.8 if (p.k % 16 == 0) == (c == FOUR) else 1.2) for c in (FOUR, EIGHT)}
         for p in problems
     }
 
@@ -61,8 +65,13 @@ def test_a_predictor_learns_what_the_estimate_misses(predictor):
     lookup = Lookup([table_with(predictor)], GPU)
     choices = [lookup.choose(problem) for problem in (ALIGNED, RAGGED)]
     assert [(choice.source, choice.config.lanes_n) for choice in choices] == [("predicted", 4), ("predicted", 8)]
-    assert "a model of 120 trials" in choices[0].reason
+    assert "a model of 180 trials" in choices[0].reason
     assert lookup.choose(replace(ALIGNED, adj_rhs=True)).source == "default"
+
+
+def test_the_default_competes_with_a_predictors_kernels(predictor):
+    slow = replace(predictor, kernels=(Config(FOUR, tile_m=8, tile_n=8, m0=1, n0=1),))
+    assert slow.predict(ALIGNED, default_config(ALIGNED, GPU), GPU)[0] == default_config(ALIGNED, GPU)
 
 
 def test_few_trials_give_no_predictor(monkeypatch):
@@ -71,13 +80,13 @@ def test_few_trials_give_no_predictor(monkeypatch):
     assert module.train(made_up_times(module.LEAST_PROBLEMS - 1), GPU) is None
 
 
-def test_a_very_near_entry_a_narrowed_one_and_a_frugal_one_come_before_the_predictor(predictor):
+def test_a_very_near_entry_and_a_frugal_one_come_before_the_predictor(predictor):
     def lanes(m, objective="time", **more):
-        table = table_with(predictor, trained(Entry(replace(ALIGNED, m=m), EIGHT, 10.0, **more), GPU))
+        table = table_with(predictor, Entry(replace(ALIGNED, m=m), EIGHT, 10.0, 30.0, **more))
         return Lookup([table.for_objective(objective)], GPU).choose(ALIGNED).config.lanes_n
 
     frugal = Entry(replace(ALIGNED, m=2000), EIGHT, 11.0, energy_j=1.0)
-    assert [lanes(2000), lanes(1008), lanes(2000, narrowed=True), lanes(2000, "energy", frugal=frugal)] == [4, 8, 8, 8]
+    assert [lanes(2000), lanes(1008), lanes(2000, "energy", frugal=frugal)] == [4, 8, 8]
 
 
 def test_a_predictor_is_passed_over_once_an_estimate_has_changed(predictor, monkeypatch):
@@ -129,10 +138,17 @@ def test_a_later_releases_predictor_is_passed_over(predictor):
 def test_the_shipped_predictors_are_current_and_give_legal_configs():
     assert ALIGNED.category in SHIPPED.predictors
     for predictor in SHIPPED.predictors.values():
-        assert predictor.is_current(GPU), "an estimate has changed; see docs/internals/development.md"
+        assert predictor.is_current(SHIPPED.device), "an estimate has changed; see docs/internals/development.md"
         for m, n, k in ((1, 999, 4001), (333, 777, 555), (5000, 5000, 5000), (200, 200, 40_000)):
             problem = replace(predictor.problem, m=m, n=n, k=k)
-            assert why_illegal(predictor.predict(problem, GPU)[0], problem, GPU) is None
+            assert (
+                why_illegal(
+                    predictor.predict(problem, default_config(problem, SHIPPED.device), SHIPPED.device)[0],
+                    problem,
+                    SHIPPED.device,
+                )
+                is None
+            )
 
 
 def test_a_sweep_trains_a_predictor_whose_choice_runs(rt, tmp_path, monkeypatch):

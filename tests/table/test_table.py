@@ -16,7 +16,6 @@ from tuner.table.entry import Entry, RunnerUp
 from tuner.table.finding import find_tables
 from tuner.table.fingerprint import fingerprint
 from tuner.table.lookup import Lookup
-from tuner.table.prediction.from_entries import trained
 from tuner.table.table import update_table
 
 GPU = Capabilities("Mali-G78", "ARM", "r32", image_width=8192, image_height=8192)
@@ -68,14 +67,14 @@ def test_a_slower_winner_does_not_displace_what_another_tuner_found_meanwhile(tm
     assert Table.load(path).entries[problem].config == slow.config
 
 
-def test_lookup_takes_the_exact_entry_then_the_nearest_legal_one_then_the_default():
+def test_lookup_takes_the_exact_entry_then_a_legal_one_of_another_entry_then_the_default():
     image = {"n0": 4, "export_rhs_to_cl_image": True}
     lookup = Lookup([table_of(entry(MatMul(64, 64, 64), m0=2, **image), entry(MatMul(900, 900, 900), m0=3))], GPU)
     choices = {
         MatMul(64, 64, 64): ("exact", 2),
         MatMul(64, 64, 64, const_rhs=True): ("exact", 2),
-        MatMul(200, 200, 200): ("predicted", 2),
-        MatMul(300, 300, 300): ("predicted", 3),  # nearer to 64 on a line, but to 900 in log space
+        MatMul(60, 64, 64): ("predicted", 2),
+        MatMul(800, 800, 800): ("predicted", 3),
         MatMul(64, 63, 64): ("predicted", 3),  # too ragged for an image
     }
     assert {p: (lookup.choose(p).source, lookup.choose(p).config.m0) for p in choices} == choices
@@ -92,7 +91,7 @@ def test_an_exact_entry_of_the_lower_table_comes_before_a_prediction_of_the_uppe
 
 @pytest.mark.parametrize("m0", ["4 -DEVIL", 0, 2.0, True, 10**9])
 def test_an_illegal_value_in_a_table_is_never_chosen(m0):
-    lookup = Lookup([table_of(replace(entry(MatMul(8, 8, 8), m0=m0), slowdowns=(1.0,)))], GPU)
+    lookup = Lookup([table_of(entry(MatMul(8, 8, 8), m0=m0))], GPU)
     with pytest.warns(CltuneWarning, match="m0"):
         choice = lookup.choose(MatMul(8, 8, 8))
     assert type(choice.config.m0) is int
@@ -125,7 +124,6 @@ def test_a_shipped_table_is_found_and_legal(file):
     assert find_tables(None, table.device) == [table]
     for entry in table:
         assert why_illegal(entry.config, entry.problem, table.device) is None
-        assert entry == trained(entry, table.device), "an estimate has changed; see docs/internals/development.md"
 
 
 def test_a_prediction_splits_a_deep_reduction_that_would_leave_the_device_idle():
@@ -142,18 +140,18 @@ def test_a_prediction_trusts_a_config_less_where_its_entry_was_compiled_otherwis
     tile = {"family": "tiled", "tile_m": 64, "tile_n": 64, "tile_k": 16, "m0": 8, "n0": 8}
 
     def measured(k, lanes_n):  # the estimate does not tell the two configs apart
-        return replace(entry(MatMul(2048, 2048, k), **tile, lanes_n=lanes_n), slowdowns=(1.0,))
+        return entry(MatMul(2048, 2048, k), **tile, lanes_n=lanes_n)
 
-    lookup = Lookup([table_of(measured(1024, 4), measured(1032, 8), device=desktop)], desktop)
-    assert [lookup.choose(MatMul(2048, 2048, k)).config.lanes_n for k in (1040, 1016)] == [4, 8]
+    lookup = Lookup([table_of(measured(976, 4), measured(984, 8), device=desktop)], desktop)
+    assert [lookup.choose(MatMul(2048, 2048, k)).config.lanes_n for k in (1008, 1000)] == [4, 8]
 
 
 def test_poor_times_count_against_a_config_that_was_lucky_once():
     desktop = Table.load(SHIPPED[0]).device
     tile = {"family": "tiled", "tile_m": 64, "tile_n": 64, "tile_k": 16, "m0": 8, "n0": 8}
-    lucky = replace(entry(MatMul(2048, 2048, 1024), **tile, lanes_n=4), slowdowns=(0.4,))
-    steady = [replace(entry(MatMul(2048, 2048, k), **tile, lanes_n=8), slowdowns=(0.5,)) for k in (768, 1280)]
-    poor = [replace(e, runners_up=(RunnerUp(lucky.config, 2 * e.time_us),), slowdowns=(0.5, 1.0)) for e in steady]
+    lucky = replace(entry(MatMul(2048, 2048, 1024), **tile, lanes_n=4), time_us=6.0)
+    steady = [entry(MatMul(2048, 2048, k), **tile, lanes_n=8) for k in (1024 - 192, 1024 + 192)]
+    poor = [replace(e, runners_up=(RunnerUp(lucky.config, 3 * e.time_us),)) for e in steady]
     lookups = (Lookup([table_of(lucky, *others, device=desktop)], desktop) for others in (steady, poor))
     assert [lookup.choose(MatMul(2048, 2048, 1088)).config.lanes_n for lookup in lookups] == [4, 8]
 

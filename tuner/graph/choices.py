@@ -51,7 +51,7 @@ def model_choice(call: Call[Any], lookup: Lookup, device: Capabilities) -> Choic
         return sum(scratch.nbytes for scratch in make_plan(config, call, device).scratch if scratch.constant)
 
     own, families = choice.config, problem.families()
-    room, by_estimate = _MAX_GROWTH * weights + 2**16, choice.source == "default"
+    room, by_estimate = _MAX_GROWTH * weights + 2**16, choice.by_estimate
     if by_estimate and families[own.family].mixes_terms and kept(own) > room:
         plain = next(config for config in shortlist(problem, device) if not families[config.family].mixes_terms)
         if estimate(plain, problem, device) <= _MAX_SLOWDOWN * estimate(own, problem, device):

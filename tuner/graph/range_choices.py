@@ -131,7 +131,7 @@ class RangeChoices:
             others = (layer.config, *in_form_of(layer.config, usual, call, device))
             agreeing = {config: estimate(config, problem, device) for config in others}
             times, gain = {best.config: estimate(best.config, problem, device)}, _SEEMS_TO_PAY
-            if not added and best.source != "default":  # estimates do not overrule what a table says
+            if not added and not best.by_estimate:  # estimates do not overrule what a table says
                 return best
         affordable = self._spent_bytes + added <= _FURTHER_FORMS * self._weight_bytes
         if not added or (affordable and gain * times[best.config] < min(agreeing.values())):

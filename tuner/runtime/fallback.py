@@ -135,7 +135,7 @@ class Fallback:
                 built = self._build(make_plan(config, call, device))
                 spilled[config] = device.spilled_bytes(self._private_bytes(built))
 
-        if choice.source == "default" and device.max_private_bytes and problem not in self._failures:
+        if choice.by_estimate and device.max_private_bytes and problem not in self._failures:
             ask(choice.config)
         if not spilled.get(choice.config):
             return choice

@@ -43,7 +43,7 @@ class Entry:
     trials: str = ""
     """A digest of the trials that this entry reflects."""
     slowdowns: tuple[float, ...] = ()
-    """Measured time over the family's estimate, for the winner and then each runner-up. Predictions use these."""
+    """Earlier releases stored each time over its estimate. Nothing uses these."""
     extra: Mapping[str, Any] = field(default_factory=dict)
     """Keys that this version does not know. They stay in the file."""
     device: Capabilities | None = field(default=None, compare=False, repr=False)
@@ -64,6 +64,11 @@ class Entry:
         return CallKey(self.problem, self.context)
 
     @property
+    def is_frugal(self) -> bool:
+        """It won by its energy, not by its time."""
+        return bool(self.energy_j and not self.frugal)
+
+    @property
     def timed(self) -> list[tuple[Config, float]]:
         """The winner and then the runners-up, each with its microseconds."""
         return [(self.config, self.time_us), *((other.config, other.time_us) for other in self.runners_up)]
@@ -77,7 +82,6 @@ class Entry:
             time_us=dict(self.timed).get(config) or self.default_time_us or self.time_us,
             fingerprint=fingerprint(config, self.problem, device, self.context),
             runners_up=tuple(sorted(others, key=lambda other: other.time_us)),
-            slowdowns=(),
             energy_j=None,
         )
 

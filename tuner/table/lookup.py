@@ -22,7 +22,7 @@ from tuner.table.table import Table, model_records
 
 _KEPT_CHOICES = 4096
 _FURTHER = 256
-"""Entries to look through where a prediction has nothing to offer."""
+"""Entries of a user's kernel to look through for a legal config."""
 _NEAR = 0.05
 """An entry within this squared distance, in doublings of the sizes, says more of a problem than a predictor does."""
 
@@ -32,6 +32,13 @@ class Choice:
     config: Config
     source: Literal["exact", "predicted", "default", "fallback"]
     reason: str
+    keeps_default: bool = False
+    """A prediction found nothing better."""
+
+    @property
+    def by_estimate(self) -> bool:
+        """Whether to treat it as if there were no table."""
+        return self.keeps_default or self.source == "default"
 
 
 class _Category:
@@ -142,16 +149,18 @@ class Lookup:
 
     def infer(self, problem: Problem) -> Choice:
         """From a predictor or the nearest entries, as for a problem that has no entry of its own."""
-        near = self._nearest(problem, NEIGHBOURS)
-        # An entry without slowdowns may be what the user wants in place of the fastest config: narrowed, or frugal.
-        by_entries = any(distance < _NEAR or not entry.slowdowns for distance, entry in near[:1])
+        if not problem.size_fields:  # a user's kernel has no estimate to judge by
+            for entry in self.neighbours(problem, _FURTHER):
+                if why_illegal(entry.config, problem, self._device) is None:
+                    return Choice(
+                        entry.config, "predicted", f"the nearest entry with a legal config is {entry.problem}"
+                    )
+        default = default_config(problem, self._device)
+        near = self._nearest(problem, NEIGHBOURS) if problem.size_fields else []
+        by_entries = any(distance < _NEAR or entry.is_frugal for distance, entry in near[:1])
         predictor = None if by_entries else self._predictor(problem.category)
-        modelled = predictor.predict(problem, self._device) if predictor else None
-        if predicted := modelled or predict(problem, near, self._device):
-            config, reason = predicted
-            return Choice(config, "predicted", reason)
-        for entry in self.neighbours(problem, _FURTHER):
-            if why_illegal(entry.config, problem, self._device) is None:
-                return Choice(entry.config, "predicted", f"the nearest entry with a legal config is {entry.problem}")
-        reason = "no entry of this operator, dtype and layout has a config that is legal here"
-        return Choice(default_config(problem, self._device), "default", reason)
+        modelled = predictor.predict(problem, default, self._device) if predictor else None
+        if not (modelled or near):
+            return Choice(default, "default", "no entry of this operator, dtype and layout has a config to lend")
+        config, reason = modelled or predict(problem, default, [entry for _, entry in near], self._device)
+        return Choice(config, "predicted", reason, keeps_default=config == default)

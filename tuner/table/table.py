@@ -19,7 +19,6 @@ from tuner.ops.core.registry import PROBLEMS, check_known_keys
 from tuner.table import checked_objective
 from tuner.table.entry import Entry, member
 from tuner.table.models import ModelRecord, joined_records
-from tuner.table.prediction.from_entries import trained
 from tuner.table.prediction.from_trials import Predictor
 
 FORMAT = 1
@@ -203,7 +202,7 @@ def update_table(
             frugal, other = entry.frugal, stored.frugal if stored else None
             if other and (not frugal or (unseen and _is_more_frugal(other, frugal, device))):
                 frugal = other
-            table.put(replace(stored if stored and faster else trained(entry, device), frugal=frugal))
+            table.put(replace(stored if stored and faster else entry, frugal=frugal))
 
 
 def _is_more_frugal(one: Entry, other: Entry, device: Capabilities) -> bool:

@@ -140,7 +140,7 @@ class RangeTuning:
             close = {other.config for other in entry.runners_up if other.close}
             others = sorted(times.keys() - {entry.config}, key=lambda config: (times[config], str(config)))
             runners_up = tuple(RunnerUp(config, times[config], config in close) for config in others)
-            entry = replace(entry, runners_up=runners_up, slowdowns=())
+            entry = replace(entry, runners_up=runners_up)
             best = min(raced, key=times.__getitem__)
             self._store.overrule(entry.won_by(best, device) if CLOSE * times[best] < entry.time_us else entry)
         return times

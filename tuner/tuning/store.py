@@ -18,7 +18,6 @@ from tuner.table.entry import Entry
 from tuner.table.finding import shipped_table
 from tuner.table.lookup import Lookup
 from tuner.table.models import ModelRecord, joined_records
-from tuner.table.prediction.from_entries import trained
 from tuner.table.table import Table, editing_table, open_table, update_table
 from tuner.tuning.budget import TimeShare
 from tuner.tuning.options import Options
@@ -113,7 +112,7 @@ class ResultStore:
 
     def put(self, entry: Entry) -> None:
         self.table.put(entry)
-        self.lookup.add(trained(entry, self._device))
+        self.lookup.add(entry)
         self._pending.append(entry)
         if time.monotonic() >= self._next_write:
             self.write(final=False)

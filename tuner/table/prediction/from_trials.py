@@ -75,22 +75,21 @@ class Predictor:
             return math.isclose(self.checksum, self.present_checksum(device), rel_tol=1e-9)
         return False
 
-    def _times(self, name: str, kernels: list[Config], problem: Problem, device: Capabilities) -> dict[Config, float]:
-        family = problem.families()[name]
-        configs = [variant for kernel in kernels for variant in family.adapt(kernel, problem, device).variants]
-        rows = _features(configs, problem, device)
-        return dict(zip(configs, np.log(rows[:, 0]) + self.trees[name].predict(rows), strict=True))
-
-    def predict(self, problem: Problem, device: Capabilities) -> tuple[Config, str] | None:
-        """A config and why. None where no kernel suits the problem."""
+    def predict(self, problem: Problem, default: Config, device: Capabilities) -> tuple[Config, str] | None:
+        """A config and why. None where the trees cannot tell the default's time, and so whether any is faster."""
         families, log_times = problem.families(), dict[Config, float]()
         for name, kernels in _by_family(self.kernels).items():
             with contextlib.suppress(*ILLEGAL, IndexError):
-                log_times |= self._times(name, kernels, problem, device)
-        for config in sorted(log_times, key=log_times.__getitem__):
+                configs = [v for kernel in kernels for v in families[name].adapt(kernel, problem, device).variants]
+                configs += [default] * (name == default.family)
+                rows = _features(configs, problem, device)
+                log_times.update(zip(configs, np.log(rows[:, 0]) + self.trees[name].predict(rows), strict=True))
+        for config in sorted(log_times, key=log_times.__getitem__) if default in log_times else ():
             family = families[config.family]
             # The search never tries a pruned config, so the trees know nothing of its kind.
-            if not family.why_illegal(config, problem, device) and not family.prune(config, problem, device):
+            if config == default or not (
+                family.why_illegal(config, problem, device) or family.prune(config, problem, device)
+            ):
                 verdict = f"of {len(log_times)} configs it has the least expected time here"
                 return config, f"by a model of {self.trials:,} trials, {verdict}, {np.exp(log_times[config]):.3g} us"
         return None
