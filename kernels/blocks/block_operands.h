@@ -1,7 +1,8 @@
 // How the portable families read their operands. On Adreno an image is the only way through the L1 cache.
 //
 // -DLHS_IMAGE   1 to read lhs through an image
-// -DRHS_IMAGE   1 to read the weights' levels through a buffer image of the panels, a pixel for each four rows
+// -DRHS_IMAGE   1 to read the weights' levels through a buffer image of the panels, a pixel for each four rows.
+//               Levels that are widened as they are loaded come from the buffer all the same
 #include "blocks/block_weights.h"
 
 #if LHS_IMAGE
@@ -61,7 +62,7 @@ INLINE Columns columns_at(Columns c, uint chunk) {
 
 INLINE void read_levels(Octet *to, Columns group, uint octet RHS_ARGS) {
     *to = load_octet(group, 0, octet);
-#if RHS_IMAGE
+#if RHS_IMAGE && KEPT == BITS
     EACH(i, OCTET_WORDS) {
         const int pixel = group.pixel + (octet * OCTET_WORDS + i) * (PANEL_ROWS / 4);
 #if LANES == 8

@@ -12,6 +12,11 @@
 #define FORMAT_NBITS 5
 #define FORMAT_Q5_0 6
 #define FORMAT_Q5_K 7
+#define FORMAT_Q4_1 8
+#define FORMAT_Q5_1 9
+#define FORMAT_Q2_K 10
+#define FORMAT_Q3_K 11
+#define FORMAT_IQ4_NL 12
 
 // The bits of the numbers that apply to a step.
 typedef struct { uint scale, zero, factors[2]; } Numbers;
@@ -23,15 +28,32 @@ INLINE uint little_endian(bytes from, const int size) {
     return value;
 }
 
-#if FORMAT == FORMAT_Q4_0
-INLINE uint read_level(bytes block, uint i) { return block[2 + i % 16] >> i / 16 * 4 & 15; }
-INLINE void read_numbers(Numbers *to, bytes block, uint i) { to->scale = little_endian(block, 2); }
-
-#elif FORMAT == FORMAT_Q5_0
+#if FORMAT == FORMAT_Q4_0 || FORMAT == FORMAT_Q4_1 || FORMAT == FORMAT_Q5_0 || FORMAT == FORMAT_Q5_1 || \
+    FORMAT == FORMAT_IQ4_NL
 INLINE uint read_level(bytes block, uint i) {
-    return (block[6 + i % 16] >> i / 16 * 4 & 15) | (block[2 + i / 8] >> i % 8 & 1) << 4;
+    const uint low = block[FILE_BYTES - 16 + i % 16] >> i / 16 * 4 & 15;
+    return HIGH_BITS ? low | (block[2 + ZERO_SIZE + i / 8] >> i % 8 & 1) << 4 : low;
 }
-INLINE void read_numbers(Numbers *to, bytes block, uint i) { to->scale = little_endian(block, 2); }
+INLINE void read_numbers(Numbers *to, bytes block, uint i) {
+    to->scale = little_endian(block, 2);
+    to->zero = little_endian(block + 2, ZERO_SIZE) ^ 0x8000;  // the file's is added
+}
+
+#elif FORMAT == FORMAT_Q2_K
+INLINE uint read_level(bytes block, uint i) { return block[16 + i / 128 * 32 + i % 32] >> i / 32 % 4 * 2 & 3; }
+INLINE void read_numbers(Numbers *to, bytes block, uint i) {
+    to->scale = block[i / 16];
+    EACH(j, 2) to->factors[j] = little_endian(block + 80 + 2 * j, 2);
+}
+
+#elif FORMAT == FORMAT_Q3_K
+INLINE uint read_level(bytes block, uint i) {
+    return (block[32 + i / 128 * 32 + i % 32] >> i / 32 % 4 * 2 & 3) | (block[i % 32] >> i / 32 & 1) << 2;
+}
+INLINE void read_numbers(Numbers *to, bytes block, uint i) {
+    to->scale = ((block[96 + i / 16 % 8] >> i / 128 * 4 & 15) | (block[104 + i / 16 % 4] >> i / 64 * 2 & 3) << 4) - 32;
+    to->factors[0] = little_endian(block + 108, 2);
+}
 
 #elif FORMAT == FORMAT_Q8_0
 INLINE uint read_level(bytes block, uint i) { return block[2 + i] ^ 128; }
@@ -98,8 +120,15 @@ kernel void block_pack(bytes rows, long rows_offset, long rows_stride, out_bytes
 
     const out_bytes group = panels + panel * panel_stride + (long)(step / GROUP) * (GROUP_BYTES * PANEL_ROWS);
     const uint within = step % GROUP;
+#if KEPT < 4
+    write_field(group, 0, 2, within / 8, lane, (words[0] & 0x3333) | (words[0] >> 14 & 0xCCCC));
+    EACH(i, 8) high |= (words[0] >> (4 * i + 2) & 1) << i;
+#elif KEPT < BITS
+    write_field(group, 0, 4, within / 8, lane, words[0] | words[1] << 4);
+#else
     EACH(i, OCTET_WORDS) write_field(group, 0, 4, within / 8 * OCTET_WORDS + i, lane, words[i]);
-    write_field(group, HIGH_AT, HIGH_BITS, within / 8, lane, high);
+#endif
+    write_field(group, HIGH_AT, KEPT == 3 ? 1 : HIGH_BITS, within / 8, lane, high);
     if (within % BLOCK == 0) {
         write_field(group, SCALES_AT, SCALE_SIZE, within / BLOCK, lane, numbers.scale);
         write_field(group, ZEROS_AT, ZERO_SIZE, within / BLOCK, lane, numbers.zero);

@@ -69,7 +69,7 @@ typedef NARROW(ushort) scale_bits;
 #define LOAD_SCALE(from) LOAD(float, from)
 #define SCALE_VALUE(bits) (bits)
 typedef floats scale_bits;
-#elif SCALE == SCALE_UCHAR
+#elif SCALE == SCALE_UCHAR || SCALE == SCALE_NIBBLE
 #define LOAD_SCALE(from) LOAD_NARROW(uchar, from)
 #define SCALE_VALUE(bits) CONVERT(float, bits)
 typedef NARROW(uchar) scale_bits;
@@ -98,10 +98,10 @@ typedef struct {
 
 typedef struct {
     scale_bits scale;
-#if ZERO == ZERO_SCALE
-    scale_bits zero;
-#elif ZERO != ZERO_MIDDLE
+#if ZERO == ZERO_UCHAR
     NARROW(uchar) zero;
+#elif ZERO != ZERO_MIDDLE
+    scale_bits zero;
 #endif
 #if FACTOR_COUNT
     halves factors[FACTOR_COUNT];
@@ -120,11 +120,36 @@ INLINE Columns open_columns(Gemm g, uint col) {
 #define GROUP_OF(c, chunk) ((c).panel + (ulong)((chunk) / (GROUP / CHUNK)) * (GROUP_BYTES * PANEL_ROWS))
 #define OCTET_IN_GROUP(chunk, octet) ((chunk) % (GROUP / CHUNK) * 4 + (octet))
 
+// In each byte, the level of iq4_nl that its low nibble stands for. Each bit of the nibble halves the table.
+INLINE words looked_up(words nibbles) {
+#define EITHER(bit, first, second) ((first) ^ (((first) ^ (second)) & (nibbles >> bit & 0x01010101u) * 255))
+#define TWO(a, b) EITHER(0, (a + 128u) * 0x01010101u, (b + 128u) * 0x01010101u)
+#define FOUR(a, b, c, d) EITHER(1, TWO(a, b), TWO(c, d))
+    const words lowest = FOUR(-127, -104, -83, -65), low = FOUR(-49, -35, -22, -10);
+    const words high = FOUR(1, 13, 25, 38), highest = FOUR(53, 69, 89, 113);
+    const words negative = EITHER(2, lowest, low), positive = EITHER(2, high, highest);
+    return EITHER(3, negative, positive);
+}
+
 INLINE Octet load_octet(Columns c, uint chunk, uint octet) {
     const bytes group = GROUP_OF(c, chunk);
     const uint index = OCTET_IN_GROUP(chunk, octet);
     Octet loaded;
+#if KEPT < 4
+    const words low = CONVERT(uint, LOAD(ushort, group + FIELD(0, 2, index, c.row)));
+    loaded.levels[0] = (low | low << 14) & 0x33333333u;
+#elif KEPT < BITS
+    EACH(i, 2) loaded.levels[i] = looked_up(LOAD(uint, group + FIELD(0, 4, index, c.row)) >> 4 * i);
+#else
     EACH(i, OCTET_WORDS) loaded.levels[i] = LOAD(uint, group + FIELD(0, 4, index * OCTET_WORDS + i, c.row));
+#endif
+#if KEPT == 3
+    // Bit i goes to the third bit of the word's nibble i. Adding 4 then moves the middle of 3 bits to that of 4.
+    words third = CONVERT(uint, LOAD(uchar, group + FIELD(HIGH_AT, 1, index, c.row)));
+    third = (third | third << 12) & 0x000F000Fu;
+    third = (third | third << 6) & 0x03030303u;
+    loaded.levels[0] += ((third << 2 | third << 5) & 0x44444444u) + 0x44444444u;
+#endif
 #if BITS == 6
     loaded.high = LOAD_NARROW(ushort, group + FIELD(HIGH_AT, 2, index, c.row));
 #elif BITS == 5
@@ -139,10 +164,12 @@ INLINE Block load_block(Columns c, uint chunk, uint octet) {
     const uint index = OCTET_IN_GROUP(chunk, BLOCK < CHUNK ? octet : 0) * 8 / BLOCK;
     Block loaded;
     loaded.scale = LOAD_SCALE(group + FIELD(SCALES_AT, SCALE_SIZE, index, c.row));
-#if ZERO == ZERO_SCALE
-    loaded.zero = LOAD_SCALE(group + FIELD(ZEROS_AT, ZERO_SIZE, index, c.row));
-#elif ZERO != ZERO_MIDDLE
+#if SCALE == SCALE_NIBBLE
+    loaded.zero = loaded.scale >> (scale_bits)4, loaded.scale &= (scale_bits)15;
+#elif ZERO == ZERO_UCHAR
     loaded.zero = LOAD_NARROW(uchar, group + FIELD(ZEROS_AT, 1, index, c.row));
+#elif ZERO != ZERO_MIDDLE
+    loaded.zero = LOAD_SCALE(group + FIELD(ZEROS_AT, ZERO_SIZE, index, c.row));
 #endif
 #if FACTOR_COUNT
     EACH(i, FACTOR_COUNT) loaded.factors[i] = LOAD_HALVES(group + FIELD(FACTORS_AT, 2, i, c.row));
@@ -155,12 +182,13 @@ INLINE Scaling scaling_of(Block block) {
 #if FACTOR_COUNT
     s.scale *= from_halves(block.factors[0]);
 #endif
-#if ZERO == ZERO_SCALE
-    s.zero = SCALE_VALUE(block.zero);
-#elif ZERO == ZERO_UCHAR
+#if ZERO == ZERO_UCHAR
     s.zero = CONVERT(float, block.zero);
-#elif ZERO == ZERO_MINIMUM
-    s.zero = CONVERT(float, block.zero) * from_halves(block.factors[1]);
+#elif ZERO != ZERO_MIDDLE
+    s.zero = SCALE_VALUE(block.zero);
+#endif
+#if FACTOR_COUNT == 2
+    s.zero *= from_halves(block.factors[1]);
 #endif
     return s;
 }

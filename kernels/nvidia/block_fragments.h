@@ -42,7 +42,7 @@ INLINE void put_pair(Fragments *to, const int pair, words rows) {
 
 INLINE Fragments expand(Octet o, Block block) {
     Fragments expanded;
-#if HALF && SCALE == SCALE_HALF && ZERO != ZERO_SCALE && !HIGH_BITS
+#if HALF && SCALE == SCALE_HALF && ZERO <= ZERO_UCHAR && !HIGH_BITS
     // Two steps at a time. As in centred_level, the exponent of 1024 or 64 makes a level's lowest bit worth 1.
 #if ZERO == ZERO_UCHAR
     const words zero = convert_uint4(block.zero) * 0x10001u;

@@ -20,7 +20,7 @@ from tuner.ops.core.family import complete, default_config
 from tuner.runtime import BlockMatMulOperator
 from tuner.table.entry import Entry, RunnerUp
 
-GGUF = ("q4_0", "q8_0", "q4_k", "q6_k", "q5_0", "q5_k")
+GGUF = ("q4_0", "q8_0", "q4_k", "q6_k", "q5_0", "q5_k", "q4_1", "q5_1", "q2_k", "q3_k", "iq4_nl")
 NBITS = ("nbits4_16_f16_zp", "nbits8_64_f32", "nbits4_128_bf16_fzp")
 FAMILIES = MatMul(1, 1, 32, weights="q4_0").families()
 FLOATS = ("float32", "float16", "bfloat16")
@@ -140,6 +140,9 @@ WAYS = [
     ("q5_k", {"family": "block_gemv", "m0": 2, "n0": 2, "k0": 4, "split_k": 2, **BYTES}),
     ("q6_k", {"family": "block_gemv", "n0": 8, "k0": 16, "rhs_image": True, **BYTES}),
     ("nbits4_16_f16_zp", {"family": "block_gemv", "m0": 2, "rhs_image": True, **BYTES}),
+    ("q3_k", {"family": "block_gemv", "m0": 2, "k0": 4, **IMAGES, **BYTES}),
+    ("iq4_nl", {"family": "block_gemv", "k0": 4, "rhs_image": True, **BYTES}),
+    ("q2_k", {"family": "block_tiled", "m0": 2, "k0": 8, **BYTES}),
     ("q8_0", {"family": "block_tiled", "m0": 3, "n0": 2, "k0": 4, **IMAGES, **BYTES}),
     ("q5_0", {"family": "block_tiled", "m0": 4, "k0": 8, "split_k": 2, **BYTES}),
     ("q6_k", {"family": "block_tiled", "m0": 2, "k0": 4, **IMAGES}),

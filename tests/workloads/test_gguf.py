@@ -94,12 +94,12 @@ def test_tokens_spread_over_the_experts(tmp_path):
 
 
 def test_what_has_no_kernel_is_named(tmp_path):
-    layer, settings = LAYER | {"ffn_up": ((HIDDEN, WIDTH), "iq4_nl")}, SETTINGS | {"attention.value_length": 16}
+    layer, settings = LAYER | {"ffn_up": ((HIDDEN, WIDTH), "iq4_xs")}, SETTINGS | {"attention.value_length": 16}
     path = write(tmp_path / "m.gguf", layer, settings, {"cls": ((2, WIDTH), "f32")})
     assert {kind: names for (kind, _), names in read_workloads([path]).left_out.items()} == {
         "attention": ["blk.0", "blk.1"],
         "f32 matmul": ["cls.weight"],
-        "iq4_nl matmul": ["blk.0.ffn_up.weight", "blk.1.ffn_up.weight"],
+        "iq4_xs matmul": ["blk.0.ffn_up.weight", "blk.1.ffn_up.weight"],
     }
 
 

@@ -253,6 +253,6 @@ def test_a_column_of_weights_is_read_only_if_it_names_formats(tmp_path):
 
     assert read("Weights", "Q4_0") == [MatMul(1, 8, 64, weights="q4_0")]
     assert read("weights", 512) == read("weight", 0.5) == [MatMul(1, 8, 64)]
-    for column, cell, cause in (("weights", "iq4_nl", "no format"), ("weight", "q4_0", "did you mean weights")):
+    for column, cell, cause in (("weights", "iq4_xs", "no format"), ("weight", "q4_0", "did you mean weights")):
         with pytest.raises(InputError, match=cause):
             read(column, cell)

@@ -27,7 +27,7 @@ class BlockQuantized:
 
     Args:
         data: uint8 [N, bytes of a row], as GGUF stores it, on the host or the device.
-        format: q4_0, q5_0, q8_0, q4_k, q5_k or q6_k.
+        format: q4_0, q4_1, q5_0, q5_1, q8_0, iq4_nl, or one of q2_k to q6_k.
         k: Only where a row does not fill its last block, which `from_nbits` allows.
     """
 

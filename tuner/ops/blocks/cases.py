@@ -31,11 +31,13 @@ def random_rows(form: BlockFormat, n: int, k: int, rng: np.random.Generator, *, 
         bits = values.astype(np.float32).view(np.uint32) >> 16
         blocks[name] = bits if form.scale == "bfloat" else values
 
-    largest = {"char": 128, "uchar": 64}.get(form.scale, 1) << form.bits - 1
+    largest = {"char": 128, "uchar": 64, "nibble": 16}.get(form.scale, 1) << form.level_bits - 1
     signs = rng.integers(0, 2, (count, 1), np.int8) * 2 - 1
     put("d", signs if whole else signs * rng.uniform(0.5, 1, (count, 1)) / largest)
     if "dmin" in names:
         put("dmin", signs if whole else signs * rng.uniform(0.5, 1, (count, 1)) / 64)
+    if "m" in names:
+        put("m", -signs * (3 if whole else rng.uniform(0.5, 1, (count, 1))))
     if form.zero == "uchar":
         blocks["zero"] &= (1 << form.bits) - 1
     if form.zero == "scale":

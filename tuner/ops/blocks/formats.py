@@ -36,6 +36,11 @@ class BlockFormat:
     scale: str = "half"
     zero: Zero = "middle"
 
+    @property
+    def level_bits(self) -> int:
+        """Of a level in a kernel's registers."""
+        return 8 if self.name == "iq4_nl" else max(4, self.bits)
+
     @cached_property
     def record(self) -> np.dtype[Any]:
         return np.dtype(list(self.fields))
@@ -82,8 +87,21 @@ def _read_with_minimums(form: BlockFormat, blocks: Any) -> tuple[Any, Any, Any]:
     return _bit_planes(blocks["qs"], 32, 4) | high, scale, minimum
 
 
-def _read_q5_0(form: BlockFormat, blocks: Any) -> tuple[Any, Any, Any]:
-    return _bit_planes(blocks["qs"], 16, 4) | _bit_planes(blocks["qh"], 1, 1) << 4, blocks["d"], 16
+def _read_small_block(form: BlockFormat, blocks: Any) -> tuple[Any, Any, Any]:
+    high = _bit_planes(blocks["qh"], 1, 1) << 4 if form.bits == 5 else 0
+    zero = -blocks["m"] if form.zero == "minimum" else 1 << form.bits - 1
+    return _bit_planes(blocks["qs"], 16, 4) | high, blocks["d"], zero
+
+
+def _read_q2_k(form: BlockFormat, blocks: Any) -> tuple[Any, Any, Any]:
+    scale, minimum = (_floats(form, blocks[factor]) for factor in ("d", "dmin"))
+    return _bit_planes(blocks["qs"], 32, 2), (blocks["scales"] & 15) * scale, (blocks["scales"] >> 4) * minimum
+
+
+def _read_q3_k(form: BlockFormat, blocks: Any) -> tuple[Any, Any, Any]:
+    scales = _bit_planes(blocks["scales"][:, :8], 8, 4) | _bit_planes(blocks["scales"][:, 8:], 4, 2) << 4
+    levels = _bit_planes(blocks["qs"], 32, 2) | _bit_planes(blocks["qh"], 32, 1) << 2
+    return levels, (scales.view(np.int8) - 32) * _floats(form, blocks["d"]), 4
 
 
 def _read_q6_k(form: BlockFormat, blocks: Any) -> tuple[Any, Any, Any]:
@@ -97,10 +115,13 @@ def _read_nbits(form: BlockFormat, blocks: Any) -> tuple[Any, Any, Any]:
     return _bit_planes(blocks["qs"], 1, form.bits), _floats(form, blocks["d"]), zero
 
 
+_IQ4_LEVELS = np.array([-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113], np.int8)
 _READERS = {
-    "q4_0": lambda form, blocks: (_bit_planes(blocks["qs"], 16, 4), blocks["d"], 8),
+    **dict.fromkeys(("q4_0", "q4_1", "q5_0", "q5_1"), _read_small_block),
+    "iq4_nl": lambda form, blocks: (_IQ4_LEVELS[_bit_planes(blocks["qs"], 16, 4)], blocks["d"], 0),
     "q8_0": lambda form, blocks: (blocks["qs"], blocks["d"], 0),
-    "q5_0": _read_q5_0,
+    "q2_k": _read_q2_k,
+    "q3_k": _read_q3_k,
     "q4_k": _read_with_minimums,
     "q5_k": _read_with_minimums,
     "q6_k": _read_q6_k,
@@ -118,25 +139,34 @@ def nbits_format(bits: int, block_size: int, scale_dtype: str, zero: Zero) -> Bl
     return BlockFormat(name, "nbits", block_size, fields, bits, block_size, scale, zero)
 
 
-_D = ("d", "<f2", (1,))
+_D, _M = ("d", "<f2", (1,)), ("m", "<f2", (1,))
+_NIBBLES, _FIFTHS = ("qs", "u1", (16,)), ("qh", "u1", (4,))
+_Q2_K = (("scales", "u1", (16,)), ("qs", "u1", (64,)), _D, ("dmin", "<f2", (1,)))
+_Q3_K = (("qh", "u1", (32,)), ("qs", "u1", (64,)), ("scales", "u1", (12,)), _D)
 _Q4_K = (_D, ("dmin", "<f2", (1,)), ("scales", "u1", (12,)), ("qs", "u1", (128,)))
 _Q5_K = (*_Q4_K[:3], ("qh", "u1", (32,)), _Q4_K[3])
 _Q6_K = (("ql", "u1", (128,)), ("qh", "u1", (64,)), ("scales", "i1", (16,)), _D)
 FORMATS = {
     block_format.name: block_format
     for block_format in (
-        BlockFormat("q4_0", "q4_0", 32, (_D, ("qs", "u1", (16,))), 4, 32),
+        BlockFormat("q4_0", "q4_0", 32, (_D, _NIBBLES), 4, 32),
         BlockFormat("q8_0", "q8_0", 32, (_D, ("qs", "i1", (32,))), 8, 32),
         BlockFormat("q4_k", "q4_k", 256, _Q4_K, 4, 32, "uchar", "minimum"),
         BlockFormat("q6_k", "q6_k", 256, _Q6_K, 6, 16, "char"),
         *itertools.starmap(nbits_format, itertools.product((4, 8), NBITS_BLOCKS, SCALE_TYPES, _ZERO_SUFFIXES)),
-        BlockFormat("q5_0", "q5_0", 32, (_D, ("qh", "u1", (4,)), ("qs", "u1", (16,))), 5, 32),
+        BlockFormat("q5_0", "q5_0", 32, (_D, _FIFTHS, _NIBBLES), 5, 32),
         BlockFormat("q5_k", "q5_k", 256, _Q5_K, 5, 32, "uchar", "minimum"),
+        BlockFormat("q4_1", "q4_1", 32, (_D, _M, _NIBBLES), 4, 32, zero="minimum"),
+        BlockFormat("q5_1", "q5_1", 32, (_D, _M, _FIFTHS, _NIBBLES), 5, 32, zero="minimum"),
+        BlockFormat("q2_k", "q2_k", 256, _Q2_K, 2, 16, "nibble", "minimum"),
+        BlockFormat("q3_k", "q3_k", 256, _Q3_K, 3, 16, "char"),
+        BlockFormat("iq4_nl", "iq4_nl", 32, (_D, _NIBBLES), 4, 32),
     )
 }
 """C keys hold their places, so a new one goes at the end."""
 FORMAT_HELP = (
-    "q4_0, q5_0, q8_0, q4_k, q5_k, q6_k, or for MatMulNBits nbits{4|8}_{16|32|64|128|256}_{f16|f32|bf16}[_zp|_fzp]"
+    "q4_0, q4_1, q5_0, q5_1, q8_0, iq4_nl, q2_k to q6_k, "
+    "or for MatMulNBits nbits{4|8}_{16|32|64|128|256}_{f16|f32|bf16}[_zp|_fzp]"
 )
 
 

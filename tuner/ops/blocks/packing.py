@@ -19,12 +19,12 @@ def _group(form: BlockFormat) -> int:
 
 def layout_defines(form: BlockFormat) -> Defines:
     kinds = {"SCALE": f"SCALE_{form.scale.upper()}", "ZERO": f"ZERO_{form.zero.upper()}"}
-    return {"BITS": form.bits, "BLOCK": form.scale_steps, "GROUP": _group(form), **kinds}
+    return {"BITS": form.level_bits, "KEPT": form.bits, "BLOCK": form.scale_steps, "GROUP": _group(form), **kinds}
 
 
 def packed_info(form: BlockFormat, n: int, k: int) -> TensorInfo:
     """[1, panel, word]. A group is as large as in the file, but that 6-bit scales and minimums take a byte each."""
-    group_bytes = form.row_bytes(_group(form)) + 4 * (form.zero == "minimum")
+    group_bytes = form.row_bytes(_group(form)) + 4 * (form.scale == "uchar" or form.bits == 3)
     return TensorInfo((1, ceil_div(n, PANEL_ROWS), ceil_div(k, _group(form)) * group_bytes * PANEL_ROWS // 4), PACKED)
 
 

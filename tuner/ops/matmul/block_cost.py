@@ -21,7 +21,7 @@ def sums_in_half(problem: MatMul, device: Capabilities) -> bool:
 def _registers(config: Config, problem: MatMul | None, device: Capabilities) -> int:
     """A work-item's, about as Mesa's compilers use them. Without a problem, for the simplest format."""
     form = format_of(problem) if problem else FORMATS["q4_0"]
-    column = 6 if form.bits in (5, 6) else 3 + (form.zero != "middle")
+    column = 6 if form.bits in (5, 6) or form.bits < form.level_bits else 3 + (form.zero != "middle")
     rows = config.m0 * (2 if config.lhs_image else 4)
     waiting = 4 * min(config.m0, config.n0) + ((config.k0 or CHUNK) // 4 - 1) * (config.m0 + config.n0)
     short_sums = config.get("half_products") or config.m0 == 2  # which wait beside the long ones to be scaled

@@ -25,7 +25,7 @@ def format_of(problem: MatMul) -> BlockFormat:
 def expansion_work(problem: MatMul) -> float:
     """Instructions that turn a level into a float."""
     form = format_of(problem)
-    return 2.4 + (form.bits in (5, 6)) + (form.zero in ("minimum", "scale"))
+    return 2.4 + (form.bits in (5, 6) or form.bits < form.level_bits) + (form.zero in ("minimum", "scale"))
 
 
 def open_blocks(call: Call[MatMul], builder: PlanBuilder) -> tuple[Gemm, Defines]:

@@ -28,7 +28,8 @@ _TILES_SOURCE = "nvidia/block_tiles.cl"
 def _expands_in_pairs(problem: MatMul) -> bool:
     """Whole levels times a scale in half, which stay exact where they are subnormal."""
     form = format_of(problem)
-    return problem.gemm_shape.lhs_type.is_half and form.scale == "half" and form.zero != "scale" and form.bits != 5
+    is_plain = form.scale == "half" and form.zero in ("middle", "uchar") and form.bits != 5
+    return problem.gemm_shape.lhs_type.is_half and is_plain
 
 
 def _expansion_work(problem: MatMul) -> float:
