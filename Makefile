@@ -23,8 +23,13 @@ stress: .venv/.dev drivers mesa models lowest
 	$(BIN)/python benchmarks/growth.py
 	$(BIN)/python -m benchmarks.mesa --check --acl .drivers/sources/acl $(if $(LLAMA),--llama $(LLAMA))
 
-models: .venv/.dev .drivers/models/minilm.onnx
+models: .venv/.dev .drivers/models/minilm.onnx .drivers/models/sized
 	$(BIN)/python -m tests.stress.models .drivers/models/*.onnx
+	$(BIN)/python -m tests.stress.sizes .drivers/models/minilm.onnx sequence_length=1..512
+	$(BIN)/python -m tests.stress.sizes .drivers/models/sized/whisper-decoder.onnx sequence=1..448 --bundle-step 8
+	$(BIN)/python -m tests.stress.sizes .drivers/models/sized/whisper-decoder-past.onnx sequence=1..4 past=0..100 --bundle-step 8
+	$(BIN)/python -m tests.stress.sizes .drivers/models/sized/unet.onnx height=1..64 width=1..64 --bundle-step 8
+	$(BIN)/python -m tests.stress.sizes .drivers/models/sized/unet-resizing.onnx height=1..64 width=1..64 --bundle-step 8
 
 # The tests with the oldest release that pyproject.toml allows of each dependency. pip cannot choose those, and uv can.
 LOWEST_TESTS ?= tests
@@ -58,6 +63,10 @@ TORCH ?= .drivers/torch/bin
 	$(TORCH)/python benchmarks/architectures.py $(@D)
 	$(TORCH)/hf download Xenova/all-MiniLM-L6-v2 onnx/model.onnx --local-dir $(@D)/minilm
 	mv $(@D)/minilm/onnx/model.onnx $@
+
+.drivers/models/sized: | $(TORCH)/hf
+	$(TORCH)/pip install --quiet --target .drivers/transformers-4 transformers==4.46.3
+	PYTHONPATH=.drivers/transformers-4 $(TORCH)/python benchmarks/free_sizes.py $@
 
 .drivers/torch/bin/hf:
 	$(PYTHON) -m venv .drivers/torch

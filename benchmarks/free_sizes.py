@@ -2,7 +2,7 @@
 
     python benchmarks/free_sizes.py DIR
 
-It needs torch and transformers.
+It needs torch, and transformers 4.46, whose decoder takes its cache as tuples.
 """
 
 import argparse
@@ -65,6 +65,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     folder = parser.parse_args().folder
+    folder.mkdir(parents=True, exist_ok=True)
     warnings.simplefilter("ignore")
     torch.manual_seed(0)
     image = {"image": (torch.randn(1, 3, 40, 56), {2: "height", 3: "width"})}

@@ -13,7 +13,7 @@ from tuner.frontends.opening import open_model
 from tuner.graph import layout
 from tuner.graph.nodes.attention import Attention
 from tuner.graph.nodes.axes import Normalize, Reduce, Softmax
-from tuner.graph.nodes.images import Pool
+from tuner.graph.nodes.images import Pool, Resize
 from tuner.graph.nodes.node import Operation
 from tuner.graph.nodes.products import Conv, MatMul
 from tuner.graph.samples import model_inputs
@@ -87,7 +87,15 @@ def pool(node, x):
     )
 
 
+def resize(node, x, y_index, x_index, y_weight=None, x_weight=None):
+    for axis, indices, weights in ((2, y_index, y_weight), (3, x_index, x_weight)):
+        taps = np.moveaxis(x, axis, -1).take(indices.astype(int), -1, mode="clip")
+        x = np.moveaxis(taps[..., 0] if weights is None else (taps * weights).sum(-1), -1, axis)
+    return x
+
+
 RESULTS = {
+    Resize: resize,
     MatMul: product,
     Conv: product,
     Attention: attention,
@@ -98,7 +106,7 @@ RESULTS = {
 }
 
 
-def recorded(model, inputs, **options):
+def recorded(model, described, **options):
     """The schedule, and for each step its node, or None for a copy, with the views by their roles."""
     steps, copy_call = [], layout.copy_call
 
@@ -119,13 +127,17 @@ def recorded(model, inputs, **options):
         patches.enter_context(mock.patch.object(layout, "copy_call", copy))
         for kind in (kind for kind in kinds if "call" in vars(kind)):
             patches.enter_context(mock.patch.object(kind, "call", record(kind.call)))
-        model = open_model(model)
-        return schedule_model(model, model_inputs(model, {}, inputs, whole=True), **options), steps
+        return schedule_model(model, described, **options), steps
 
 
 def interpreted(model, inputs, **options):
     """The schedule and its outputs. The options are those of `schedule_model`."""
-    schedule, steps = recorded(model, inputs, **options)
+    model = open_model(model)
+    schedule, steps = recorded(model, model_inputs(model, {}, inputs, whole=True), **options)
+    return schedule, executed(schedule, steps, inputs)
+
+
+def executed(schedule, steps, inputs):
     places, sizes = shared_buffers(schedule.temporaries, [[v.buffer for v in views.values()] for _, views in steps])
     shared = [bytearray(b"\xff" * size) for size in sizes]
     memory = {name: shared[place] for name, place in places.items()}
@@ -137,8 +149,8 @@ def interpreted(model, inputs, **options):
         return np.ndarray(view.shape, view.dtype, memory[view.buffer], view.offset, view.strides)
 
     for node, views in steps:
-        out = array(views.pop("out"))
         operands = {role: array(view) for role, view in views.items()}
+        out = operands.pop("out")
         assert not any(np.shares_memory(out, operand) for operand in operands.values())
         with np.errstate(all="ignore"):
             if type(node) in RESULTS:
@@ -149,4 +161,4 @@ def interpreted(model, inputs, **options):
                 out[...] = RESULTS[type(node)](node, **wide)
             else:
                 out[...] = node.evaluate(*operands.values()) if node else operands["x"]
-    return schedule, {name: array(view) for name, view in schedule.outputs.items()}
+    return {name: array(view) for name, view in schedule.outputs.items()}

@@ -37,16 +37,20 @@ def inputs_of(model, seed=0, **sizes):
     return {value.name: random_input(rng, value, sizes) for value in model.graph.input}
 
 
-def expected(model, inputs, *, signed_weights=False):
+def reference_session(model, *, signed_weights=False):
     """On x86 without VNNI its sums of uint8 by int8 saturate, unless an optimisation makes the weights unsigned."""
     options = onnxruntime.SessionOptions()
     if signed_weights:
         options.add_session_config_entry("session.x64quantprecision", "1")
     else:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.log_severity_level, options.intra_op_num_threads = 3, 1
+    options.log_severity_level, options.intra_op_num_threads = 4, 1
     source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else str(model)
-    session = onnxruntime.InferenceSession(source, options, ["CPUExecutionProvider"])
+    return onnxruntime.InferenceSession(source, options, ["CPUExecutionProvider"])
+
+
+def expected(model, inputs, **options):
+    session = reference_session(model, **options)
     return dict(zip((output.name for output in session.get_outputs()), session.run(None, inputs), strict=True))
 
 

@@ -2,6 +2,7 @@
 
 import os
 from collections import Counter
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -9,8 +10,11 @@ import pytest
 from tests.graph.interpreter import interpreted
 from tests.graph.models import expected
 from tests.graph.near_misses import PATTERNS, near_miss
+from tests.graph.symbolic_graphs import symbolic_model
+from tests.graph.test_symbolic_graphs import traced
 from tests.native.tools import STRESS
-from tuner import Session
+from tuner import InputError, Session
+from tuner.frontends.opening import open_model
 from tuner.graph import passes
 from tuner.graph.passes.fusion import Fusion
 
@@ -56,6 +60,8 @@ def test_the_graphs_meet_every_fusion(monkeypatch):
     for seed in range(60):
         for pattern in PATTERNS:
             interpreted(*near_miss(pattern, seed))
+        with suppress(InputError):
+            traced(open_model(symbolic_model(seed)), {"height": 5, "width": 7, "length": 1})
         if kinds <= applied.keys():
             break
     assert kinds <= applied.keys()

@@ -22,11 +22,12 @@ from tuner import Session, Table
 ALLOWED = {None: 1e-3, "float16": 5e-2}
 
 
-def inputs_for(session):
+def inputs_for(session, sizes=None):
     """Random floats and tokens, and a mask that hides the last quarter."""
     rng, inputs = np.random.default_rng(0), {}
     for name, tensor in session.inputs.items():
-        shape = [dim if isinstance(dim, int) else 1 if "batch" in dim else 128 for dim in tensor.dims]
+        shape = [(sizes or {}).get(dim, dim) for dim in tensor.dims]
+        shape = [dim if isinstance(dim, int) else 1 if "batch" in dim else 128 for dim in shape]
         values = (
             rng.standard_normal(shape)
             if "float" in tensor.dtype

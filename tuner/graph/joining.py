@@ -134,6 +134,7 @@ def joined(schedule: Schedule, chosen: Sequence[tuple[Choice, Plan]], trace: Tra
     status_bytes, uses = sizes.pop(STATUS, 0), [memory_of(part.steps, part.images) for part in parts]
     places, buffers = shared_buffers({name: example(size) for name, size in sizes.items()}, uses)
     names = {name: f"buffer{place}" for name, place in places.items()}
+    names |= {view.buffer: f"output{number}" for number, view in enumerate(schedule.outputs.values())}
     for place in range(len(buffers)) if trace else ():
         distinct = {frozen(sizes[name]): sizes[name] for name in places if places[name] == place}
         buffers[place] = maximum(*distinct.values())
@@ -153,6 +154,5 @@ def joined(schedule: Schedule, chosen: Sequence[tuple[Choice, Plan]], trace: Tra
     plan = replace(merged([step.plan for step in steps]), region=trace.close() if trace else None)
     used = memory_of((*plan.preparation, *plan.steps), plan.images)
     weights = {name: tensor for name, tensor in schedule.weights.items() if name in used}
-    return ModelPlan(
-        plan, tuple(steps), schedule.inputs, schedule.outputs, weights, status_bytes, schedule.float16_graph
-    )
+    outputs = {name: _renamed_view(view, names) for name, view in schedule.outputs.items()}
+    return ModelPlan(plan, tuple(steps), schedule.inputs, outputs, weights, status_bytes, schedule.float16_graph)

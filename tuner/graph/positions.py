@@ -1,4 +1,4 @@
-"""What a tensor holds that follows from positions and symbolic sizes alone: a run of indices, or a causal mask.
+"""What a tensor holds that follows from positions and symbolic sizes alone: neighbouring indices, or a causal mask.
 
 With plain sizes such a tensor is a constant, and its values tell. Here its element at row `i` and column `j` is
 followed back through views and element-wise nodes.
@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from tuner.graph.builder import Builder
+from tuner.graph.nodes.axes import Concat
 from tuner.graph.nodes.elementwise import Map, SizeValue
 from tuner.graph.nodes.views import Expand, Reshape, Slice, Transpose
 from tuner.graph.tensor import Tensor
@@ -137,6 +138,8 @@ class _Walk:
                 return self.element(node.inputs[0], index)
             case Reshape():
                 return self._of_reshaped(node.inputs[0], x, index)
+            case Concat():
+                return self._of_joined(node, index)
             case Map():
                 return self._of_map(node, index)
         raise _UnknownError
@@ -147,6 +150,15 @@ class _Walk:
         if len(old) != len(new) or not all(same(source.shape[a], x.shape[b]) for a, b in zip(old, new, strict=True)):
             raise _UnknownError
         return self.element(source, [index[new[old.index(a)]] if a in old else None for a in range(source.rank)])
+
+    def _of_joined(self, node: Concat, index: list[_Linear | None]) -> _Value:
+        """At one fixed place of the joined axis."""
+        at = _linear(index[node.axis])
+        for part in node.inputs if not at.rows and not at.columns else ():
+            if at.offset < part.shape[node.axis]:
+                return self.element(part, [*index[: node.axis], at, *index[node.axis + 1 :]])
+            at = _Linear(at.offset - part.shape[node.axis])
+        raise _UnknownError
 
     def _of_constant(self, x: Tensor, index: _Index) -> _Value:
         if x.size == 1 and x.known_value is not None:
@@ -189,3 +201,15 @@ def first_of_run(graph: Builder, x: Tensor) -> int | None:
             value = _linear(_Walk(graph).element(x, [_Linear(0, columns=1)] * x.rank))
             return value.offset if value.columns == 1 or same(x.size, 1) else None
     return None
+
+
+def corner_of_box(graph: Builder, tuples: Tensor) -> list[int] | None:
+    """The first of the index tuples along its last axis, if each is known to be that plus its own place."""
+    *sides, count = tuples.shape
+    corner = []
+    with suppress(_UnknownError):
+        for axis, side in enumerate(sides) if len(sides) == count else ():
+            index = [_Linear(0, columns=1) if other == axis else None for other in range(count)]
+            value = _linear(_Walk(graph).element(tuples, [*index, _Linear(axis)]))
+            corner += [value.offset] * (value.columns == 1 or same(side, 1))
+    return corner if corner and len(corner) == count else None

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from tuner.errors import InputError, TooLargeError
 from tuner.ops.core.tensor import MAX_ELEMENTS
-from tuner.plan.sizes import example, is_symbolic, most
+from tuner.plan.sizes import example, is_symbolic, most, same
 
 Shape = tuple[int, ...]
 Array = NDArray[Any]
@@ -112,11 +112,12 @@ def broadcast(*shapes: Shape) -> Shape:
     result = [1] * rank
     for shape in shapes:
         for axis, size in enumerate(shape, rank - len(shape)):
-            if size is result[axis] or size == 1:
+            if same(size, 1) or same(size, result[axis]):
                 continue
-            if result[axis] != 1 and result[axis] != size:
+            if same(result[axis], 1) or result[axis] == size or result[axis] == 1:
+                result[axis] = size
+            elif size != 1:
                 raise InputError(f"the shapes {' and '.join(dict.fromkeys(map(str, shapes)))} do not broadcast")
-            result[axis] = size
     return tuple(result)
 
 

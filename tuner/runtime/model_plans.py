@@ -1,9 +1,10 @@
 """The one way from a model and its sizes to the plans that `Session`, `bench` and a bundle run."""
 
 import math
+from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import product
 from typing import Any
@@ -27,7 +28,7 @@ from tuner.plan.expressions import Dims as Sizes
 from tuner.plan.expressions import Integer, Ranges, add, bounds, evaluate
 from tuner.plan.plan import Plan
 from tuner.plan.regions import Condition, Region, cover, find_size
-from tuner.plan.sizes import Trace, at_example, frozen
+from tuner.plan.sizes import Trace, at_example, frozen, mapped
 from tuner.runtime.fallback import Fallback
 from tuner.table.lookup import Choice
 from tuner.table.models import ModelRecords
@@ -35,7 +36,9 @@ from tuner.table.models import ModelRecords
 Described = Mapping[str, tuple[Axes, str] | TensorInfo | Tensor]
 """By name: an input's axes and dtype, or else its view or its constant, which no size changes."""
 
-_MAX_SPANS = 256
+_MAX_PLANS = 256
+_FEW_PLANS = 12
+_KEPT_SCHEDULES = 8
 
 
 def require_allocatable(sizes: Iterable[int], device: Capabilities) -> None:
@@ -156,6 +159,22 @@ def range_choices(dims: Dims, fallback: Fallback) -> RangeChoices | None:
     return RangeChoices(fallback.lookup, fallback.device) if any(values.varies for values in dims.values()) else None
 
 
+class TooManyPlansError(InputError):
+    pass
+
+
+def _require_few(plans: Sequence[ModelPlan], refusals: int, ranges: Ranges) -> None:
+    """Where each size of a long range gets a plan of its own, that is told after a few."""
+    regions = [plan.region.ranges for plan in plans[-_FEW_PLANS:] if plan.region]
+    for name, (low, high) in ranges.items():
+        ends = {own[name] for own in regions}
+        is_alone = len(ends) == _FEW_PLANS and all(first == last for first, last in ends)
+        if is_alone and high - low >= _MAX_PLANS:
+            raise TooManyPlansError(f"a node needs a plan for each size of {name}, and the limit is {_MAX_PLANS}")
+    if len(plans) + refusals >= _MAX_PLANS:
+        raise TooManyPlansError(f"the sizes of {', '.join(ranges)} need more than {_MAX_PLANS} plans")
+
+
 class _RefusedSizeError(InputError):
     """The model cannot run at some sizes. All those of `region` fail as they do."""
 
@@ -179,6 +198,9 @@ class ModelPlanner:
     records: ModelRecords | None = None
     fuse: bool = True
     progress: bool = True
+    _schedules: deque[tuple[object, Region, Schedule]] = field(
+        default_factory=lambda: deque(maxlen=_KEPT_SCHEDULES), init=False, repr=False, compare=False
+    )
 
     def schedule(self, inputs: Inputs) -> Schedule:
         schedule = schedule_model(self.model, inputs, self.dtype, fuse=self.fuse, records=self.records)
@@ -200,9 +222,8 @@ class ModelPlanner:
         wide = {name: (max(2, low), high) if sizes[name] > 1 else alone[name] for name, (low, high) in ranges.items()}
         refusals = []
         for tried in [wide] if wide == alone else [wide, alone]:
-            trace = Trace(tried, sizes)
             try:
-                schedule = self.schedule(_inputs(described, trace))
+                region, schedule = self._traced(described, trace := Trace(tried, sizes))
                 break
             except UnreadableWeightsError:
                 raise
@@ -210,8 +231,24 @@ class ModelPlanner:
                 refusals.append((trace.close(), error))
         else:
             raise self._refusal(described, sizes, refusals[0][0], refusals[-1][1])
+        trace = Trace(tried, sizes)
+        for limit in region.limits():
+            trace.decide(limit.expression, limit.relation)
+        own = mapped(replace(schedule, float16_graph=None), lambda size: trace.size(frozen(size)))
+        schedule = replace(own, float16_graph=schedule.float16_graph)
         chosen = choices.choose([step.call for step in schedule.steps], trace, tried) if choices else ()
         return model_plan(schedule, fallback, chosen, trace, progress=self.progress)
+
+    def _traced(self, described: Described, trace: Trace) -> tuple[Region, Schedule]:
+        """Plans that differ only in their configs share a schedule, which is most of the time that each takes."""
+        key = described, [name for name, (low, high) in trace.ranges.items() if low < high]
+        for own, region, schedule in self._schedules:
+            if own == key and trace.example in region:
+                return region, schedule
+        schedule = self.schedule(_inputs(described, trace))
+        if key[1]:
+            self._schedules.append((key, trace.close(), schedule))
+        return trace.close(), schedule
 
     def _refusal(self, described: Described, sizes: Sizes, region: Region, error: InputError) -> InputError:
         shapes, places = (
@@ -238,12 +275,15 @@ class ModelPlanner:
         """
         described = {name: fixed.get(name) or (own.dims or (), own.dtype) for name, own in self.model.inputs.items()}
         plans, refusals = list[ModelPlan](), list[InputError]()
-        if math.prod(len(values.spans) for values in dims.values()) > _MAX_SPANS:
-            raise InputError(f"the sizes of {', '.join(dims)} have more than {_MAX_SPANS} combinations: give ranges")
+        if math.prod(len(values.spans) for values in dims.values()) > _MAX_PLANS:
+            raise TooManyPlansError(
+                f"the sizes of {', '.join(dims)} have more than {_MAX_PLANS} combinations: give ranges"
+            )
         for spans in product(*(sorted(values.spans, key=lambda span: (-span[1], span[0])) for values in dims.values())):
             ranges = dict(zip(dims, spans, strict=True))
 
             def make(sizes: Sizes, ranges: Ranges = ranges) -> tuple[Region, None]:
+                _require_few(plans, len(refusals), ranges)
                 try:
                     plans.append(self.plan_around(described, ranges, sizes, fallback, choices))
                 except _RefusedSizeError as refusal:
@@ -252,7 +292,7 @@ class ModelPlanner:
                 assert plans[-1].region
                 return plans[-1].region, None
 
-            cover(ranges, make)
+            cover(ranges, make, _MAX_PLANS + 1)
         if not plans and not partly:
             raise InputError(str(refusals[0]))
         return ModelPlans(dims, tuple(sorted(plans, key=_is_for_many_sizes)))

@@ -1,6 +1,7 @@
 """The plans that a `Session` holds: which one serves some inputs, and when another is made."""
 
 import math
+import warnings
 from collections import ChainMap
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import replace
@@ -10,7 +11,7 @@ import numpy as np
 import pyopencl as cl
 
 from tuner.device.executor import refused_step
-from tuner.errors import InputError, printable
+from tuner.errors import CltuneWarning, InputError, printable
 from tuner.graph.joining import ModelPlan
 from tuner.graph.model import Axes, Inputs
 from tuner.graph.range_choices import RangeChoices
@@ -20,7 +21,7 @@ from tuner.plan.dims import MAX_SIZE, Dims, DimValues
 from tuner.plan.expressions import Dims as Sizes
 from tuner.plan.joining import memory_of
 from tuner.runtime.loaded_model import LoadedModel, SizedModel, Temporaries
-from tuner.runtime.model_plans import ModelPlanner, range_choices
+from tuner.runtime.model_plans import ModelPlanner, TooManyPlansError, range_choices
 from tuner.runtime.runtime import Runtime
 
 _KEPT_PLANS = 32
@@ -62,8 +63,11 @@ class SessionPlans:
         self._recent: dict[Hashable, SizedModel] = {}
         self._choices: RangeChoices | None = None
         self._formed_for = 0
-        if dims:
-            self._prepare()
+        try:
+            if dims:
+                self._prepare()
+        except TooManyPlansError as error:
+            warnings.warn(f"each size is prepared at its first run, because {error}", CltuneWarning, stacklevel=3)
 
     @property
     def nbytes(self) -> int:

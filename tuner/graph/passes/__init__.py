@@ -14,14 +14,14 @@ from tuner.graph.passes.precision import with_floats_as
 from tuner.graph.passes.projections import SiblingProjections
 from tuner.graph.passes.quantized import IntegerProduct, MovedIntegers, Requantized, SpelledQuantization
 from tuner.graph.passes.rotary import RotatedHalves
-from tuner.graph.passes.scales import ScaledOperand
+from tuner.graph.passes.scales import ScaledOperand, SizedScale
 from tuner.graph.passes.unfused_masks import with_masks_unfused
 
 # A pass for each row. They look for nodes of one function, which `fuse_chains` would merge.
 _BEFORE_CHAINS = (
     (SpelledActivation,),
     (SpelledLayerNorm, SpelledRmsNorm, NormScale, NormBias),
-    (PaddedConv, ScaledOperand, AddedMask, SelectedMask, EmptyMask),
+    (PaddedConv, ScaledOperand, SizedScale, AddedMask, SelectedMask, EmptyMask),
     (ProductActivation, ProductFactor, ProductTerm),
     (SpelledAttention,),
     (SharedHeads, CausalMask, SiblingProjections),

@@ -22,7 +22,7 @@ from tuner.ops.attention.masking import Masking, ZeroRows
 from tuner.ops.attention.problem import MAX_DEPTH
 from tuner.ops.core.tensor import TensorInfo, fold_axes
 from tuner.ops.gemm.lowering import IDENTITY
-from tuner.plan.sizes import example, is_multiple, is_symbolic, same
+from tuner.plan.sizes import is_multiple, is_symbolic, most, same
 
 _HIDING = -1e4
 """Of a causal mask. With a weaker one, ordinary scores would too often make up for it."""
@@ -196,9 +196,9 @@ class CausalMask(Fusion):
 
     def check(self) -> str | None:
         q, k, *_ = self.attention.inputs
-        if example(q.shape[2]) < _LEAST_CAUSAL_QUERIES or self.attention.masking.zero_rows == "unkept":
-            return "there are few queries, or some see no key"
-        return None if self.future and q.shape[2] <= k.shape[2] else "the mask is not constant and causal"
+        if most(q.shape[2]) < _LEAST_CAUSAL_QUERIES or self.attention.masking.zero_rows == "unkept" or not self.future:
+            return "there are few queries, or the mask is not known to be causal"
+        return None if _LEAST_CAUSAL_QUERIES <= q.shape[2] <= k.shape[2] else "some sizes have few queries or keys"
 
     def rewrite(self) -> Tensor:
         assert self.future

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -49,10 +50,15 @@ def converted(values: Any, dtype: str) -> Any:
     return np.where(wide >= limits.max, np.array(limits.max, dtype), inside)
 
 
+@cache
+def _erf_table() -> tuple[Any, Any]:
+    grid = np.linspace(-6, 6, 100_001)
+    return grid, np.array([*map(math.erf, grid.tolist())])
+
+
 def _erf(x: Any) -> Any:
     """Interpolated to 2e-9: NumPy has no erf, and `math.erf` would take minutes over a large tensor."""
-    grid = np.linspace(-6, 6, 100_001)
-    return np.asarray(np.interp(x, grid, [math.erf(point) for point in grid]))
+    return np.asarray(np.interp(x, *_erf_table()))
 
 
 def _sigmoid(x: Any) -> Any:

@@ -1,6 +1,8 @@
 """Operators that are spelled with gathers and sums."""
 
 import math
+from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 
@@ -12,7 +14,8 @@ from tuner.graph.nodes.images import Pool, Window
 from tuner.graph.nodes.indexing import Gather, check_constant_indices
 from tuner.graph.nodes.node import require
 from tuner.graph.nodes.views import Span
-from tuner.graph.tensor import Shape, Tensor, constant
+from tuner.graph.positions import corner_of_box
+from tuner.graph.tensor import FROM_DATA, Shape, Tensor, constant
 from tuner.ops.core.tensor import MAX_ELEMENTS
 from tuner.ops.map.expression import Expression, apply, cast
 from tuner.ops.views.axes import axis_number
@@ -48,11 +51,23 @@ def _gather_tuples(node: OnnxNode, graph: Builder) -> Tensor:
     return graph.add(Gather((rows, flat), 0, merged=x.shape[shared:end]))
 
 
+def _with_box(graph: Builder, x: Tensor, box: Tensor, corner: Sequence[int], axis: int = 0) -> Tensor:
+    """An assignment to slices, which is how exporters come to scatter."""
+    if axis == len(corner):
+        return box
+    size, start, end = x.shape[axis], corner[axis], corner[axis] + box.shape[axis]
+    require(start >= 0 and end <= size, FROM_DATA)
+    before, inside, after = (graph.slice(x, axis, Span.between(*ends)) for ends in pairwise((0, start, end, size)))
+    return graph.concat([before, _with_box(graph, inside, box, corner, axis + 1), after], axis)
+
+
 @reads("ScatterND", static=(1,))
 def _scatter_tuples(node: OnnxNode, graph: Builder) -> Tensor:
     """With known indices, each row of the result is gathered from the data or from the updates."""
     require(node.get("reduction", "none") == "none", "scattering with a reduction is not supported")
     x, indices, updates = node.inputs
+    if not indices.is_constant and (corner := corner_of_box(graph, indices)):
+        return _with_box(graph, x, updates, corner)
     sizes, row = x.shape[: indices.shape[-1]], x.shape[indices.shape[-1] :]
     targets, sources = _flat_indices(graph, indices, sizes).value.reshape(-1), np.arange(math.prod(sizes))
     sources[targets] = len(sources) + np.arange(len(targets))
