@@ -13,12 +13,14 @@ from tests.graph.models import assert_agree, expected, inputs_of, model_of
 from tests.graph.sized_models import DECODER, ENCODER, UNET
 from tests.graph.test_loading import unbuilt
 from tests.graph.test_plans import CPU, H100
-from tuner import InputError, Session, Table
+from tuner import InputError, MatMul, Session, Table
 from tuner.errors import CltuneWarning
 from tuner.frontends.opening import open_model
 from tuner.plan.dims import parse_dims
 from tuner.runtime import model_plans as planning
 from tuner.runtime.model_plans import model_plans
+from tuner.table.entry import Entry
+from tuner.table.models import ModelRecord, Tuning
 
 LONGEST = 9
 SUM = model_of("g (float[n] x, float[n] y) => (float[] z) { z = Add(x, y) }")
@@ -182,3 +184,15 @@ def test_a_node_that_needs_plain_numbers_gets_a_plan_for_each_size(rt):
         session = Session(model, dims={"n": (1, 100000)}, queue=rt.queue)
     for inputs in (inputs_of(model, n=n) for n in (32, 48)):
         assert_agree(session.run(inputs), expected(model, inputs))
+
+
+def test_without_dims_each_size_that_was_tuned_alone_runs_its_own_entry(rt):
+    model = open_model(model_of("g (float[n, 16] x, float[16, 16] w) => (float[] y) { y = MatMul(x, w) }", "w"))
+    record = ModelRecord(model.digest, tunings=(Tuning(parse_dims(["n=1..64", "n=21,27"])),))
+    table = Table(rt.device, models={record.digest: record})
+    for rows, tile in ((21, 1), (27, 3), (32, 2)):
+        problem = MatMul(rows, 16, 16, const_rhs=True)
+        table.put(Entry(problem, problem.families()["direct"].config(m0=tile), 1.0))
+    session = Session(model, table, queue=rt.queue)
+    plans = [session.plan({"x": np.ones((rows, 16), np.float32)}) for rows in (32, 20, 21, 27)]
+    assert [plan.steps[0].choice.config.m0 for plan in plans] == [2, 2, 1, 3]

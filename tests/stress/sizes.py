@@ -17,8 +17,8 @@ import numpy as np
 
 from benchmarks.errors import largest_error
 from tests.graph.models import invoke, reference_session
-from tests.native.bundles import start
-from tests.native.tools import compile_c, system_driver
+from tests.native.bundles import App
+from tests.native.tools import compile_c
 from tests.stress.models import ALLOWED, inputs_for
 from tuner import InputError, Session
 from tuner.plan.dims import parse_dims
@@ -35,8 +35,8 @@ def from_bundle(app, sizes, inputs, like):
     files = [f"tensor{number}" for number in range(len(inputs) + len(like))]
     for file, array in zip(files, inputs.values(), strict=False):
         array.tofile(app / file)
-    dims = [word for name, size in sizes.items() for word in ("--dim", f"{name}={size}")]
-    if start(app / "run", app, "model.cltune", *dims, *files, env=system_driver()).returncode:
+    dims = [f"--dim {name}={size}" for name, size in sizes.items()]
+    if App(app, app).start("run", " ".join((*dims, *files))).returncode:
         return None
     outputs = zip(files[len(inputs) :], like.items(), strict=True)
     return {name: np.fromfile(app / file, array.dtype).reshape(array.shape) for file, (name, array) in outputs}

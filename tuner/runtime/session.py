@@ -24,6 +24,7 @@ from tuner.graph.tensor import Tensor
 from tuner.ops.core.dtypes import FLOATS
 from tuner.ops.core.tensor import TensorInfo
 from tuner.plan.dims import DimValues, given_dims
+from tuner.plan.sizes import at_size
 from tuner.runtime.checks import check_tensor
 from tuner.runtime.events import LazyEvents, make_lazy, pending_on
 from tuner.runtime.forks import refuse_forked
@@ -126,9 +127,9 @@ class Session:
                     break
                 except cl.Error as error:
                     self._plans.pass_over(sized.loaded, error)
-            for step in sized.plan.steps if self.runtime.engine.misses else ():
+            for step in sized.loaded.plan.steps if self.runtime.engine.misses else ():
                 if self.runtime.engine.misses and step.choice.source != "exact":
-                    self.runtime.engine.misses.note(step.problem)
+                    self.runtime.engine.misses.note(at_size(step.problem, sized.sizes))
         if on_device:
             return outputs
         results = {name: read_array(self.queue, out.base_data, out.shape, out.dtype) for name, out in outputs.items()}

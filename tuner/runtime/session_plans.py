@@ -5,7 +5,7 @@ import warnings
 from collections import ChainMap
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 import pyopencl as cl
@@ -88,10 +88,28 @@ class SessionPlans:
                 if dim in self._dims and size not in (values := self._dims[str(dim)]):
                     raise InputError(f"{dim} is {size} in the input {printable(name)}, outside its range {values}")
         kind = _kind(inputs, axes)
-        serving = (x for x, own in self._kinds.items() if own == kind and (not x.plan.region or sizes in x.plan.region))
-        return self._remember(
-            key, SizedModel(next(serving, None) or self._add(kind, inputs, axes, sizes), sizes, inputs)
-        )
+        loaded = self._serving(kind, sizes) or self._add(kind, inputs, axes, sizes)
+        return self._remember(key, SizedModel(loaded, sizes, inputs))
+
+    def _serving(self, kind: Hashable, sizes: Sizes) -> LoadedModel | None:
+        """A size that was tuned by itself gets its own entries, which a plan for a range passes over."""
+        tuned = {name: (size, size) for name, size in sizes.items() if self._known_span(name, size) == (size, size)}
+        for loaded, own in self._kinds.items():
+            region = loaded.plan.region
+            if own == kind and region and sizes in region and tuned.items() <= region.ranges.items():
+                return loaded
+        return None
+
+    def _known_span(self, name: str, size: int) -> tuple[int, int] | None:
+        """The narrowest that holds the size, of `dims`, or without those, of what the table says was tuned."""
+        given = [self._dims] if self._dims else self._tuned_dims
+        spans = (span for dims in given if name in dims for span in dims[name].spans if span[0] <= size <= span[1])
+        return min(spans, key=lambda span: span[1] - span[0], default=None)
+
+    @cached_property
+    def _tuned_dims(self) -> list[Dims]:
+        record = self._planner.records and self._planner.records.get(self._planner.model.digest)
+        return [tuning.dims for tuning in record.tunings] if record else []
 
     def in_float32(self, narrow: SizedModel) -> SizedModel:
         """For judging a run in float16."""
@@ -133,7 +151,7 @@ class SessionPlans:
             has_changed = any(region.ranges[name] != (size, size) for region in regions)
             if name in pinned or not (has_changed or name in self._dims):
                 return size, size
-            return 0, min(MAX_SIZE, 4 ** (2 + (max(size, 1) - 1).bit_length() // 2))
+            return self._known_span(name, size) or (0, min(MAX_SIZE, 4 ** (2 + (max(size, 1) - 1).bit_length() // 2)))
 
         ranges, volume = {name: span(name, size) for name, size in sizes.items()}, math.prod(sizes.values())
         fallback, varies = self._runtime.engine.fallback, any(low < high for low, high in ranges.values())
@@ -143,7 +161,8 @@ class SessionPlans:
             self._choices, self._formed_for = RangeChoices(fallback.lookup, fallback.device), volume
         described = {name: fixed.get(name) or (axes[name], given.dtype) for name, given in inputs.items()}
         make = partial(self._planner.plan_around, described, ranges, sizes, fallback, self._choices)
-        return self._load(kind, make, replaces_forms=is_leader)
+        (loaded := self._load(kind, make, replaces_forms=is_leader)).resize(sizes)
+        return loaded
 
     def _load(self, kind: Hashable, make: Callable[[], ModelPlan], *, replaces_forms: bool = False) -> LoadedModel:
         while True:
