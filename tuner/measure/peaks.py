@@ -31,7 +31,8 @@ _HALVES: Defines = {"STORED": "ushort", "LANE": "half", "HALF": 1, "HALF_SUMS": 
 _INTEGERS: Defines = {"STORED": "uchar", "LANE": "uint", "INTEGER": 1, "LHS_SHIFT": 0, "gemm/gemm.h": "common/types.h"}
 _RUN_US = 4000
 """Long beside a launch, and short enough that some runs are not disturbed."""
-_SAMPLES = 24
+_SAMPLES, _SAMPLING_US = (8, 100), 400_000
+"""The fewest and most runs, and their time. A CPU's threads may share one core for a tenth of a second."""
 _MAX_STREAM_BYTES = 256 << 20
 """Of each of two buffers, which together pass any cache."""
 _MAX_STREAM_US = 100_000
@@ -116,7 +117,8 @@ class _Meter:
     def _least_us(self, *bound: Handle) -> float:
         """The second shortest of many runs of these in turn, since one may be the clock's fault."""
         usual_us = self._usual_us(bound[0])  # which raises a GPU's clock rate
-        pending = [self._backend.time(bound[-1 - turn % len(bound)], 1) for turn in range(_SAMPLES)]
+        samples = int(np.clip(_SAMPLING_US / usual_us, *_SAMPLES))
+        pending = [self._backend.time(bound[-1 - turn % len(bound)], 1) for turn in range(samples)]
         times = sorted(filter(math.isfinite, (self._clock.microseconds(elapsed()) for elapsed in pending)))
         return times[1] if times[1:] else usual_us
 
