@@ -88,3 +88,9 @@ def test_races_are_repeated_while_they_scatter_and_one_odd_race_does_not_move_th
     assert [wants_another(races, seconds) for races, seconds in asked] == [True, False, True, False, False]
     own, usual = pooled([noisy, (Timing(160), Timing(200)), (Timing(300), Timing(110))])
     assert own.time_us / usual.time_us == pytest.approx(0.8)
+
+
+def test_on_a_gpu_a_candidate_that_can_be_no_finalist_gets_fewer_repeats():
+    clock, behind, close = clock_of("gpu"), Run(12), Run(11)
+    assert [clock.time(run, run.time_us, best_us=10).time_us for run in (behind, close)] == [12, 11]
+    assert (behind.calls, close.calls) == (3, 6)

@@ -76,12 +76,7 @@ class Checker:
         """Few for a small tensor: each work-item reports two numbers, and reading those is most of a check's time."""
         return min(self._most_items, round_up(count // _ELEMENTS_FOR_AN_ITEM + 1, _GROUP))
 
-    def run(
-        self, kernel: str, dtypes: tuple[str, str], buffers: Mapping[str, Region], count: int, *rest: Argument
-    ) -> None:
-        self.backend.run(self._bound(kernel, dtypes, buffers, count, *rest))
-
-    def _bound(
+    def bound(
         self, kernel: str, dtypes: tuple[str, str], buffers: Mapping[str, Region], count: int, *rest: Argument
     ) -> Handle:
         stored, expected = dtypes
@@ -100,21 +95,22 @@ class Checker:
 
     def reading(self, region: Region) -> Handle:
         """The bound plan that reads all of it, and reports its digest."""
-        return self._bound("digest", ("float32", "float32"), {"words": region}, region.nbytes // 4, Memory("report"))
+        return self.bound("digest", ("float32", "float32"), {"words": region}, region.nbytes // 4, Memory("report"))
 
     def read_report(self, count: int) -> Pending[bytes]:
         return self.backend.read(self._report.part(0, 16 * self._items(count)))
-
-    def digest(self, memory: Guarded) -> Pending[bytes]:
-        self.backend.run(self.reading(memory.whole))
-        return self.read_report(memory.whole.nbytes // 4)
 
 
 class _Input:
     def __init__(self, checker: Checker, source: NDArray[Any] | Region, *, under_image: bool = False) -> None:
         self._checker, self.memory = checker, Guarded(checker.backend, source.nbytes, under_image=under_image)
         checker.backend.write(self.memory.inner, source)
-        self.digest = checker.digest(self.memory)
+        self.reading = checker.reading(self.memory.whole)
+        self.digest = self.present_digest()
+
+    def present_digest(self) -> Pending[bytes]:
+        self._checker.backend.run(self.reading)
+        return self._checker.read_report(self.memory.whole.nbytes // 4)
 
     @cached_property
     def under_image(self) -> "_Input":
@@ -126,18 +122,26 @@ class _Output:
         self._checker, self._stored = checker, stored
         self._host = np.load(stored.expected, mmap_mode="r")
         self._expected = checker.upload(self._host)
+        self._bound: dict[str, Handle] = {}
+        """By kernel. Every candidate is checked while others wait for the device, so each is bound once."""
         self._before = checker.upload(np.load(stored.before, mmap_mode="r")) if stored.before else None
         self.memory = checker.writable(self._host.size * itemsize(stored.dtype))
 
     @cached_property
     def under_image(self) -> "_Output":
         output = copy.copy(self)
+        output._bound = {}
         output.memory = self._checker.writable(self.memory.inner.nbytes, under_image=True)
         return output
 
     def _run(self, kernel: str, *rest: Argument) -> None:
-        buffers = {"out": self.memory.inner, "expected": self._expected}
-        self._checker.run(kernel, (self._stored.dtype, self._host.dtype.name), buffers, self._host.size, *rest)
+        if kernel not in self._bound:
+            buffers, dtypes = (
+                {"out": self.memory.inner, "expected": self._expected},
+                (self._stored.dtype, self._host.dtype.name),
+            )
+            self._bound[kernel] = self._checker.bound(kernel, dtypes, buffers, self._host.size, *rest)
+        self._checker.backend.run(self._bound[kernel])
 
     def poison(self) -> None:
         if self._before:
@@ -220,7 +224,9 @@ class Run:
         self._written = scratch | {name: output.memory for name, output in outputs.items()}
         memory = {name: tensor.memory for name, tensor in inputs.items()} | self._written
         self._bound = self._backend.bind(built, {name: guarded.inner for name, guarded in memory.items()}, case.values)
-        warm = (self._checker.reading(memory[name].whole) for name in case.warm)
+        warm = (
+            inputs[name].reading if name in inputs else self._checker.reading(memory[name].whole) for name in case.warm
+        )
         self._cooling = [self._checker.emptying_caches, *warm] if case.cold else []
 
     def _restore(self) -> None:
@@ -261,7 +267,7 @@ class Run:
 
     def _check_memory(self) -> None:
         guards = {name: self._checker.guards_intact(memory) for name, memory in self._written.items()}
-        digests = {name: self._checker.digest(tensor.memory) for name, tensor in self._inputs.items()}
+        digests = {name: tensor.present_digest() for name, tensor in self._inputs.items()}
         for name, intact in guards.items():
             if not intact():
                 raise CandidateError(Outcome.WRONG_RESULT, f"it wrote outside the output {name!r}")

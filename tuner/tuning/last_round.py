@@ -69,6 +69,7 @@ class LastRound:
         tuned = self._loader.load(self._store.lookup)
         began, default = time.monotonic(), self._loader.load(self._loader.defaults, tuned)
         loading = time.monotonic() - began
+        self._clock.samples([(tuned.whole, 1)])  # the first sample also finds the clock's rate, which takes long
         began, (own, usual) = time.monotonic(), self._race(tuned, default)
         racing = time.monotonic() - began
 

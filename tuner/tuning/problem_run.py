@@ -81,7 +81,7 @@ class ProblemRun:
 
     def __init__(self, trials: Trials, outputs: Outputs) -> None:
         self.trials, self.problem, self._outputs = trials, trials.problem, outputs
-        self.key = trials.key
+        self.key, self.nbytes = trials.key, trials.problem.nbytes
         self.searching = True
         """More trials may begin."""
         self.finals_began: float | None = None

@@ -107,7 +107,7 @@ class Scheduler:
         """The next problem must wait until an open one is done."""
         if not (self._waiting and self._runs):
             return False
-        nbytes = self._waiting[0].problem.nbytes + sum(run.problem.nbytes for run in self._runs)
+        nbytes = self._waiting[0].problem.nbytes + sum(run.nbytes for run in self._runs)
         candidates = sum(run.trials.candidates for run in self._runs)
         return nbytes > self._room or len(self._runs) >= _MOST_OPEN or candidates > _MOST_CANDIDATES
 
@@ -123,7 +123,7 @@ class Scheduler:
         for family in problem.families().values():
             for caveat in family.caveats(problem) if isinstance(family, OwnSpace) else ():
                 self._listener.notice(caveat)
-        pool.make_room(max([problem.nbytes, *(run.problem.nbytes for run in self._runs)]))
+        pool.make_room(max([problem.nbytes, *(run.nbytes for run in self._runs)]))
         cases = case_store(problem, pool, task.options.seed, task.context)
         if not task.earlier:
             cases.start()

@@ -17,6 +17,8 @@ _FAR_SLOWER = 3
 """A candidate this many times slower than the best so far gets no repeats."""
 _SLOWER = 1.3
 """On a GPU, a candidate also gets no repeats if two runs of over `_BATCH_US` were this many times slower."""
+_BEHIND = 1.15
+"""On a GPU, a candidate whose first two batches are this many times slower is no finalist, and gets no more."""
 _BATCH_US = 500
 _MAX_BATCH = 16
 _SUBMIT_US = 50
@@ -201,7 +203,13 @@ class Clock:
             return Timing(least_us, host_clock=self.host_clock)
         # A CPU shares its cores with everything else, so its times scatter more.
         repeats = max(3, min(5, int(5e3 / warm_us)) if self._gpu else min(9, int(2e5 / warm_us)))
-        samples = self.samples([(run, _batch_size(run, warm_us, _BATCH_US))] * repeats)
+        batch, samples = (run, _batch_size(run, warm_us, _BATCH_US)), list[float]()
+        if self._gpu and warm_us > _BEHIND * best_us:
+            samples = self.samples([batch] * 2)
+            if min(samples) > _BEHIND * best_us:
+                return Timing(min(samples), host_clock=self.host_clock)
+        same_clock, more = self.host_clock, self.samples([batch] * (repeats - len(samples)))
+        samples = more + samples * (same_clock == self.host_clock)
         return summarise(samples, host_clock=self.host_clock)
 
     def race(self, runs: Sequence[Run]) -> list[Timing]:
