@@ -55,7 +55,9 @@ class Faulty(Family):
         if fault == "late_hang":
             builder.add(Launch(Program(LATE_HANG), "fault", (1,), (1,), (Memory("out"),)))
         for _ in range(20 if fault == "none" else 1):
-            gemm.launch(builder, self.sources[0], {"M0": 1, "N0": 1, "K0": 1}, items, (1, 1, 1))
+            gemm.launch(
+                builder, self.sources[0], {"M0": 1, "N0": 1, "K0": 1, "WHOLE_M": 0, "WHOLE_N": 0}, items, (1, 1, 1)
+            )
         if fault in AFTERWARDS:
             source = f"kernel void fault(global short *out, global short *lhs, int count) {{ {AFTERWARDS[fault]} }}"
             args = (Memory("out"), Memory("lhs"), Scalar("int32", call["out"].nbytes // 2))
