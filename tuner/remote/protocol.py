@@ -19,30 +19,34 @@ EXIT_CRASHED = 70
 
 
 class Request(IntEnum):
-    """In the order of `HANDLERS` in native/agent/requests.c."""
+    """In the order of `HANDLERS` in native/agent/requests.c, each with its fields -> its answer.
 
-    HEARTBEAT = 0
+    An object is a number under 65,536 that the tuner chooses. A region is a buffer's object, an offset and a size. A
+    shape is a dtype's name, a width, a height and a flag for writable. A query's answer is the driver's optional bytes.
+    """
+
+    HEARTBEAT = 0  # It gets no reply
     FLUSH = 1
-    DEVICES = 2
-    QUERY = 3
-    OPEN = 4
-    BUILD = 5
-    SIGNATURE = 6
-    ALLOCATE = 7
-    PART = 8
-    IMAGE = 9
-    TRANSFER = 10
-    WRITE = 11
-    READ = 12
-    COPY = 13
-    RESTORE = 14
-    KEEP = 15
-    BIND = 16
-    RUN = 17
-    TIME = 18
-    RELEASE = 19
-    FILE = 20
-    BINARIES = 21
+    DEVICES = 2  # -> Their number
+    QUERY = 3  # Device, flag for its platform, code -> The query's
+    OPEN = 4  # Device, flag for debugging
+    BUILD = 5  # Object, flag to cache, plan -> Optional log; each launch's largest work-group and private memory
+    SIGNATURE = 6  # Source, options, kernel -> The kernels' names; the number of arguments; five queries for each
+    ALLOCATE = 7  # Object, size
+    PART = 8  # Object, region
+    IMAGE = 9  # Object, shape, channels
+    TRANSFER = 10  # Image, shape, region, flag for towards the buffer
+    WRITE = 11  # Region of up to 4 MB, bytes or one byte to repeat
+    READ = 12  # Region of up to 4 MB -> Its bytes, or one if all are equal
+    COPY = 13  # Target region, source region
+    RESTORE = 14  # Region, digest -> 1 if filled from the run's folder. After 0, other agents wait for this one's KEEP
+    KEEP = 15  # Region
+    BIND = 16  # Object, built plan, list of name and object, list of name and bytes
+    RUN = 17  # Bound plan
+    TIME = 18  # Bound plan, count, optional bound delay -> The host's nanoseconds; the device's start and end
+    RELEASE = 19  # Object
+    FILE = 20  # Path -> Optional bytes: its first 256. It reads energy sensors
+    BINARIES = 21  # Built plan -> Optional bytes: its programs' binaries
 
 
 def encode(*fields: Field) -> bytes:
