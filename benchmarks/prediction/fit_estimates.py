@@ -186,8 +186,7 @@ def refit(path: Path, journal: Path | None, output: Path | None) -> str:
     rows = [(name, f"{len(own):,}", f"{before[name]:.2f}x", f"{after[name]:.2f}x") for name, own in groups.items()]
     return (
         f"{aligned([('Family', 'Times', 'Error before', 'After'), *rows], right={1, 2, 3})}\n\n"
-        f"Fitted {len(fitted)} constants to {source}, and wrote {output}.\n"
-        "Once that file is in use, retrain the predictors in this device's tables: see docs/internals/development.md."
+        f"Fitted {len(fitted)} constants to {source}, and wrote {output}."
     )
 
 

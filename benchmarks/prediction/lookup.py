@@ -2,8 +2,7 @@
 
     python benchmarks/prediction/lookup.py results/nvidia-h100-80gb-hbm3.json
 
-The entries are random shapes, each with the configs of the given table's nearest entry. The given table's own
-predictor is timed too.
+The entries are random shapes, each with the configs of the given table's nearest entry.
 """
 
 import statistics
@@ -46,8 +45,6 @@ def main(path: str) -> None:
         table.put(replace(donors.neighbours(problem, 1)[0], problem=problem))
 
     report(f"{ENTRIES:,} entries", table, problems)
-    if MatMul(1, 1, 1).category in real.predictors:
-        report("the given table, with its predictor", real, problems)
 
 
 if __name__ == "__main__":

@@ -4,8 +4,8 @@
     python benchmarks/prediction/prediction.py swept.json
     python benchmarks/prediction/prediction.py swept.json --workload bert-base --workload benchmarks/shapes/other.csv
 
-Random shapes, or the workloads' products, are tuned. Then the tuned config, the table's prediction, that of its entries
-alone, the nearest entry's config and the default are verified and timed in turns. A speed is the default's time over
+Random shapes, or the workloads' products, are tuned. Then the tuned config, the table's prediction, the nearest entry's
+config and the default are verified and timed in turns. A speed is the default's time over
 that of the one named.
 """
 
@@ -31,7 +31,7 @@ from tuner.tuning.problem_run import case_store
 from tuner.tuning.progress import Listener
 from tuner.workloads import read_workloads
 
-COLUMNS = ("tuned", "predicted", "entries", "nearest")
+COLUMNS = ("tuned", "predicted", "nearest")
 
 
 def random_problems(seed: int, largest: int, dtype: str, adj_rhs: bool) -> Iterator[MatMul]:
@@ -90,7 +90,6 @@ def main(
             result.problem: result.config
             for result in (tune(problems, listener=Listener(), **options) if trials else ())
         }
-    by_entries = Lookup([replace(table, predictors={})], table.device)
 
     click.echo(f"{'on ' + table.device.name:42}{'default, us':>12}" + "".join(f"{name:>11}" for name in COLUMNS))
     rows, races = [], []
@@ -99,8 +98,7 @@ def main(
             default = default_config(problem, table.device)
             near = (entry.config for entry in lookup.neighbours(problem, len(table)))
             nearest = next((config for config in near if not why_illegal(config, problem, table.device)), default)
-            predicted = (source.choose(problem).config for source in (lookup, by_entries))
-            configs = (winners.get(problem) or default, *predicted, nearest, default)
+            configs = (winners.get(problem) or default, lookup.choose(problem).config, nearest, default)
             plans = {config: make_plan(config, problem.dense_call(), table.device) for config in configs}
             cases = case_store(problem, pool, seed)
             races.append((configs, plans, cases, pool.start_race(cases, list(plans.values()), Limits(timeout=120))))

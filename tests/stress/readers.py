@@ -101,26 +101,15 @@ def use_table(path):
         size = entry.problem.size_fields[0]
         for problem in (entry.problem, replace(entry.problem, **{size: entry.problem.sizes[0] + 1})):
             plan(lookup.choose(problem).config, problem, table.device)
-    for predictor in table.predictors.values():
-        predictor.predict(predictor.problem, default_config(MatMul(64, 64, 64), GPU), table.device)
-        predictor.is_current(table.device)
     table.save(path)
     assert Table.load(path).entries.keys() == table.entries.keys()
 
 
 def sample_table():
-    """An entry of each family that the shipped table has, and a small part of a predictor."""
+    """An entry of each family that the shipped table has."""
     entries = {entry.config.family: entry for entry in SHIPPED}.values()
     short = (replace(entry, runners_up=entry.runners_up[:1]) for entry in entries)
-    category, whole = next(iter(SHIPPED.predictors.items()))
-    trees = {
-        name: replace(
-            tree, columns=tree.columns[:2, :2], thresholds=tree.thresholds[:2, :2], leaves=tree.leaves[:2, :4]
-        )
-        for name, tree in whole.trees.items()
-    }
-    predictors = {category: replace(whole, kernels=whole.kernels[:3], trees=trees)}
-    return json.dumps(Table(GPU, {entry.problem: entry for entry in short}, predictors=predictors).to_json())
+    return json.dumps(Table(GPU, {entry.problem: entry for entry in short}).to_json())
 
 
 CONVOLUTION = "--input 1x9x9x4 --filter 8x3x3 --stride 2x1 --pad 0,1,0,1 --dilation 1 --groups 2 --dtype fp16"

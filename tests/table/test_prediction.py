@@ -1,17 +1,20 @@
 """The default competes with what the entries suggest for a problem that has none."""
 
+import json
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
-from tuner import MatMul, Table
+from tuner import MatMul, Runtime, Table
 from tuner.device.capabilities import Capabilities
 from tuner.graph.choices import model_choice
 from tuner.ops.core.config import Config
 from tuner.ops.core.family import default_config, estimate
 from tuner.table.entry import Entry, RunnerUp
 from tuner.table.lookup import Lookup
-from tuner.table.prediction import from_trials
+from tuner.table.merge import merge_tables
+from tuner.table.table import update_table
 
 CPU = Capabilities("a CPU", kind="cpu", compute_units=2, vector_width=16, local_memory=1 << 20, max_group_size=4096)
 TUNED = MatMul(600, 600, 600)
@@ -25,8 +28,8 @@ def tuned(problem, gain, **more):
     return Entry(problem, OTHER, default_us / gain, default_us, **more)
 
 
-def lookup_of(*entries, **more):
-    return Lookup([Table(CPU, {entry.problem: entry for entry in entries}, **more)], CPU)
+def lookup_of(*entries):
+    return Lookup([Table(CPU, {entry.problem: entry for entry in entries})], CPU)
 
 
 @pytest.mark.parametrize("problem", THIN, ids=str)
@@ -57,16 +60,26 @@ def test_a_family_is_passed_over_only_where_it_was_seen_to_lose():
     assert lookup_of(lost).choose(three_rows).config == default_config(three_rows, CPU)
 
 
-def test_a_predictor_with_no_trees_for_the_defaults_family_does_not_choose(monkeypatch):
-    monkeypatch.setattr(from_trials, "LEAST_TRIALS", 1)
-    problems = (replace(TUNED, m=m) for m in range(100, 700, 10))
-    predictor = from_trials.train({problem: {OTHER: estimate(OTHER, problem, CPU) / 10} for problem in problems}, CPU)
-    lookup, few_rows = lookup_of(predictors={TUNED.category: predictor}), MatMul(16, 2000, 600)
-    assert "a model of" in lookup.choose(TUNED).reason
-    assert lookup.choose(few_rows).config == default_config(few_rows, CPU)
+def test_what_earlier_releases_stored_for_predicting_stays_in_the_file(tmp_path):
+    document, path = Table(CPU, {TUNED: tuned(TUNED, 1.3)}).to_json(), tmp_path / "t.json"
+    document["entries"][0]["slowdowns"] = [0.5]
+    document["predictors"] = [{"problem": TUNED.to_json(), "trials": 9, "checksum": 1.5, "kernels": [], "trees": {}}]
+    path.write_text(json.dumps(document))
+    update_table(path, CPU, [tuned(replace(TUNED, m=900), 1.1)])
+    merged = merge_tables({"one": Table.load(path), "the same": Table.load(path)}).to_json()
+    assert merged["predictors"] == document["predictors"]
+    assert [entry.get("slowdowns") for entry in merged["entries"]] == [[0.5], None]
 
 
 def test_a_model_treats_a_default_that_was_kept_as_it_does_with_no_table():
     call = MatMul(8, 8, 100_000).dense_call()
     kept, plain = (model_choice(call, lookup, CPU) for lookup in (lookup_of(tuned(TUNED, 1.1)), lookup_of()))
     assert (kept.config, kept.by_estimate) == (plain.config, True)
+
+
+def test_a_swept_table_predicts_a_config_that_runs(cltune, tmp_path):
+    cltune("matmul", "--sweep-shapes", 1, "--trials", 2, "--table", "t.json")
+    runtime = Runtime(table=tmp_path / "t.json")
+    lhs, rhs = (np.random.default_rng(0).integers(-4, 4, shape).astype("f") for shape in ((70, 90), (90, 50)))
+    assert runtime.lookup.choose(MatMul(70, 50, 90)).source == "predicted"
+    np.testing.assert_array_equal(runtime.matmul(lhs, rhs), lhs @ rhs)

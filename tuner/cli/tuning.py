@@ -47,8 +47,6 @@ def run_job(
     options: dict[str, Any],
     records: Collection["ModelRecord"],
     runnable: Sequence["RunnableModel"] = (),
-    *,
-    train: bool = False,
 ) -> "Job":
     """On one device, whose table remembers the `records`."""
     from tuner.report.live import LiveListener
@@ -61,8 +59,6 @@ def run_job(
     remember_models(job.table_path, job.device, records)
     with listener:
         job.run()
-        if train:
-            job.train_predictors()
     return job
 
 
@@ -71,7 +67,6 @@ def tune_problems(
     *,
     only_list: bool,
     as_json: bool,
-    train: bool = False,
     models: Collection["ModelRecord"] = (),
     **options: Any,
 ) -> None:
@@ -103,7 +98,7 @@ def tune_problems(
         whole = replace(Options(**options), exhaustive=True, trials=None)
         _list_configs(Job(problems, whole, LiveListener()), as_json)
     else:
-        job = run_job(problems, options, models, train=train)
+        job = run_job(problems, options, models)
         if as_json:
             print_json(job_document(job))
         else:

@@ -4,7 +4,7 @@ import warnings
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import Literal
 
 import numpy as np
@@ -16,15 +16,12 @@ from tuner.ops.core.context import CallKey, Context
 from tuner.ops.core.family import default_config, why_illegal
 from tuner.ops.core.problem import Problem
 from tuner.table.entry import Entry
-from tuner.table.prediction.from_entries import NEIGHBOURS, predict
-from tuner.table.prediction.from_trials import Predictor
+from tuner.table.prediction import NEIGHBOURS, predict
 from tuner.table.table import Table, model_records
 
 _KEPT_CHOICES = 4096
 _FURTHER = 256
 """Entries of a user's kernel to look through for a legal config."""
-_NEAR = 0.05
-"""An entry within this squared distance, in doublings of the sizes, says more of a problem than a predictor does."""
 
 
 @dataclass(frozen=True)
@@ -52,13 +49,12 @@ class _Category:
         self._entries.append(entry)
         self._points = np.column_stack((self._points, np.log2(np.array(entry.problem.sizes, np.float32))))
 
-    def nearest(self, problem: Problem, count: int) -> list[tuple[float, Entry]]:
-        """With their squared distances."""
+    def nearest(self, problem: Problem, count: int) -> list[Entry]:
         gaps = self._points - np.log2(np.array(problem.sizes, np.float32))[:, None]
         distances = np.einsum("ij,ij->j", gaps, gaps)
         near = distances.argpartition(count)[:count] if len(distances) > count else np.arange(len(distances))
         ordered = sorted(zip(distances[near].tolist(), near.tolist(), strict=True))
-        return [(distance, self._entries[index]) for distance, index in ordered]
+        return [self._entries[index] for _, index in ordered]
 
 
 class Lookup:
@@ -73,8 +69,6 @@ class Lookup:
             for entry in layer.entries.values():
                 categories[entry.problem.category].append(entry)
         self._categories = {key: _Category(entries) for key, entries in categories.items()}
-        self._predictors = [(dict(table.predictors), table.device) for table in tables]
-        self._predictor = cache(self._current_predictor)
         self._substitutes: dict[Problem, Choice] = {}
         self.choose = lru_cache(_KEPT_CHOICES)(self.choose_afresh)
 
@@ -105,24 +99,8 @@ class Lookup:
 
     def neighbours(self, problem: Problem, count: int) -> list[Entry]:
         """Entries of the same operator, dtype and layout, the nearest first."""
-        return [entry for _, entry in self._nearest(problem, count)]
-
-    def _nearest(self, problem: Problem, count: int) -> list[tuple[float, Entry]]:
         category = self._categories.get(problem.category)
         return category.nearest(problem, count) if category else []
-
-    def _current_predictor(self, category: Hashable) -> Predictor | None:
-        for predictors, trained_on in self._predictors:
-            if predictor := predictors.get(category):
-                if predictor.is_current(trained_on):
-                    return predictor
-                warnings.warn(
-                    f"the predictor for the dtype and layout of {predictor.problem} is passed over: its kernels or "
-                    "their estimates have changed since it was trained; run the sweep again",
-                    CltuneWarning,
-                    stacklevel=2,
-                )
-        return None
 
     def _exact(self, problem: Problem, context: Context | None = None) -> Iterator[Entry]:
         """In each table the call's own entry comes first, and then the problem's."""
@@ -148,7 +126,7 @@ class Lookup:
         return self.infer(problem)
 
     def infer(self, problem: Problem) -> Choice:
-        """From a predictor or the nearest entries, as for a problem that has no entry of its own."""
+        """From the nearest entries, as for a problem that has no entry of its own."""
         if not problem.size_fields:  # a user's kernel has no estimate to judge by
             for entry in self.neighbours(problem, _FURTHER):
                 if why_illegal(entry.config, problem, self._device) is None:
@@ -156,11 +134,7 @@ class Lookup:
                         entry.config, "predicted", f"the nearest entry with a legal config is {entry.problem}"
                     )
         default = default_config(problem, self._device)
-        near = self._nearest(problem, NEIGHBOURS) if problem.size_fields else []
-        by_entries = any(distance < _NEAR or entry.is_frugal for distance, entry in near[:1])
-        predictor = None if by_entries else self._predictor(problem.category)
-        modelled = predictor.predict(problem, default, self._device) if predictor else None
-        if not (modelled or near):
+        if not (near := self.neighbours(problem, NEIGHBOURS) if problem.size_fields else []):
             return Choice(default, "default", "no entry of this operator, dtype and layout has a config to lend")
-        config, reason = modelled or predict(problem, default, [entry for _, entry in near], self._device)
+        config, reason = predict(problem, default, near, self._device)
         return Choice(config, "predicted", reason, keeps_default=config == default)

@@ -1,5 +1,6 @@
 """Joining tables of one device."""
 
+import json
 import math
 import re
 from collections.abc import Mapping
@@ -20,8 +21,7 @@ def _version(driver: str) -> tuple[list[int], str]:
 def merge_tables(tables: Mapping[str, Table], driver: str | None = None) -> Table:
     """For each problem or call a usable entry wins, then a verified one, then a current one, and then the faster.
 
-    Frugal configs are chosen in the same way, by their energy. Of two predictors, that of the current driver is kept,
-    and then the one with more trials. What they remember of a model adds up.
+    Frugal configs are chosen in the same way, by their energy. What they remember of a model adds up.
 
     Args:
         tables: By the names that an error calls them.
@@ -58,9 +58,8 @@ def merge_tables(tables: Mapping[str, Table], driver: str | None = None) -> Tabl
             )
         merged.put(entry)
 
-    offered = ((table.device.driver == current, p) for table in tables.values() for p in table.predictors.values())
-    for _, predictor in sorted(offered, key=lambda pair: (pair[0], pair[1].trials, str(pair[1].to_json()))):
-        merged.predictors[predictor.problem.category] = predictor
+    predictors = {json.dumps(predictor): predictor for table in tables.values() for predictor in table.predictors}
+    merged.predictors = [predictors[text] for text in sorted(predictors)]
 
     # An entry that names no driver has its table's, which the merged table would hide.
     documents = [

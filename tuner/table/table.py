@@ -2,8 +2,8 @@
 
 import json
 import os
-from collections.abc import Hashable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, Self
@@ -19,7 +19,6 @@ from tuner.ops.core.registry import PROBLEMS, check_known_keys
 from tuner.table import checked_objective
 from tuner.table.entry import Entry, member
 from tuner.table.models import ModelRecord, joined_records
-from tuner.table.prediction.from_trials import Predictor
 
 FORMAT = 1
 MAX_BYTES = 512 << 20
@@ -40,8 +39,8 @@ class Table:
     """Entries with an operator, a problem's key, a dtype or a choice that this version lacks. They stay in the file."""
     described: bool = True
     """False where the file gave no more of the device than what it is called."""
-    predictors: dict[Hashable, Predictor] = field(default_factory=dict)
-    """By the category of problems that each serves."""
+    predictors: list[dict[str, Any]] = field(default_factory=list)
+    """An earlier release's models of time. Nothing uses them, and they stay in the file."""
     models: dict[str, ModelRecord] = field(default_factory=dict)
     """By their digests."""
     calls: dict[CallKey, Entry] = field(default_factory=dict)
@@ -115,13 +114,7 @@ class Table:
                 table._read_entry(item)
             except InputError as error:
                 raise InputError(f"entry {number}: {error}") from None
-        for number, item in enumerate(member(document, "predictors", list, []), start=1):
-            try:
-                with suppress(UnsupportedError):  # a later release's
-                    predictor = Predictor.from_json(item)
-                    table.predictors[predictor.problem.category] = predictor
-            except InputError as error:
-                raise InputError(f"predictor {number}: {error}") from None
+        table.predictors = [item for item in member(document, "predictors", list, []) if isinstance(item, dict)]
         records = member(document, "models", list, [])
         try:
             table.models = joined_records(map(ModelRecord.from_json, records))
@@ -143,9 +136,11 @@ class Table:
     def to_json(self) -> dict[str, Any]:
         device = asdict(self.device) if self.described else identity(self.device)
         entries = [*(entry.to_json() for entry in self), *self.foreign]
-        predictors = [self.predictors[category].to_json() for category in sorted(self.predictors, key=str)]
         document = {"format": FORMAT, "device": device, "entries": entries}
-        optional = {"models": [self.models[key].to_json() for key in sorted(self.models)], "predictors": predictors}
+        optional = {
+            "models": [self.models[key].to_json() for key in sorted(self.models)],
+            "predictors": self.predictors,
+        }
         return document | {key: items for key, items in optional.items() if items}
 
     def save(self, path: PathLike) -> None:

@@ -34,9 +34,8 @@ from tuner.tuning.progress import Listener, Result
 from tuner.tuning.ranges import RangeTuning
 from tuner.tuning.scheduler import Scheduler
 from tuner.tuning.space import Space
-from tuner.tuning.store import ResultStore, journal_path
+from tuner.tuning.store import ResultStore
 from tuner.tuning.task import Task
-from tuner.tuning.training import train_predictors
 from tuner.workloads.workload import RunnableModel
 
 Problems = Problem | Mapping[Problem, int] | Mapping[CallKey, int] | Iterable[Problem | CallKey | Mapping[str, Any]]
@@ -169,16 +168,6 @@ class Job:
                 f"tuning stops: {error}. Finished trials are kept; free some space, or set TMPDIR"
             ) from None
         return self.results
-
-    def train_predictors(self) -> None:
-        """For problems like the job's, where the journal has enough trials and the space was not narrowed."""
-        whole = (problem for problem in self.problems if not self.space.is_narrowed(problem))
-        journal = journal_path(self.table_path, self._options)
-        for predictor in train_predictors(self.table_path, journal, self.device, whole):
-            self._listener.notice(
-                f"The table has a predictor from {predictor.trials:,} trials, "
-                f"for the dtype and layout of {predictor.problem}."
-            )
 
     def _run(self, sensor: Sensor | None) -> None:
         needed = [seconds_needed(model, self.device) for model in self._models]

@@ -52,10 +52,6 @@ def remember_models(path: Path, device: Capabilities, records: Collection[ModelR
         raise TuningError(f"cannot write the table {path}: {error.strerror or error}") from None
 
 
-def journal_path(table: Path, options: Options) -> Path:
-    return Path(options.journal or journal_beside(table))
-
-
 class ResultStore:
     """Making one checks the table and creates nothing. Entering opens the journal; leaving writes what is pending."""
 
@@ -71,7 +67,7 @@ class ResultStore:
         self._next_write = 0.0
         self._tables = [self.table, *filter(None, [shipped_table(device)])]
         self.lookup = Lookup(self._tables, device)
-        self._journal_path = journal_path(path, options)
+        self._journal_path = Path(options.journal or journal_beside(path))
         if self._journal_path.resolve() == path.resolve():
             raise InputError("--journal and --table must be different files")
 

@@ -20,12 +20,11 @@ from tuner.cli.tuning import as_operator_command, tune_problems
 )
 @tuning_options
 def command(sweep: bool, count: int | None = None, **given: Any) -> None:
-    sweep = sweep or count is not None
-    if sweep:
+    if sweep or count is not None:
         from tuner.measure.machines import open_machine
         from tuner.workloads.sweep import sweep_shapes
 
         machine = open_machine(given["remote"], given["agent"])
         shapes = sweep_shapes(machine.describe(machine.choose(given["device"])), count)
         given["shape"] += tuple("x".join(map(str, shape)) for shape in shapes)
-    tune_problems(take_problems("matmul", given), train=sweep, **given)
+    tune_problems(take_problems("matmul", given), **given)

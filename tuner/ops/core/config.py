@@ -98,8 +98,6 @@ class Parameter:
     """What a config that does not name the parameter means. For one added later, it keeps the old behaviour."""
     any_device: bool = False
     """Rules read it only when they have a problem, so a device's configs are checked once for all its values."""
-    late: bool = False
-    """It came after predictors of its family were stored. Its feature comes last, so those stay valid."""
 
     def admits(self, value: object) -> bool:
         return type(value) is type(self.default) and value in self.legal
@@ -116,7 +114,6 @@ class Parameter:
 
 
 SWITCH = Parameter((False, True), False)
-LATE_SWITCH = Parameter((False, True), False, late=True)
 
 
 def powers_of_two(low: int, high: int) -> tuple[int, ...]:

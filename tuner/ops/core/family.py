@@ -88,10 +88,6 @@ class Family(ABC, Generic[P]):
         """The operations that it cannot do without."""
         return problem.flops
 
-    def features(self, config: Config, problem: P, device: Capabilities) -> tuple[float, ...]:
-        """For a predictor: non-negative numbers that may explain the estimate's error, beside sizes and parameters."""
-        return ()
-
     @abstractmethod
     def add_launches(self, config: Config, call: Call[P], builder: PlanBuilder) -> None:
         """Adds the call's launches to the builder."""

@@ -60,12 +60,6 @@ class GroupTileFamily(Family[GemmProblem]):
         shape, variants = self.shape(problem), self.splits(config, problem, device, (1, 2, 3, 4, 6))
         return Adaptation(unsplit(config), variants, (shape.k % self.tile_k(config) == 0, shape.ragged_rows))
 
-    def features(self, config: Config, problem: GemmProblem, device: Capabilities) -> tuple[float, ...]:
-        shape, step, threads = self.shape(problem), self.tile_k(config), self.threads(config)
-        groups = shape.tiles(config.tile_m, config.tile_n) * config.split_k
-        whole = (shape.m % config.tile_m == 0, shape.n % config.tile_n == 0, shape.k % step == 0)
-        return groups, threads, groups * threads, shape.k / config.split_k / step, *whole
-
     def launch_time(self, config: Config, shape: GemmShape, loop: Loop, device: Capabilities) -> float:
         slices = shape.slices(config.split_k, self.tile_k(config))
         groups = shape.tiles(config.tile_m, config.tile_n) * slices

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from tuner.device.capabilities import Capabilities
-from tuner.ops.core.config import LATE_SWITCH, VECTOR_WIDTHS, Config, Parameter, powers_of_two
+from tuner.ops.core.config import SWITCH, VECTOR_WIDTHS, Config, Parameter, powers_of_two
 from tuner.ops.core.constants import constants
 from tuner.ops.core.cost import Loop, loop_time, resident_groups
 from tuner.ops.core.family import Adaptation, Family
@@ -113,9 +113,9 @@ class Gemv(Family[MatMul]):
         "k0": Parameter(VECTOR_WIDTHS, 4),
         "group_k": Parameter(powers_of_two(1, 1024), 32),
         "group_wide": Parameter(powers_of_two(1, 1024), 2),
-        "short_offsets": LATE_SWITCH,
-        "buffer_image": LATE_SWITCH,
-        "subgroups": LATE_SWITCH,
+        "short_offsets": SWITCH,
+        "buffer_image": SWITCH,
+        "subgroups": SWITCH,
         "split_k": SPLIT_K,
     }
 
@@ -224,13 +224,6 @@ class Gemv(Family[MatMul]):
         return float(
             loop_time(device, loop, groups, shape.nbytes) * image_factor(config.buffer_image, device) + splitting
         )
-
-    def features(self, config: Config, problem: MatMul, device: Capabilities) -> tuple[float, ...]:
-        shape, threads = problem.gemm_shape, config.group_k * config.group_wide
-        groups = math.prod(_grid(config, shape)) * shape.batch * config.split_k
-        rounds = shape.k / (config.split_k * config.group_k * config.k0)
-        columns = config.n0 * config.group_wide
-        return groups, threads, groups * threads, rounds, config.m0 * config.n0, columns, _wide_m(shape)
 
     def add_launches(self, config: Config, call: Call[MatMul], builder: PlanBuilder) -> None:
         gemm = call.problem.open_gemm(call, builder)

@@ -143,10 +143,6 @@ class Tiled(GroupTileFamily):
         copies = words_time(problem.gemm_shape, device) + (shape.realign_time(_CHUNK, device) if config.realign else 0)
         return float(self.launch_time(config, shape, loop, device) + copies + c.split_us * (config.split_k > 1))
 
-    def features(self, config: Config, problem: GemmProblem, device: Capabilities) -> tuple[float, ...]:
-        own = config.m0 * config.n0, self._staged(config), config.tile_k / config.group_k
-        return *super().features(config, problem, device), *own
-
     def add_launches(self, config: Config, call: Call[GemmProblem], builder: PlanBuilder) -> None:
         gemm = open_words(call, builder, QUAD, _CHUNK if config.realign else 1, dot=True)
 

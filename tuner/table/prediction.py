@@ -21,7 +21,7 @@ from tuner.table.entry import Entry
 NEIGHBOURS = 10
 _CLOSE = 1.15
 """A runner-up is a candidate within this much of its entry's winner. A slower one only counts against its config."""
-_MARGIN = 0.06
+_MARGIN = 0.08
 """Of the log time, for each unit of distance."""
 _LEAST_DISTANCE, _OTHER_BINARY = 0.5, 1.5
 """The second is added where the sizes are compiled otherwise: a few more registers can halve a kernel's speed."""
@@ -29,7 +29,7 @@ _REACH, _REACH_OF_LOSER = 6.0, 2.0
 """The distance beyond which an entry says nothing, and nothing of a family that was not its default's."""
 _ASSUMED_GAIN = 1.5
 """Over the default, of an entry that was not compared with it by time."""
-ILLEGAL = (ArithmeticError, AttributeError, KeyError, TypeError, ValueError)
+_ILLEGAL = (ArithmeticError, AttributeError, KeyError, TypeError, ValueError)
 """What illegal values from a table may raise. Checking each config first would double the time of a prediction."""
 
 
@@ -67,7 +67,7 @@ def predict(problem: Problem, default: Config, near: Sequence[Entry], device: Ca
     evidence, sources = defaultdict[Config, list[tuple[float, ...]]](list), dict[Config, tuple[Entry, Config]]()
     for entry in near:
         distance = math.hypot(_LEAST_DISTANCE, math.dist(position, _position(entry.problem)))
-        with contextlib.suppress(*ILLEGAL):
+        with contextlib.suppress(*_ILLEGAL):
             for config, loss, error, is_close in _comparisons(entry, default.family, distance, device):
                 there, here = (families[config.family].adapt(config, p, device) for p in (entry.problem, problem))
                 apart = math.hypot(distance, _OTHER_BINARY * (here.compiled != there.compiled))
@@ -82,7 +82,7 @@ def predict(problem: Problem, default: Config, near: Sequence[Entry], device: Ca
     for kernel, (entry, config) in sources.items():
         family, (weights, *columns) = families[kernel.family], np.transpose(evidence[kernel])
         least_loss, error = columns @ weights / weights.sum() + _MARGIN * weights.sum() ** -0.25
-        with contextlib.suppress(*ILLEGAL):
+        with contextlib.suppress(*_ILLEGAL):
             variants = family.adapt(kernel, problem, device).variants if least_loss < best[0] else ()
             estimates = {variant: family.estimate(variant, problem, device) for variant in variants}
             for variant in sorted(estimates, key=estimates.__getitem__):

@@ -1,1 +1,0 @@
-"""Configs for problems that have no entry."""
