@@ -12,10 +12,11 @@ from onnx import helper
 from tuner.errors import InputError, TooLargeError, printable
 from tuner.frontends.onnx.files import LIBRARY_ERRORS, dtype_of, inner_nodes
 from tuner.frontends.onnx.nodes import can_fold, in_order, left_out, names_read, node_name, op_name
-from tuner.frontends.onnx.reading import READERS, Attributes, Inputs, OnnxNode
+from tuner.frontends.onnx.reading import READERS, OnnxNode
 from tuner.frontends.onnx.reference import evaluated, inferred
 from tuner.frontends.onnx.understanding import require_definition, require_understood
 from tuner.frontends.onnx.weights import Weights
+from tuner.frontends.taken import Attributes, Inputs
 from tuner.graph.builder import Builder
 from tuner.graph.model import NO_OPERATOR, SHAPES_LOST, LeftOut
 from tuner.graph.nodes.indexing import BadIndexError

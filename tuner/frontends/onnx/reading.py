@@ -1,7 +1,7 @@
 """What a reader of one kind of ONNX node is given, and the table of readers."""
 
-from collections import ChainMap, UserDict
-from collections.abc import Callable, Iterable, Mapping, MutableMapping, Sequence
+from collections import ChainMap
+from collections.abc import Callable, Iterable, MutableMapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -14,34 +14,6 @@ from tuner.ops.views.axes import axis_number
 
 RUNTIME = "com.microsoft."
 """Before the names of ONNX Runtime's own operators."""
-
-
-class Attributes(UserDict[str, Any]):
-    """Texts are `str`, and tensors are constant `Tensor`s. It notes those whose values a reader has taken."""
-
-    def __init__(self, values: Mapping[str, Any]) -> None:
-        super().__init__(values)
-        self.taken: set[str] = set()
-
-    def __getitem__(self, name: str) -> Any:
-        self.taken.add(name)
-        return self.data[name]
-
-
-class Inputs(Sequence[Tensor]):
-    """It notes the places of those that a reader has taken."""
-
-    def __init__(self, tensors: Sequence[Tensor]) -> None:
-        self.tensors = tensors
-        self.taken: set[int] = set()
-
-    def __len__(self) -> int:
-        return len(self.tensors)
-
-    def __getitem__(self, index: Any) -> Any:
-        places = range(len(self))[index]
-        self.taken.update(places if isinstance(places, range) else [places])
-        return self.tensors[index]
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import onnx
 from onnx import defs, helper
 
 from tuner.errors import InputError, printable
-from tuner.frontends.onnx.reading import Attributes, Inputs
+from tuner.frontends.taken import Attributes, Inputs
 
 OLDEST_OPSET = 9
 NEWEST_OPSET = 29

@@ -3,9 +3,9 @@
 import math
 from dataclasses import replace
 
-from tuner.frontends.onnx.readers.axes import reduced
-from tuner.frontends.onnx.readers.products import matrix_product
 from tuner.frontends.onnx.reading import OnnxNode, reads
+from tuner.frontends.spelling.arithmetic import matrix_product
+from tuner.frontends.spelling.axes import reduced
 from tuner.graph.builder import Builder
 from tuner.graph.nodes.axes import Pad, Softmax
 from tuner.graph.nodes.indexing import Gather

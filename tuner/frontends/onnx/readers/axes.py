@@ -1,18 +1,14 @@
 """Softmax, normalisation and reductions."""
 
-from collections.abc import Iterable
-
-import numpy as np
-
 from tuner.frontends.onnx.files import dtype_of
 from tuner.frontends.onnx.reading import RUNTIME, OnnxNode, reads
+from tuner.frontends.spelling.axes import reduced
 from tuner.graph.builder import Builder
 from tuner.graph.folding import peak
-from tuner.graph.nodes.axes import Normalize, Reduce, Softmax
+from tuner.graph.nodes.axes import Normalize, Softmax
 from tuner.graph.nodes.node import require
-from tuner.graph.tensor import ABSENT, NARROW_FLOATS, Tensor, constant
+from tuner.graph.tensor import ABSENT, NARROW_FLOATS, Tensor
 from tuner.ops.map.expression import apply
-from tuner.ops.views.axes import axis_number
 
 _REDUCTIONS = {
     **{f"Reduce{name}": name.lower() for name in ("Sum", "Mean", "Max", "Min", "Prod", "L1", "L2")},
@@ -20,23 +16,8 @@ _REDUCTIONS = {
     "ReduceLogSum": "log_sum",
     "ReduceLogSumExp": "log_sum_exp",
 }
-_OF_NOTHING = {"prod": 1, "max": -np.inf, "min": np.inf, "log_sum": -np.inf, "log_sum_exp": -np.inf, "mean": np.nan}
-_OF_ONE = {"l1": "abs", "l2": "abs", "sum_square": "square", "log_sum": "log"}
 _MAX_CENTRE = 16
 """A batch norm that subtracts more would cancel most digits of a 16-bit product, so it is one step in float32."""
-
-
-def reduced(graph: Builder, reduction: str, x: Tensor, axes: Iterable[int], *, keep: bool = True) -> Tensor:
-    node = Reduce((x,), reduction, tuple(sorted({axis_number(axis, x.rank) for axis in axes})))
-    shape, dtype = node.result()
-    if not x.size:
-        start = constant(_OF_NOTHING.get(reduction, 0), "float32")
-        result = graph.expand(graph.apply("greater", start, 0) if dtype == "bool" else graph.cast(start, dtype), shape)
-    elif not node.axes:
-        result = graph.apply(_OF_ONE[reduction], x) if reduction in _OF_ONE else x
-    else:
-        result = graph.add(node)
-    return graph.reshape(result, (size for axis, size in enumerate(shape) if keep or axis not in node.axes))
 
 
 @reads(*_REDUCTIONS, static=(1,))

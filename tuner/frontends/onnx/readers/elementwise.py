@@ -5,6 +5,7 @@ from functools import partial, reduce
 
 from tuner.frontends.onnx.files import dtype_of
 from tuner.frontends.onnx.reading import RUNTIME, OnnxNode, reads
+from tuner.frontends.spelling.arithmetic import divided, multiplied, raised
 from tuner.graph.builder import Builder
 from tuner.graph.nodes.elementwise import swish
 from tuner.graph.tensor import Tensor
@@ -44,11 +45,6 @@ _WITH_ATTRIBUTES: Mapping[str, tuple[Callable[..., Expression], Mapping[str, flo
 """Each function, and the defaults of the attributes that it takes after x."""
 
 
-def _number(tensor: Tensor, beside: Tensor) -> float | None:
-    """Its value, if that is one known number which leaves the other's shape as it is."""
-    return tensor.exact.item() if tensor.is_constant and tensor.size == 1 and tensor.rank <= beside.rank else None
-
-
 @reads(*_FUNCTIONS)
 def _function(node: OnnxNode, graph: Builder) -> Tensor:
     return graph.apply(_FUNCTIONS[node.op], *node.inputs)
@@ -60,27 +56,9 @@ def _with_attributes(node: OnnxNode, graph: Builder) -> Tensor:
     return graph.map(lambda x: function(x, *map(node.get, defaults, defaults.values())), node[0])
 
 
-# The next three give a square, a reciprocal and a root one spelling each, which is the one that passes look for.
-@reads("Mul")
-def _multiply(node: OnnxNode, graph: Builder) -> Tensor:
-    return graph.apply("square", node[0]) if node[0] == node[1] else graph.apply("mul", *node.inputs)
-
-
-@reads("Div")
-def _divide(node: OnnxNode, graph: Builder) -> Tensor:
-    inverts = "float" in node[1].dtype and _number(node[0], node[1]) == 1
-    return graph.apply("reciprocal", node[1]) if inverts else graph.apply("div", *node.inputs)
-
-
-@reads("Pow")
-def _power(node: OnnxNode, graph: Builder) -> Tensor:
-    x, exponent = node[0], _number(node[1], node[0]) if "float" in node[0].dtype else None
-    if exponent == 3:
-        return graph.apply("mul", graph.apply("square", x), x)
-    if exponent == -0.5:
-        return graph.apply("reciprocal", graph.apply("sqrt", x))
-    function = {2: "square", 0.5: "sqrt", -1: "reciprocal"}.get(exponent or 0)
-    return graph.apply(function, x) if function else graph.apply("pow", *node.inputs)
+@reads("Mul", "Div", "Pow")
+def _with_one_spelling(node: OnnxNode, graph: Builder) -> Tensor:
+    return {"Mul": multiplied, "Div": divided, "Pow": raised}[node.op](graph, *node.inputs)
 
 
 @reads("Min", "Max", "Sum", "Mean")

@@ -1,24 +1,14 @@
 """Matrix products, and ONNX Runtime's fused products."""
 
 import math
-from typing import Any
 
 from tuner.errors import printable
-from tuner.frontends.onnx.readers.axes import reduced
 from tuner.frontends.onnx.reading import READERS, RUNTIME, OnnxNode, read_as, reads
+from tuner.frontends.spelling.arithmetic import matrix_product
+from tuner.frontends.spelling.axes import reduced
 from tuner.graph.builder import Builder
 from tuner.graph.nodes.node import require
-from tuner.graph.nodes.products import MatMul
-from tuner.graph.tensor import Tensor, constant
-
-
-def matrix_product(graph: Builder, lhs: Tensor, rhs: Tensor, *, adj_rhs: bool = False, **options: Any) -> Tensor:
-    """As NumPy's, also of vectors."""
-    require(lhs.rank and rhs.rank, "a product needs operands of at least one dimension")
-    node = MatMul((graph.with_rank(lhs, 2), rhs if rhs.rank > 1 else graph.along(rhs, 0, 2)), adj_rhs, **options)
-    (*batch, m, n), dtype = node.result()
-    shape = (*batch, *[m] * (lhs.rank > 1), *[n] * (rhs.rank > 1))
-    return graph.reshape(graph.add(node), shape) if lhs.shape[-1] else graph.expand(constant(0, dtype), shape)
+from tuner.graph.tensor import Tensor
 
 
 @reads("MatMul", "Gemm", RUNTIME + "FusedMatMul")

@@ -4,10 +4,10 @@ import math
 from dataclasses import replace
 
 from tuner.frontends.onnx.files import dtype_of
-from tuner.frontends.onnx.readers.axes import reduced
 from tuner.frontends.onnx.readers.images import convolution
-from tuner.frontends.onnx.readers.products import matrix_product
 from tuner.frontends.onnx.reading import RUNTIME, OnnxNode, read_as, reads
+from tuner.frontends.spelling.arithmetic import matrix_product
+from tuner.frontends.spelling.axes import reduced
 from tuner.graph.builder import Builder
 from tuner.graph.nodes.blocks import BlockMatMul
 from tuner.graph.nodes.node import require

@@ -3,19 +3,18 @@
 import math
 from itertools import accumulate, pairwise
 
-import numpy as np
-
 from tuner.frontends.onnx.reading import OnnxNode, reads
+from tuner.frontends.spelling.indexing import gathered
+from tuner.frontends.spelling.shapes import arange, reshaped, squeezed, tiled
 from tuner.graph.builder import Builder
 from tuner.graph.nodes.axes import Pad
 from tuner.graph.nodes.indexing import Gather
 from tuner.graph.nodes.node import require
 from tuner.graph.nodes.views import Span
-from tuner.graph.positions import first_of_run
-from tuner.graph.tensor import Tensor, as_shape, constant
+from tuner.graph.tensor import Tensor, constant
 from tuner.ops.core.tensor import ceil_div
 from tuner.ops.views.axes import axis_number
-from tuner.plan.sizes import is_symbolic, maximum, minimum, same
+from tuner.plan.sizes import maximum, minimum, same
 
 
 @reads("Constant")
@@ -30,21 +29,10 @@ def _filled(node: OnnxNode, graph: Builder) -> Tensor:
     return graph.expand(graph.reshape(node.get("value", constant(0, "float32")), ()), node.numbers(0))
 
 
-def _has_fraction(number: float) -> bool:
-    return isinstance(number, float) and not number.is_integer()
-
-
 @reads("Range", static=(0, 1, 2))
 def _range(node: OnnxNode, graph: Builder) -> Tensor:
     (start,), (limit,), (step,) = map(node.numbers, range(3))
-    require(step, "a range has a step of 0")
-    if any(map(is_symbolic, (start, limit, step))) and not any(map(_has_fraction, (start, limit, step))):
-        start, limit, step = as_shape((start, limit, step))
-        places = graph.positions(Span.between(start, limit, step).count)
-        places = places if same(step, 1) else graph.apply("mul", places, step)
-        return graph.cast(places if same(start, 0) else graph.apply("add", places, start), node[0].dtype)
-    count = Tensor("", (max(0, math.ceil((limit - start) / step)),), "int64").size
-    return constant(start + step * np.arange(count), node[0].dtype)
+    return arange(graph, start, limit, step, node[0].dtype)
 
 
 @reads("Shape")
@@ -73,10 +61,7 @@ def _dropout(node: OnnxNode, graph: Builder) -> list[Tensor]:
 def _reshape(node: OnnxNode, graph: Builder) -> Tensor:
     x, keeps = node[0], not node.get("allowzero")
     shape = [x.shape[axis] if size == 0 and keeps else size for axis, size in enumerate(node.numbers(1, "shape"))]
-    others = -math.prod(shape)
-    fits = -1 not in shape or (others > 0 and x.size % others == 0)
-    require(fits, f"a tensor of shape {x.shape} cannot take the shape {tuple(shape)}")
-    return graph.reshape(x, (x.size // others if size == -1 else size for size in shape))
+    return reshaped(graph, x, shape)
 
 
 @reads("Flatten")
@@ -87,9 +72,7 @@ def _flatten(node: OnnxNode, graph: Builder) -> Tensor:
 
 @reads("Squeeze", static=(1,))
 def _squeeze(node: OnnxNode, graph: Builder) -> Tensor:
-    x = node[0]
-    axes = [axis_number(number, x.rank) for number in node.numbers(1, "axes")]
-    return graph.reshape(x, (size for axis, size in enumerate(x.shape) if (axis not in axes if axes else size != 1)))
+    return squeezed(graph, node[0], node.numbers(1, "axes"))
 
 
 @reads("Unsqueeze", static=(1,))
@@ -112,9 +95,7 @@ def _expand(node: OnnxNode, graph: Builder) -> Tensor:
 
 @reads("Tile", static=(1,))
 def _tile(node: OnnxNode, graph: Builder) -> Tensor:
-    pairs = list(zip(node.numbers(1), node[0].shape, strict=True))
-    apart = graph.reshape(node[0], (part for _, size in pairs for part in (1, size)))
-    return graph.reshape(graph.expand(apart, (side for pair in pairs for side in pair)), map(math.prod, pairs))
+    return tiled(graph, node[0], node.numbers(1))
 
 
 @reads("Slice", static=(1, 2, 3, 4))
@@ -143,14 +124,8 @@ def _concat(node: OnnxNode, graph: Builder) -> Tensor:
 
 @reads("Gather", "GatherElements")
 def _gather(node: OnnxNode, graph: Builder) -> Tensor:
-    (x, indices), axis = node.inputs, node.axis(0)
-    gather = Gather((x, indices), axis, node.op == "GatherElements")
-    is_folded = x.is_constant and indices.is_constant
-    if not (is_folded or gather.elements) and (first := first_of_run(graph, indices)) is not None:
-        start = first if first >= 0 else first + x.shape[axis]
-        if 0 <= start <= x.shape[axis] - indices.size:
-            return graph.reshape(graph.slice(x, axis, Span(start, indices.size)), gather.result()[0])
-    return graph.add(gather)
+    x, indices = node.inputs
+    return gathered(graph, Gather((x, indices), node.axis(0), node.op == "GatherElements"))
 
 
 @reads("Pad", static=(1, 2, 3))

@@ -1,0 +1,1 @@
+"""Operators that several formats have, spelled in the graph's nodes."""

@@ -1,0 +1,49 @@
+"""Gathers."""
+
+import math
+
+from tuner.frontends.spelling.axes import reduced
+from tuner.graph.builder import Builder
+from tuner.graph.nodes.indexing import Gather, check_constant_indices
+from tuner.graph.nodes.views import Span
+from tuner.graph.positions import first_of_run
+from tuner.graph.tensor import Shape, Tensor
+from tuner.ops.core.tensor import MAX_ELEMENTS
+from tuner.ops.map.expression import Expression, apply, cast
+
+
+def flat_indices(graph: Builder, indices: Tensor, sizes: Shape) -> Tensor:
+    """Of tuples along the last axis, into so many axes merged. One with any part out of range is past every tensor."""
+    check_constant_indices(indices, sizes)
+
+    def term(index: Expression, size: Expression, step: Expression) -> Expression:
+        wide = cast(index, "int64")
+        place = apply("where", apply("less", wide, 0), apply("add", wide, size), wide)
+        fits = apply("and", apply("greater_equal", place, 0), apply("less", place, size))
+        return apply("where", fits, apply("mul", place, step), MAX_ELEMENTS)
+
+    steps = [math.prod(sizes[axis + 1 :]) for axis in range(len(sizes))]
+    terms = graph.map(term, indices, graph.sizes(sizes), graph.sizes(steps))
+    return reduced(graph, "sum", terms, [-1], keep=False) if len(sizes) > 1 else graph.reshape(terms, terms.shape[:-1])
+
+
+def gathered_tuples(graph: Builder, x: Tensor, indices: Tensor, shared: int = 0) -> Tensor:
+    """The first `shared` axes are batches of both."""
+    end = shared + indices.shape[-1]
+    flat = flat_indices(graph, indices, x.shape[shared:end])
+    if shared:
+        starts = graph.apply("mul", graph.positions(math.prod(x.shape[:shared])), math.prod(x.shape[shared:end]))
+        flat = graph.apply("add", flat, graph.reshape(starts, x.shape[:shared] + (1,) * (flat.rank - shared)))
+    rows = graph.reshape(x, (math.prod(x.shape[:end]), *x.shape[end:]))
+    return graph.add(Gather((rows, flat), 0, merged=x.shape[shared:end]))
+
+
+def gathered(graph: Builder, gather: Gather) -> Tensor:
+    """A run of indices is a slice."""
+    (x, indices), axis = gather.inputs, gather.axis
+    is_folded = x.is_constant and indices.is_constant
+    if not (is_folded or gather.elements) and (first := first_of_run(graph, indices)) is not None:
+        start = first if first >= 0 else first + x.shape[axis]
+        if 0 <= start <= x.shape[axis] - indices.size:
+            return graph.reshape(graph.slice(x, axis, Span(start, indices.size)), gather.result()[0])
+    return graph.add(gather)
