@@ -14,7 +14,8 @@ import pytest
 
 from tests.graph.models import assert_agree, expected, inputs_of, invoke, model_of
 from tests.graph.overflows import filled, overflowing
-from tests.native.test_model_checks import NAMED, OK, App
+from tests.native.bundles import OK, App
+from tests.native.test_model_checks import NAMED
 from tuner import InputError, Runtime, Session
 from tuner.device.executor import Executable, Executor
 from tuner.plan import wire
@@ -221,6 +222,16 @@ def test_c_takes_a_new_buffer_for_a_recorded_launch(calls, in_c, later):
     words = calls()
     assert last_run(words).count("launch") == (4 if later else LAUNCHES)
     assert words.count("record") == words.count("release")
+
+
+def test_c_replays_a_bundle_only_at_a_size_that_stays(calls, tmp_path, as_gpu):
+    app = App(PROGRAMS, tmp_path)
+    model = model_of(f"g (float[rows, 8] x, float[8, 8] w) => (float[] y) {{ {products('x', 'y', 'w')} }}", "w")
+    app.export(model, "--dim", "rows=5..8")
+    app.check_sizes([{"rows": rows} for rows in (8, 5, 6, 7, 8)])
+    assert "replay" not in calls()
+    app.check_sizes([{"rows": rows} for rows in (5, 5, 5, 8, 8, 8, 8, 6, 5)])
+    assert calls().count("replay") in (2, 3)
 
 
 def test_c_records_once_where_each_run_has_a_new_buffer(calls, in_c):

@@ -77,18 +77,24 @@ class App:
 
     def check_sizes(self, sizes, error=1e-4, **env):
         """One process runs the model at each of these sizes in turn, and must agree with ONNX Runtime."""
-        commands, results = [], []
-        for number, size in enumerate(sizes):
-            results.append(wanted := expected(self.model, inputs := inputs_of(self.model, number, **size)))
-            self.write(**{f"{name}{number}": array for name, array in inputs.items()})
+        given = [inputs_of(self.model, number, **size) for number, size in enumerate(sizes)]
+        self.check_runs(
+            [*zip(sizes, given, (expected(self.model, inputs) for inputs in given), strict=True)], error, **env
+        )
+
+    def check_runs(self, runs, error, **env):
+        """Each has its sizes, its inputs and its outputs."""
+        commands = []
+        for number, (size, inputs, wanted) in enumerate(runs):
+            self.write(**{f"in{index}-{number}": array for index, array in enumerate(inputs.values())})
             commands += [f"dim:{value}:{name}" for name, value in size.items()]
-            commands += [*(f"write:{index}:{name}{number}" for index, name in enumerate(inputs)), "run"]
-            commands += [f"read:{index}:{name}{number}" for index, name in enumerate(wanted)]
+            commands += [*(f"write:{index}:in{index}-{number}" for index in range(len(inputs))), "run"]
+            commands += [f"read:{index}:out{index}-{number}" for index in range(len(wanted))]
         self.check((" ".join(commands), OK), **env)
-        for number, wanted in enumerate(results):
+        for number, (_, _, wanted) in enumerate(runs):
             found = {
-                name: np.fromfile(self.directory / f"{name}{number}", like.dtype).reshape(like.shape)
-                for name, like in wanted.items()
+                name: np.fromfile(self.directory / f"out{index}-{number}", like.dtype).reshape(like.shape)
+                for index, (name, like) in enumerate(wanted.items())
             }
             assert_agree(found, wanted, error)
 

@@ -14,7 +14,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-static char data[1 << 20];
+static char data[1 << 26];
 static cl_mem own;
 
 static cltune_status carry_out(cltune_runtime *rt, const cltune_model *model, const char *command) {

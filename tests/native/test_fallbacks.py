@@ -59,7 +59,7 @@ def for_mali(built, tmp_path_factory):
 def test_the_tuned_config_runs_where_it_can_even_if_it_spills(for_mali):
     for_mali.check_sizes(ROWS, **under(MALI.failing(SPILLS="matmul_direct")))
     assert {("image", "aliased"), ("launch", "matmul_direct")} <= set(for_mali.log())
-    assert "fallback" not in for_mali.start("run", "x0 y --repeat 1", **under(MALI)).stdout
+    assert "fallback" not in for_mali.start("run", "in0-0 y --repeat 1", **under(MALI)).stdout
 
 
 @pytest.mark.parametrize(
@@ -77,7 +77,7 @@ def test_the_tuned_config_runs_where_it_can_even_if_it_spills(for_mali):
 )
 def test_a_refused_config_gives_way_with_its_form_of_the_weights(for_mali, profile, env):
     for_mali.check_sizes(ROWS, **under(profile) | env)
-    assert "1 steps run a fallback" in for_mali.start("run", "x0 y --repeat 1", **under(profile) | env).stdout
+    assert "1 steps run a fallback" in for_mali.start("run", "in0-0 y --repeat 1", **under(profile) | env).stdout
 
 
 def test_where_no_config_runs_the_error_has_the_step_and_the_first_cause(for_mali):
