@@ -5,6 +5,7 @@
     "Export the model with --sample and such inputs, which measures ranges and keeps such tensors in float32, or " \
     "with --dtype float32"
 
+/* As TraceFlag of tuner/export/bundle_format.py. */
 enum {
     TRACE_HIDDEN = 1, TRACE_MAKES_INFINITY = 2, TRACE_MAKES_NAN = 4, TRACE_READS_NON_FINITE = 8, TRACE_TWIN_IS_HALF = 16
 };

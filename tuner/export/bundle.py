@@ -9,7 +9,7 @@ import numpy as np
 from tuner.device.backend import Backend
 from tuner.device.capabilities import Capabilities
 from tuner.export.binaries import binaries_of
-from tuner.export.bundle_format import Bundle, Layer, Port, Target, Trace, Variant
+from tuner.export.bundle_format import Bundle, Layer, Port, Target, Trace, TraceFlag, Variant
 from tuner.export.fallbacks import StepOptions, small_size
 from tuner.graph.faults import is_finite
 from tuner.graph.joining import ModelPlan
@@ -28,8 +28,7 @@ from tuner.table.lookup import Lookup
 
 FILE_NAME = "model.cltune"
 
-_HIDDEN, _MAKES_INFINITY, _MAKES_NAN, _READS_NON_FINITE, _WIDE_IS_HALF = (1 << bit for bit in range(5))
-_OVERFLOWS = {"never": 0, "infinity": _MAKES_INFINITY, "any": _MAKES_INFINITY | _MAKES_NAN}
+_OVERFLOWS = {"never": 0, "infinity": TraceFlag.MAKES_INFINITY, "any": TraceFlag.MAKES_INFINITY | TraceFlag.MAKES_NAN}
 
 
 @dataclass(frozen=True)
@@ -58,8 +57,9 @@ def _traces(plan: ModelPlan, options: StepOptions) -> Iterator[Trace]:
     inputs = {view.buffer: number for number, view in enumerate(plan.inputs.values())}
     for step in plan.steps:
         check, read = step.check, {view.buffer for view in step.call.tensors.values()}
-        flags = _OVERFLOWS[check.overflow] | _HIDDEN * check.hidden | _READS_NON_FINITE * bool(read & non_finite)
-        flags |= _WIDE_IS_HALF * bool(check.in_float32 and check.in_float32["out"].itemsize == 2)
+        flags = _OVERFLOWS[check.overflow] | TraceFlag.HIDDEN * check.hidden
+        flags |= TraceFlag.READS_NON_FINITE * bool(read & non_finite)
+        flags |= TraceFlag.TWIN_IS_HALF * bool(check.in_float32 and check.in_float32["out"].itemsize == 2)
         sources = (*sorted(inputs[name] for name in read & inputs.keys()), *(len(inputs) + n for n in step.sources))
         yield Trace(step.name, check.result, sources, flags, options.twin(check.in_float32) if check.in_float32 else ())
 

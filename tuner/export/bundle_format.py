@@ -3,6 +3,7 @@
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import IntFlag
 from typing import Any, NamedTuple, get_args
 
 from tuner.device.capabilities import Capabilities
@@ -19,6 +20,18 @@ from tuner.plan.sizes import frozen
 
 MAGIC = b"cltmodel"
 VERSION = 2
+
+
+class TraceFlag(IntFlag):
+    HIDDEN = 1
+    """A later step could hide an infinity in the result."""
+    MAKES_INFINITY = 2
+    """One that the step makes of finite values is an overflow, and with the next flag so is a NaN."""
+    MAKES_NAN = 4
+    READS_NON_FINITE = 8
+    """Among its weights."""
+    TWIN_IS_HALF = 16
+    """The twin writes the step's own type, and not float32."""
 
 
 class Need(NamedTuple):
@@ -61,13 +74,15 @@ class Layer:
 
 @dataclass(frozen=True)
 class Trace:
-    """An input or a layer of a model with float16, for finding an overflow."""
+    """An input or a layer of a model with float16, for finding an overflow. Those of the inputs come first."""
 
     name: str
     result: TensorInfo
     sources: tuple[int, ...] = ()
+    """The earlier traces that it is computed from."""
     flags: int = 0
     twin: tuple[Case, ...] = ()
+    """An element-wise step without its roundings to float16."""
 
 
 @dataclass(frozen=True)
@@ -178,7 +193,7 @@ class _Writer(wire.Writer):
         axes = [(self.size(size), self.size(stride)) for size, stride in zip(view.shape, view.strides, strict=True)]
         twin = [(self.conditions(case.conditions), self.plan_number(-1, case.plan)) for case in trace.twin]
         place = (view.buffer, view.dtype, self.size(view.offset), axes)
-        return self.fields(trace.name, place, [*trace.sources], trace.flags, twin)
+        return self.fields(trace.name, place, [*trace.sources], int(trace.flags), twin)
 
     def variant(self, variant: Variant) -> bytes:
         layers = [
