@@ -78,12 +78,12 @@ class App:
     def check_sizes(self, sizes, error=1e-4, **env):
         """One process runs the model at each of these sizes in turn, and must agree with ONNX Runtime."""
         given = [inputs_of(self.model, number, **size) for number, size in enumerate(sizes)]
-        self.check_runs(
-            [*zip(sizes, given, (expected(self.model, inputs) for inputs in given), strict=True)], error, **env
-        )
+        runs = [(size, inputs, expected(self.model, inputs)) for size, inputs in zip(sizes, given, strict=True)]
+        for found, (_, _, wanted) in zip(self.outputs(runs, **env), runs, strict=True):
+            assert_agree(found, wanted, error)
 
-    def check_runs(self, runs, error, **env):
-        """Each has its sizes, its inputs and its outputs."""
+    def outputs(self, runs, **env):
+        """Of each run, which has its sizes, its inputs, and arrays like its outputs."""
         commands = []
         for number, (size, inputs, wanted) in enumerate(runs):
             self.write(**{f"in{index}-{number}": array for index, array in enumerate(inputs.values())})
@@ -92,11 +92,10 @@ class App:
             commands += [f"read:{index}:out{index}-{number}" for index in range(len(wanted))]
         self.check((" ".join(commands), OK), **env)
         for number, (_, _, wanted) in enumerate(runs):
-            found = {
+            yield {
                 name: np.fromfile(self.directory / f"out{index}-{number}", like.dtype).reshape(like.shape)
                 for index, (name, like) in enumerate(wanted.items())
             }
-            assert_agree(found, wanted, error)
 
     def log(self):
         """What a profile's layer has noted since the last call, as pairs such as ("launch", "map")."""

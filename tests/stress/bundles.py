@@ -12,10 +12,10 @@ from contextlib import suppress
 from itertools import islice, product
 from pathlib import Path
 
-from tests.graph.symbolic_graphs import symbolic_model
-
 from tests.drivers.profiles import PROFILES
 from tests.graph.models import inputs_of, reference_session
+from tests.graph.symbolic_graphs import symbolic_model
+from tests.graph.test_symbolic_graphs import check
 from tests.native.bundles import App, under
 from tests.native.tools import HERE, NATIVE, compile_c
 from tuner import Table
@@ -35,7 +35,7 @@ def runs(model, dims):
             yield size, inputs, dict(zip(names, reference.run(None, inputs), strict=True))
 
 
-def check(app, seed, options):
+def check_graph(app, seed, options):
     model = symbolic_model(seed, 3)
     names = {dim.dim_param for value in model.graph.input for dim in value.type.tensor_type.shape.dim}
     dims = [f"{name}={span}" for name, span in DIMS.items() if name in names]
@@ -43,7 +43,9 @@ def check(app, seed, options):
     bundle = app.export(model, *(f"--dim={text}" for text in dims), "--no-binaries", tables=tables)
     chosen = [*islice(runs(model, parse_dims(dims)), options.count)]
     assert chosen
-    app.check_runs(chosen, 1e-3, **under(PROFILES[options.profile]) if options.profile else {})
+    found = app.outputs(chosen, **under(PROFILES[options.profile]) if options.profile else {})
+    for results, (size, _, wanted) in zip(found, chosen, strict=True):
+        check(results, wanted.values(), f"{seed=}, {size}")
     print(f"seed {seed}: {len(bundle.targets[0].variants)} plans, right at {len(chosen)} sizes", flush=True)
 
 
@@ -58,7 +60,7 @@ def main():
         app = App(Path(name), Path(name))
         compile_c(app.programs / "run_model", "-O1", HERE / "run_model.c", NATIVE / "cltune.c", "-lOpenCL")
         for seed in range(*options.seeds):
-            check(app, seed, options)
+            check_graph(app, seed, options)
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ from tuner.plan import wire
 from tuner.plan.dims import Dims
 from tuner.plan.expressions import OPERATIONS, Instruction, Integer, instructions
 from tuner.plan.expressions import Dims as Sizes
-from tuner.plan.joining import renamed
+from tuner.plan.joining import memory_of, renamed
 from tuner.plan.plan import Plan, Program
 from tuner.plan.regions import Condition, Relation
 from tuner.plan.sizes import frozen
@@ -141,9 +141,10 @@ def _shared_state(plan: Plan) -> set[str]:
 class _Writer(wire.Writer):
     """Its numbers have seven bits in a byte, and its sizes are indexes of expressions."""
 
-    def __init__(self, dims: Dims) -> None:
+    def __init__(self, bundle: Bundle) -> None:
         super().__init__()
-        self._dims = dims
+        self._dims = bundle.dims
+        self._declared = {STATUS, *bundle.weights, *(port.buffer for port in (*bundle.inputs, *bundle.outputs))}
         self.sizes: dict[Integer, int] = {}
         self.plans: dict[tuple[int, Plan], int] = {}
         self.needs: dict[Need, int] = {}
@@ -177,6 +178,11 @@ class _Writer(wire.Writer):
 
     def plan(self, number: int, plan: Plan) -> bytes:
         """Its images and the state that it sets up are its own, as their sizes are."""
+        declared = {*(scratch.name for scratch in plan.scratch), *(image.name for image in plan.images)}
+        used = memory_of((*plan.preparation, *plan.steps), plan.images)
+        assert used - declared <= self._declared, (
+            "the C runtime would find the bundle damaged, perhaps only in a fallback"
+        )
         own = (*plan.setup, *(image.name for image in plan.images if not image.constant))
         return self.sized(self.record(renamed(plan, {name: f"plan{number}-{name}" for name in own})))
 
@@ -230,7 +236,7 @@ class _Writer(wire.Writer):
 
 
 def bundle_pieces(bundle: Bundle) -> Iterator[bytes]:
-    writer = _Writer(bundle.dims)
+    writer = _Writer(bundle)
     weights = [(name, len(data := read()), zlib.crc32(data)) for name, read in bundle.weights.items()]
     # Each part adds to the tables that come before it in the file.
     targets = writer.fields([*map(writer.target, bundle.targets)])

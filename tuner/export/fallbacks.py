@@ -122,7 +122,9 @@ def _with_weights_of(step: PlannedStep, option: Option) -> Option:
         return memory_of((*plan.preparation, *plan.steps), plan.images)
 
     absent = {view.buffer for view in step.call.tensors.values() if view.constant} - read(step.plan)
-    return replace(option, needs=(_NEVER,)) if any(absent & read(case.plan) for case in option.cases) else option
+    return (
+        replace(option, cases=(), needs=(_NEVER,)) if any(absent & read(case.plan) for case in option.cases) else option
+    )
 
 
 def small_size(region: Region) -> Sizes:
