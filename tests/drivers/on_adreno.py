@@ -12,6 +12,7 @@ import pytest
 
 from tests.custom.conftest import write_scale_files
 from tests.drivers.mobile_net import built_runner, check_activations_in_images
+from tests.stress.profiles import check_call
 from tuner import CltuneWarning, Conv2d, Floor, MatMul, MatMulKernelInfo, Runtime, Table, load_spec, tune, tuned_kernel
 from tuner.device import discovery, loader
 from tuner.device.queries import DeviceInfo
@@ -83,6 +84,13 @@ def test_a_default_that_fails_gives_way_to_another_family(rt, fault, monkeypatch
     with warnings.catch_warnings(action="error"):
         np.testing.assert_array_equal(rt.matmul(A[:1], B[:, :56]), A[:1] @ B[:, :56])
     assert "build refused 1" not in log()
+
+
+def test_a_product_runs_in_smaller_work_groups_than_any_default_has(monkeypatch):
+    monkeypatch.setenv("FAKE_GROUP_LIMIT", "8")
+    monkeypatch.setenv("FAKE_LAUNCH_LIMIT", "8")
+    with pytest.warns(CltuneWarning, match="cannot run"):
+        check_call(Runtime(), MatMul(40, 48, 56), dense=True)
 
 
 def test_the_copy_of_a_view_is_narrowed_and_the_config_stays(rt, monkeypatch):

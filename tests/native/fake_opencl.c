@@ -3,7 +3,7 @@
  * A program's binary is its source. FAKE_LOG names a file that gets each source or binary that is loaded, and
  * FAKE_ARGUMENTS one that gets a line for each argument that is set. A binary that holds FAKE_REFUSED is refused.
  * With FAKE_LATE, which lists a program's kernels, there is a binary only once one has been created. FAKE_PHONE adds
- * images and shared memory. */
+ * images and shared memory, and FAKE_EXTENSIONS those. */
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -86,6 +86,7 @@ int clGetDeviceInfo(void *own, INFO) {
     case 0x1004: return GIVE(size_t, 32 * sizeof(size_t));
     case 0x1011: case 0x1012: case 0x1016: case 0x1035: case 0x1040: case 0x104A: /* images and shared memory */
         return getenv("FAKE_PHONE") ? GIVE(uint, query == 0x104A ? 1 : 4096) : INVALID_VALUE;
+    case 0x1030: return getenv("FAKE_EXTENSIONS") ? TEXT(getenv("FAKE_EXTENSIONS")) : INVALID_VALUE;
     case 0x102B: return TEXT("Fake GPU");
     case 0x102C: case 0x102D: case 0x102F: return TEXT("OpenCL 1.2 Fake");
     }

@@ -1,15 +1,21 @@
-"""Bundles that are put together here, with kernels small enough to follow: state, expressions, and damage."""
+"""What the C runtime makes of a bundle's records: state, expressions, and damage."""
 
 import os
 import subprocess
+from dataclasses import replace
 
 import numpy as np
+import pytest
 
+from tests.graph.models import model_of
+from tests.graph.test_plans import H100
 from tests.native.bundles import OK
 from tests.native.tools import HERE, SANITIZED, STRESS, STRICT, compile_c
+from tuner import MatMul, Table
 from tuner.device.capabilities import Capabilities
 from tuner.export.bundle_format import Bundle, Case, Layer, Need, Option, Port, Target, Trace, Variant, bundle_pieces
 from tuner.graph.status import STATUS, WIDE
+from tuner.ops.core.family import shortlist
 from tuner.ops.core.tensor import TensorInfo
 from tuner.plan.dims import parse_dims
 from tuner.plan.expressions import add, apply, dimension, divide, evaluate, multiply, subtract
@@ -17,6 +23,7 @@ from tuner.plan.packing import packed
 from tuner.plan.plan import Bytes, Image, Launch, Local, Memory, Plan, Program, Scalar, Scratch, Transfer
 from tuner.plan.regions import Condition
 from tuner.plan.sizes import Trace as SizeTrace
+from tuner.table.entry import Entry
 
 N, DIMS, ANY = dimension("n"), parse_dims(["n=0..9"]), Capabilities("any")
 ONE, MORE = (Condition(add(N, -1), "=="),), (Condition(add(N, -1), "!="),)
@@ -140,16 +147,42 @@ def with_everything():
     return Bundle(targets, inputs, (Port("y", "y", "float32", 144),), DIMS, {"w": lambda: bytes(32)}, 8)
 
 
-def test_damage_under_a_right_checksum_ends_in_an_error_and_never_in_a_crash(app, built):
+@pytest.fixture(scope="module")
+def fuzz(built):
+    """Gives how many copies were refused, loaded and ran. The bundle as it is must run."""
+    fuzzer = compile_c(built / "fuzz_model", *STRICT, *SANITIZED, HERE / "fuzz_model.c")
+    driver = {"CLTUNE_OPENCL_LIBRARY": str(built / "libfake.so"), "FAKE_PHONE": "1", "ASAN_OPTIONS": ""}
+
+    def run(path, count, **env):
+        command = [fuzzer, path, str(count), os.environ.get("CLTUNE_SEED", "0")]
+        done = subprocess.run(command, env=os.environ | driver | env, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return map(int, done.stdout.split())
+
+    return run
+
+
+def test_a_range_with_tensor_maps_loads_and_runs_its_own_configs(app, fuzz):
+    """Its plans cast, multiply and add in different ways, so their steps have different results."""
+    model = model_of("g (float[rows, 128] x, float[128, 128] w) => (float[] y) { a = MatMul(x, w) y = Add(a, x) }", "w")
+    device = replace(H100.device, vendor="")
+    problem = MatMul(256, 128, 128, dtype="float16", const_rhs=True)
+    config = next(config for config in shortlist(problem, device) if config.family == "tma")
+    table = Table(device, {problem: Entry(problem, config, 1)})
+    [target] = app.export(model, "--dim", "rows=1..256", "--dtype", "float16", tables=[table]).targets
+    setups = [s for v in target.variants for layer in v.layers for s in layer.options[0].cases[0].plan.setup.values()]
+    assert any(setup.varies for setup in setups)
+    log = app.directory / "log"
+    fuzz(
+        app.directory / "model.cltune", 0, FAKE_LOG=str(log), FAKE_EXTENSIONS="cl_nv_device_attribute_query cl_khr_fp16"
+    )
+    assert ("void pipeline_state" in log.read_text(), "void matmul_reshaped" in log.read_text()) == (True, False)
+
+
+def test_damage_under_a_right_checksum_ends_in_an_error_and_never_in_a_crash(app, fuzz):
     save(app, with_everything())
     first_format = HERE.parent / "compatibility/releases/c0122fa/model.cltune"
-    fuzzer = compile_c(app.directory / "fuzz", *STRICT, *SANITIZED, HERE / "fuzz_model.c")
-    env = os.environ | {"CLTUNE_OPENCL_LIBRARY": str(built / "libfake.so"), "FAKE_PHONE": "1", "ASAN_OPTIONS": ""}
-    seed = os.environ.get("CLTUNE_SEED", "0")
-    for path, count in ((app.directory / "model.cltune", 6000), (first_format, 300)):
-        count *= 100 if STRESS else 1
-        done = subprocess.run([fuzzer, path, str(count), seed], env=env, capture_output=True, text=True)
-        assert done.returncode == 0, done.stderr
-        refused, loaded, ran = map(int, done.stdout.split())
+    for path, usual in ((app.directory / "model.cltune", 6000), (first_format, 300)):
+        refused, loaded, ran = fuzz(path, count := usual * (100 if STRESS else 1))
         assert refused + loaded == count
         assert min(refused, ran) > count / 20

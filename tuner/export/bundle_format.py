@@ -82,7 +82,7 @@ class Trace:
     """The earlier traces that it is computed from."""
     flags: int = 0
     twin: tuple[Case, ...] = ()
-    """An element-wise step without its roundings to float16."""
+    """An element-wise step without its roundings to float16. It declares only the memory that is its own."""
 
 
 @dataclass(frozen=True)
@@ -178,15 +178,16 @@ class _Writer(wire.Writer):
 
     def plan(self, number: int, plan: Plan) -> bytes:
         """Its images and the state that it sets up are its own, as their sizes are."""
-        declared = {*(scratch.name for scratch in plan.scratch), *(image.name for image in plan.images)}
-        used = memory_of((*plan.preparation, *plan.steps), plan.images)
-        assert used - declared <= self._declared, (
-            "the C runtime would find the bundle damaged, perhaps only in a fallback"
-        )
         own = (*plan.setup, *(image.name for image in plan.images if not image.constant))
         return self.sized(self.record(renamed(plan, {name: f"plan{number}-{name}" for name in own})))
 
+    def _lacking(self, plan: Plan) -> set[str]:
+        declared = {*(scratch.name for scratch in plan.scratch), *(image.name for image in plan.images)}
+        return memory_of((*plan.preparation, *plan.steps), plan.images) - declared - self._declared
+
     def option(self, layer: int, option: Option) -> bytes:
+        # The C runtime would find the bundle damaged, but perhaps only on the device that falls back to this.
+        assert not any(self._lacking(case.plan) for case in option.cases), "a plan names undeclared memory"
         needs = [self.needs.setdefault(need, len(self.needs)) for need in option.needs]
         cases = [
             (self.conditions(case.conditions), *map(case.example.get, self._dims), self.plan_number(layer, case.plan))

@@ -18,6 +18,7 @@ from tuner.graph.joining import PlannedStep, renamed_call, with_names_of
 from tuner.graph.status import STATUS, WIDE
 from tuner.ops.core.config import Config
 from tuner.ops.core.family import complete, default_config, make_plan, shortlist, why_illegal
+from tuner.ops.core.narrowing import narrowed
 from tuner.ops.core.plan_builder import PIXEL
 from tuner.ops.core.problem import Call, Problem
 from tuner.ops.core.spill_choice import replacements
@@ -102,19 +103,6 @@ def _plain_configs(problem: Problem, device: Capabilities) -> list[Config]:
     return [config for name, config in best.items() if not problem.families()[name].mixes_terms]
 
 
-def _narrowed(configs: Sequence[Config], problem: Problem, device: Capabilities) -> Iterator[Config]:
-    """Legal ones with smaller work-groups. Few shortlists go down to those, which are slow on any GPU."""
-    for config in configs:
-        narrow = config
-        while (reason := why_illegal(narrow, problem, device)) and (
-            sides := [name for name in narrow if name.startswith("group") and int(narrow[name]) > 1]
-        ):
-            longest = max(sides, key=narrow.__getitem__)
-            narrow = Config(narrow, **{longest: int(narrow[longest]) // 2})
-        if not reason:
-            yield narrow
-
-
 def _with_weights_of(step: PlannedStep, option: Option) -> Option:
     """A bundle holds only the weights that its first configs read."""
 
@@ -192,7 +180,7 @@ class StepOptions:
             rivals = new(replacements(first, problem, described), described, most) if most else []
             return [_Wanted(first, described, len(rivals)), *rivals]
 
-        may_spill = step.choice.source == "default" and device.kind == "gpu" and not device.mma
+        may_spill = step.choice.by_estimate and device.kind == "gpu" and not device.mma
         wanted = with_rivals(config, device, _OWN_RIVALS * may_spill)
         timed = [complete(other, problem) for other in self._lookup.alternatives(problem)]
         wanted += new(timed, device, _RUNNERS_UP) + new(_plain_configs(problem, device), device, 1)
@@ -208,7 +196,7 @@ class StepOptions:
         return wanted
 
     def _usual(self, problem: Problem, device: Capabilities) -> list[Config]:
-        return _plain_configs(problem, device) or [*_narrowed(_plain_configs(problem, self._portable), problem, device)]
+        return _plain_configs(problem, device) or [*narrowed(_plain_configs(problem, self._portable), problem, device)]
 
     def _option(self, wanted: _Wanted, call: Call[Any]) -> Option:
         """At the sizes for which its config is not legal, it has the default."""

@@ -25,6 +25,7 @@ from tuner.device.spills import private_bytes
 from tuner.errors import BuildError, CltuneWarning, InputError
 from tuner.ops.core.config import Config
 from tuner.ops.core.family import complete, make_plan, shortlist, why_illegal
+from tuner.ops.core.narrowing import narrowed
 from tuner.ops.core.problem import Call, Problem
 from tuner.ops.core.spill_choice import least_spilling, replacements
 from tuner.plan.plan import Launch, Plan, Program
@@ -182,7 +183,7 @@ class Fallback:
             device = replace(whole, max_group_size=limit)
             usual: list[Config] = []
             with suppress(InputError):  # a user's kernel with no legal config under this limit
-                usual = shortlist(problem, device)
+                usual = shortlist(problem, device) or [*narrowed(shortlist(problem, whole), problem, device)]
             for config in dict.fromkeys((*known, *usual)):
                 if why_illegal(config, call.problem, device):
                     continue
