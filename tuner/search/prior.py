@@ -29,7 +29,9 @@ class Priors:
 
     def __init__(self, priors: Sequence[RecordedSpace], grids: Sequence[Grid]) -> None:
         count = sum(len(grid.indexes) for grid in grids)
-        self.speeds = [speeds for prior in priors if (speeds := _speeds(prior, grids, count)).any()]
+        found = [both for prior in priors if (both := _speeds(prior, grids, count)).any()]
+        self._measured = [measured for measured, _ in found]
+        self.speeds = [expected for _, expected in found]
         """For each prior, each candidate's part of the best speed. It is 0 for a failure or an unknown family."""
         most = min(_FAVOURITES, max(4, count // 10))
         self.favourites = [
@@ -38,8 +40,8 @@ class Priors:
         """The fastest first."""
 
     def trends(self, indexes: Indexes) -> list[Floats]:
-        """For a model that learns each prior's worth: these candidates' ranks, stretched at both ends."""
-        return [_logit_ranks(speeds[indexes]) for speeds in self.speeds]
+        """For a model that learns each prior's worth: the ranks of those that it timed, stretched at both ends."""
+        return [_logit_ranks(speeds[indexes]) for speeds in self._measured]
 
     def next_turn(self, trials: Mapping[int, float]) -> tuple[Indexes, Floats] | None:
         """The untried favourites of the prior whose turn it is, and their speeds. None if it is no prior's turn.
@@ -68,13 +70,13 @@ def _logit_ranks(speeds: Floats) -> Floats:
 
 
 def _speeds(prior: RecordedSpace, grids: Sequence[Grid], count: int) -> Floats:
-    """A space without families, such as another tuner's, stands for any family."""
-    measured, speeds = prior.optimum / np.array([time or np.inf for time in prior.times]), np.zeros(count)
+    """A row of those that were measured, and one with the rest filled in. A space without families serves any."""
+    measured, speeds = prior.optimum / np.array([time or np.inf for time in prior.times]), np.zeros((2, count))
     for theirs in grids_of(prior.candidates):
         for ours in grids:
             if ours.family == theirs.family or None in (ours.family, theirs.family):
                 carried = _carried_over(measured[theirs.indexes], theirs, ours)
-                speeds[ours.indexes] = np.maximum(speeds[ours.indexes], carried)
+                speeds[:, ours.indexes] = np.maximum(speeds[:, ours.indexes], carried)
     return speeds
 
 
@@ -96,7 +98,7 @@ def _carried_over(speeds: Floats, theirs: Grid, ours: Grid) -> Floats:
     timed = np.full(len(keys), np.nan)
     np.fmax.at(timed, keys[count:], speeds)
     exact, nearby = timed[keys[:count]], (speeds[leaders] * np.exp(-_FADING * distances)).max(axis=1)
-    return np.asarray(shared * np.where(np.isnan(exact), nearby, exact))
+    return shared * np.where(np.isnan(exact), [np.zeros(count), nearby], exact)
 
 
 def _gap(one: Value | None, other: Value | None) -> float:
