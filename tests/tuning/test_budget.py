@@ -3,7 +3,7 @@
 import json
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 
 import pytest
 from hypothesis import given, settings
@@ -14,7 +14,9 @@ from tuner import Floor, MatMul, Table, tune
 from tuner.device.discovery import choose_device
 from tuner.measure import pool
 from tuner.measure.limits import Limits, Ticket, WithdrawnError
+from tuner.measure.outcome import Measurement, Outcome, Timing
 from tuner.measure.pool import Pool
+from tuner.ops.core.context import CallKey, Context
 from tuner.ops.core.family import default_config, make_plan
 from tuner.tuning.budget import Budget, smoothed, time_share
 from tuner.tuning.problem_run import case_store
@@ -66,6 +68,18 @@ def test_one_search_ends_on_a_guess_of_what_finals_take_and_the_others_wait_for_
     assert budget.seconds_left(4) > 0
     budget.finals_took(50.0)
     assert budget.seconds_left(4) < 0
+
+
+def test_a_call_that_takes_next_to_none_of_the_time_stops_soon_after_its_last_gain(monkeypatch, tmp_path):
+    def equally_fast(*_, **__):
+        measured = Future()
+        measured.set_result(Measurement(Outcome.OK, Timing(5.0)))
+        return measured
+
+    monkeypatch.setattr(Pool, "measure", equally_fast)
+    counts = {CallKey(problem, Context()): count for problem, count in zip(PROBLEMS, (10**4, 1), strict=False)}
+    heavy, light = tune(counts, listener=Listener(), set={"family": "direct"}, workers=1, table=tmp_path / "t.json")
+    assert (sum(heavy.trials.values()) > 70, sum(light.trials.values())) == (True, 11)
 
 
 def spend_shares(monkeypatch, grace):

@@ -9,6 +9,8 @@ from tuner.device.capabilities import Capabilities
 from tuner.ops.core.context import CallKey
 from tuner.ops.core.family import default_config, estimate
 
+PATIENCE = 40
+"""The least number of trials without a gain after which a search ends early."""
 _TRIAL_SECONDS = 3.0
 """Most trials on a GPU take less, their build included."""
 _FINALS_IN_BUILDS = 3
@@ -31,6 +33,11 @@ def weights(counts: Mapping[CallKey, int], device: Capabilities) -> dict[CallKey
         key: math.sqrt(count * estimate(default_config(key.problem, device), key.problem, device))
         for key, count in counts.items()
     }
+
+
+def patience_of(weight: float, mean_weight: float) -> int:
+    """For a model's call. One that takes much of the model's time is searched for longer, and a trivial one less."""
+    return round(PATIENCE * min(3, max(0.25, weight / mean_weight)))
 
 
 def time_share(

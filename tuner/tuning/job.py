@@ -25,7 +25,7 @@ from tuner.ops.core.registry import problem_from_json
 from tuner.ops.gemm.operands import GemmProblem
 from tuner.table.entry import Entry
 from tuner.table.finding import default_path
-from tuner.tuning.budget import Budget, TimeShare, weights
+from tuner.tuning.budget import Budget, TimeShare, patience_of, weights
 from tuner.tuning.last_round import LastRound, seconds_needed
 from tuner.tuning.model_result import ModelResult
 from tuner.tuning.options import Options
@@ -262,9 +262,11 @@ class Job:
         def task_of(key: CallKey) -> Task:
             task = store.task(key, counts[key], TimeShare(), fresh=options.fresh or key in self._afresh)
             first = list(dict.fromkeys((*starts.get(key, ()), *task.starts)))
-            return replace(task, starts=first, options=options, emphasis=emphasis.get(key, 1))
+            patience = patience_of(budget.weights[key], mean_weight) if key.context else task.patience
+            return replace(task, starts=first, options=options, emphasis=emphasis.get(key, 1), patience=patience)
 
         budget, keys, emphasis = Budget(self._weights(counts), ends_at), list(counts), self._emphasis()
+        mean_weight = sum(budget.weights.values()) / max(1, len(keys))
         if self._models:  # those that take most of the time are the first to be searched
             keys.sort(key=budget.weights.__getitem__, reverse=True)
         outputs = Outputs(partial(store.journal.add, self.device), store.put, self._listener)

@@ -35,6 +35,8 @@ _MOST_RATIO = 1.02
 """Of the table's time to the defaults', with the noise added."""
 _LOADED_BYTES_A_SECOND = 400e6
 _SECONDS_A_STEP = 0.015
+_OPENING_SECONDS = {"gpu": 2.0, "cpu": 1.0}
+"""To stop the workers, open the device, and find its clock's rate."""
 _RUNS = 100
 
 
@@ -43,7 +45,7 @@ def seconds_needed(model: RunnableModel, device: Capabilities) -> float:
     problems = [step.call.problem for step in model.schedule.steps]
     times = {problem: estimate(default_config(problem, device), problem, device) for problem in set(problems)}
     loading = model.weight_bytes / _LOADED_BYTES_A_SECOND + _SECONDS_A_STEP * len(problems)
-    return 1 + loading + _RUNS * sum(map(times.__getitem__, problems)) / 1e6
+    return _OPENING_SECONDS[device.kind] + loading + _RUNS * sum(map(times.__getitem__, problems)) / 1e6
 
 
 class LastRound:

@@ -9,7 +9,7 @@ from tuner.ops.core.problem import Problem
 from tuner.search.journal import Trial
 from tuner.search.recorded import RecordedSpace
 from tuner.table.entry import Entry
-from tuner.tuning.budget import TimeShare
+from tuner.tuning.budget import PATIENCE, TimeShare
 from tuner.tuning.options import Options
 from tuner.tuning.progress import Result
 
@@ -38,6 +38,7 @@ class Task:
     emphasis: float = 1
     """How many times over its time counts, when trials are shared out."""
     priors: Sequence[RecordedSpace] = ()
+    patience: int = PATIENCE
 
     @property
     def key(self) -> CallKey:

@@ -37,8 +37,6 @@ from tuner.tuning.task import Task
 
 FIRST_TIMEOUT = 120.0
 """Seconds, until the default config has shown how long a candidate takes."""
-_PATIENCE = 40
-"""The least number of trials without a gain after which a search ends early."""
 _GAIN = 0.01
 _SHORTLISTED = 6
 FINALISTS = 4
@@ -220,7 +218,7 @@ class Trials:
     def _has_stalled(self) -> bool:
         """It depends on the trials alone, so a rerun of a search that ended early does nothing."""
         found_at = self._last_gain[0]
-        return found_at > 0 and len(self.in_space) - found_at >= max(_PATIENCE, found_at)
+        return found_at > 0 and len(self.in_space) - found_at >= max(self.task.patience, found_at)
 
     def _draw_candidates(self, space: ConfigSpace, starts: Iterable[Config]) -> None:
         """New ones from a space that is too large to list. The trials so far stay, for the sampler to learn from."""
