@@ -101,3 +101,18 @@ def test_a_range_takes_little_more_room_than_its_largest_size(app):
 def test_only_a_bundle_takes_several_tables_or_none(tmp_path):
     assert "takes one TABLE" in invoke("export", "--format", "csv", status=2).stderr
     assert "--format bundle only" in invoke("export", "t.json", "--format", "c", "--no-binaries", status=2).stderr
+
+
+def test_a_sample_of_one_size_does_not_narrow_the_range(app):
+    np.save(sample := app.directory / "x.npy", np.ones((3, 2), "float32"))
+    model = model_of("g (float[n, 2] x) => (float[] y) { y = Relu(x) }")
+    app.export(model, "--dim", "n=1..6", "--sample", f"x={sample}", "--dtype", "float16")
+    app.check_sizes([{"n": 6}, {"n": 1}], 1e-3)
+
+
+def test_an_output_may_be_an_input_a_constant_or_another_output(app):
+    text = """g (float[n] x, float[3] w) => (float[] a, float[] b, float[] c, float[] d) {
+        a = Identity(x) b = Identity(w) c = Relu(x) d = Identity(c)
+    }"""
+    app.export(model_of(text, "w"), "--dim", "n=1..6")
+    app.check_sizes([{"n": 6}, {"n": 1}])
