@@ -36,7 +36,7 @@ def log(tmp_path, monkeypatch):
 
 
 def runtime_with(rt, problem, config, *runners_up, **options):
-    entry = Entry(problem, config, 1.0, runners_up=tuple(RunnerUp(runner_up, 2.0) for runner_up in runners_up))
+    entry = Entry(problem, config, 1.0, 100.0, runners_up=tuple(RunnerUp(runner_up, 2.0) for runner_up in runners_up))
     return Runtime(Table(rt.device, {problem: entry}), **options)
 
 
