@@ -59,7 +59,7 @@ def test_a_stored_config_gives_way_to_its_runner_up_once_and_for_good(rt, report
 
 
 def test_a_predicted_config_gives_way_too(rt):
-    rt = runtime_with(rt, MatMul(16, 64, 16), WIDE, NARROW)
+    rt = runtime_with(rt, MatMul(8, 64, 20), WIDE, NARROW)
     with pytest.warns(CltuneWarning, match="the predicted config"):
         np.testing.assert_array_equal(rt.matmul(A, B), A @ B)
 
