@@ -196,3 +196,17 @@ def test_without_dims_each_size_that_was_tuned_alone_runs_its_own_entry(rt):
     session = Session(model, table, queue=rt.queue)
     plans = [session.plan({"x": np.ones((rows, 16), np.float32)}) for rows in (32, 20, 21, 27)]
     assert [plan.steps[0].choice.config.m0 for plan in plans] == [2, 2, 1, 3]
+
+
+def test_a_new_size_waits_for_no_earlier_run(encoder):
+    """Not even where those were replayed, whose recordings must outlast them."""
+    feeds = [inputs_of(ENCODER, sequence=sequence) for sequence in (8, 8, 8, 8, 7)]
+    arrays = [{name: cla.to_device(encoder.queue, array) for name, array in inputs.items()} for inputs in feeds]
+    cl.enqueue_barrier(encoder.queue, [gate := cl.UserEvent(encoder.queue.context)])
+    with ThreadPoolExecutor(1) as thread:
+        try:
+            results = thread.submit(lambda: [encoder.run(inputs) for inputs in arrays]).result(timeout=60)
+        finally:
+            gate.set_status(cl.command_execution_status.COMPLETE)
+    for inputs, outputs in zip(feeds, results, strict=True):
+        assert_agree({name: output.get() for name, output in outputs.items()}, expected(ENCODER, inputs))

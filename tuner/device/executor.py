@@ -121,6 +121,7 @@ class Executable:
         """With the numbers of the present size."""
         self._lacks_sizes = not plan.region and any(kernel.sizes for kernel in filter(None, self._kernels))
         """It can be built and prepared, but not run."""
+        self._recordings: Recordings | None = None
         self.bind({})
         self.dims: Dims | None = None
         if plan.region:
@@ -230,6 +231,8 @@ class Executable:
         if recordings:
             period = executor.device.flush_period
             self._submissions = submissions(self._kernels, recordings.submissions, self.queue.flush, period)
+        if len(self._kernels) >= SHORTEST_PLAN and executor.replayer:
+            executor.replayer.retire(self._recordings)
         self._recordings = recordings
         self._takes_long_way = (
             executor.out_of_order or self.finishes or self._lacks_sizes or self._runs_before_recording > 0

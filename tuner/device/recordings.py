@@ -1,6 +1,7 @@
 """Replaying the stretches of a plan in which no argument changes. `native/runtime/recordings.c` is the same in C."""
 
 import os
+import threading
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -30,13 +31,14 @@ def _stretches(steady: Sequence[bool], longest: int) -> Iterator[range]:
                 yield range(part[0], part[-1] + 1)
 
 
-def _release(queue: cl.CommandQueue, recorder: Recorder, handles: list[c_void_p], pid: int, _held: object) -> None:
+def _release(replayer: "Replayer", handles: list[c_void_p], pid: int, _held: object) -> None:
     """A recording holds no reference to its kernels' memory, which so must outlast its runs."""
     if handles and pid == os.getpid():
         with suppress(cl.Error):
-            queue.finish()
+            replayer.queue.finish()
+            replayer.retire(None)
         for handle in handles:
-            recorder.release(handle)
+            replayer.recorder.release(handle)
 
 
 class Replayer:
@@ -44,6 +46,18 @@ class Replayer:
 
     def __init__(self, queue: cl.CommandQueue, recorder: Recorder) -> None:
         self.queue, self.recorder, self.works = queue, recorder, True
+        self._retired: list[tuple[cl.Event, Recordings]] = []
+        self._lock = threading.RLock()
+
+    def retire(self, recordings: "Recordings | None") -> None:
+        """Keeps them until their runs are over, since to drop them waits for the queue. Frees earlier ones."""
+        with self._lock:
+            if recordings:
+                self._retired.append((cl.enqueue_marker(self.queue), recordings))
+            while self._retired and self._retired[0][0].command_execution_status <= 0:  # complete, or failed
+                _, over = self._retired.pop(0)
+                while over.handles:
+                    self.recorder.release(over.handles.pop())
 
     def try_enqueue(self, enqueue: Callable[[], int]) -> int:
         status = enqueue() if self.works else 1
@@ -58,8 +72,8 @@ class Recordings:
     def __init__(self, replayer: Replayer, kernels: Sequence[Kernel | None], memory: object) -> None:
         self.submissions: list[Submission] = []
         recorder, handles = replayer.recorder, list[c_void_p]()
-        held = (kernels, memory)
-        weakref.finalize(self, _release, replayer.queue, recorder, handles, os.getpid(), held).atexit = False
+        self.handles, held = handles, (kernels, memory)
+        weakref.finalize(self, _release, replayer, handles, os.getpid(), held).atexit = False
         try:
             for stretch in _stretches([bool(kernel and replayer.works) for kernel in kernels], recorder.longest):
                 handles.append(handle := recorder.begin())
