@@ -43,7 +43,33 @@ def branch(op):
 # For each operator, sound nodes as inputs and then attributes. Those that an opset does not define are dropped.
 NODES = {
     "And Or Xor Not": [[TRUTH, TRUTH]],
-    "Attention": [[*QKV, HEADS]],
+    "Attention": [
+        [*QKV, HEADS],
+        [QKV[0], floats(8, 12), {"num_heads": 2}],
+        [QKV[0], floats(8, 12), None, ints(2), {"num_heads": 2}],
+    ],
+    "MultiHeadAttention": [[*QKV, None, ints(2), {"num_heads": 2}]],
+    "QAttention": [
+        [
+            TensorInfo((1, 3, 4), "uint8"),
+            np.ones((4, 12), np.uint8),
+            floats(12),
+            SCALE,
+            SCALE,
+            ints(2),
+            {"num_heads": 2},
+        ]
+    ],
+    "EmbedLayerNormalization": [[INDEX, None, M, M, None, V, V]],
+    "DFT": [[floats(2, 4, 4, 1)]],
+    "STFT": [[floats(1, 8, 1), ints(2), None, ints(4)], [floats(1, 8, 1), ints(2)]],
+    "EyeLike": [[M]],
+    "OneHot": [[INDEX, ints(3), floats(2)]],
+    "GridSample": [[X, floats(1, 2, 2, 2)]],
+    "RoiAlign": [[X, floats(1, 4), ints(0), {"sampling_ratio": 1}]],
+    "RNN": [[floats(2, 2, 4), *[floats(1, 4, 4)] * 2, {"activations": ["HardSigmoid"]}]],
+    "GRU": [[floats(2, 2, 4), *[floats(1, 12, 4)] * 2, {"activations": ["HardSigmoid"] * 2}]],
+    "LSTM": [[floats(2, 2, 4), *[floats(1, 16, 4)] * 2, {"activations": ["HardSigmoid"] * 3}]],
     "AveragePool LpPool MaxPool": [[X, WINDOW]],
     "BatchNormalization InstanceNormalization": [[X, V, V, V, V]],
     "BitShift": [[Q, Q, {"direction": "LEFT"}]],

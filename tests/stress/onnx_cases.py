@@ -26,15 +26,16 @@ EXCLUSIONS = {
     "float64, strings, and types of under 8 bits or float8": r"float64|object|float[468]_|u?int[24]\b",
     "sequences and optionals": "is no tensor",
     "training": "training",
-    "convolution in three dimensions": "one or two dimensions",
+    "ConvTranspose in three dimensions": "one or two dimensions",
     "MaxPool's indices": "indices of a maximum",
     "LpPool with p other than 2": "p = 2",
-    "Einsum's diagonals": "diagonals",
     "shapes that depend on data": "depends on data",
 }
 """By a pattern in the message."""
 BY_ONNX_RUNTIME = (
     "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",  # counts what lies past the padding
+    "test_dft_inverse",  # these two expect a rounding error of NumPy's in the place of 0
+    "test_dft_inverse_opset19",
     "test_attention_4d_causal_fp16_expanded",  # rounds each step to float16
 )
 """ONNX Runtime contradicts their own results, and is the reference."""

@@ -8,8 +8,26 @@ from tuner.frontends.onnx.readers import (
     indexing,
     products,
     quantized,
+    recurrent,
     resizing,
+    sampling,
     shapes,
+    spectra,
+    transformers,
 )
 
-__all__ = ["attention", "axes", "elementwise", "images", "indexing", "products", "quantized", "resizing", "shapes"]
+__all__ = [
+    "attention",
+    "axes",
+    "elementwise",
+    "images",
+    "indexing",
+    "products",
+    "quantized",
+    "recurrent",
+    "resizing",
+    "sampling",
+    "shapes",
+    "spectra",
+    "transformers",
+]

@@ -12,17 +12,17 @@ from tuner.graph.nodes.indexing import Gather
 from tuner.graph.nodes.views import Span
 from tuner.graph.tensor import ABSENT, Tensor, constant
 
-_LOWEST = {"float32": -(2 - 2**-23) * 2.0**127, "bfloat16": -(2 - 2**-7) * 2.0**127, "float16": -65504.0}
+LOWEST = {"float32": -(2 - 2**-23) * 2.0**127, "bfloat16": -(2 - 2**-7) * 2.0**127, "float16": -65504.0}
 
 
-def _by_heads(graph: Builder, x: Tensor, heads: int) -> Tensor:
+def by_heads(graph: Builder, x: Tensor, heads: int) -> Tensor:
     """As [batch, head, position, depth], from that or from [batch, position, all heads' depths]."""
     if x.rank == 4:
         return x
     return graph.transpose(graph.reshape(x, (*x.shape[:2], heads, x.shape[2] // heads)), (0, 2, 1, 3))
 
 
-def _like(graph: Builder, x: Tensor, given: Tensor) -> Tensor:
+def heads_like(graph: Builder, x: Tensor, given: Tensor) -> Tensor:
     batch, heads, positions, depth = x.shape
     return x if given.rank == 4 else graph.reshape(graph.transpose(x, (0, 2, 1, 3)), (batch, positions, heads * depth))
 
@@ -66,15 +66,15 @@ def _bias(node: OnnxNode, graph: Builder, queries: int, keys: int) -> Tensor:
 def _rows_that_see(graph: Builder, bias: Tensor) -> Tensor:
     """Absent if all are known to. The others get zeros. As in ONNX Runtime, the lowest float hides a key too."""
     highest = reduced(graph, "max", graph.with_rank(bias, 4), [3])
-    rows = graph.apply("not", graph.apply("less_equal", highest, _LOWEST[bias.dtype]))
+    rows = graph.apply("not", graph.apply("less_equal", highest, LOWEST[bias.dtype]))
     values = rows.known_value
     return ABSENT if values is not None and values.all() else rows
 
 
 @reads("Attention")
 def _attention(node: OnnxNode, graph: Builder) -> list[Tensor]:
-    q = _by_heads(graph, node[0], node.get("q_num_heads"))
-    k, v = (_by_heads(graph, node[place], node.get("kv_num_heads")) for place in (1, 2))
+    q = by_heads(graph, node[0], node.get("q_num_heads"))
+    k, v = (by_heads(graph, node[place], node.get("kv_num_heads")) for place in (1, 2))
     if node[4]:
         k, v = graph.concat([node[4], k], 2), graph.concat([node[5], v], 2)
     (_, heads, queries, depth), cap = q.shape, node.get("softcap")
@@ -87,13 +87,13 @@ def _attention(node: OnnxNode, graph: Builder) -> list[Tensor]:
         weights = graph.apply("where", rows, weights, 0.0)
     result = matrix_product(graph, graph.cast(weights, v.dtype), _repeated(graph, v, heads))
     scores = (raw, capped, masked, weights)[node.get("qk_matmul_output_mode", 0)] if node.outputs > 3 else ABSENT
-    return [_like(graph, graph.cast(result, q.dtype), node[0]), k, v, scores]
+    return [heads_like(graph, graph.cast(result, q.dtype), node[0]), k, v, scores]
 
 
 @reads("RotaryEmbedding")
 def _rotary(node: OnnxNode, graph: Builder) -> Tensor:
     """The two elements of each pair get an axis, along which a view exchanges them."""
-    x = _by_heads(graph, node[0], node.get("num_heads"))
+    x = by_heads(graph, node[0], node.get("num_heads"))
     width = node.get("rotary_embedding_dim") or x.shape[3]
     axis, pairs = (4, (width // 2, 2)) if node.get("interleaved") else (3, (2, width // 2))
 
@@ -107,4 +107,4 @@ def _rotary(node: OnnxNode, graph: Builder) -> Tensor:
     turned = graph.apply("mul", graph.slice(paired, axis, Span(1, 2, -1)), signs)
     total = graph.apply("add", graph.apply("mul", paired, spread(node[1])), graph.apply("mul", turned, spread(node[2])))
     rest = graph.slice(x, 3, Span.between(width, x.shape[3]))
-    return _like(graph, graph.concat([graph.reshape(total, (*x.shape[:3], width)), rest], 3), node[0])
+    return heads_like(graph, graph.concat([graph.reshape(total, (*x.shape[:3], width)), rest], 3), node[0])

@@ -97,3 +97,12 @@ def _skip_layer_norm(node: OnnxNode, graph: Builder) -> list[Tensor]:
 def _unit_length(node: OnnxNode, graph: Builder) -> Tensor:
     length = reduced(graph, f"l{node.choice('p', 2, 1)}", node[0], [node.axis(-1)])
     return graph.apply("where", graph.apply("equal", length, 0), 0, graph.apply("div", node[0], length))
+
+
+@reads("MeanVarianceNormalization")
+def _standardised(node: OnnxNode, graph: Builder) -> Tensor:
+    x, axes = graph.cast(node[0], "float32"), node.get("axes", (0, 2, 3)) or range(node[0].rank)
+    centred = graph.apply("sub", x, reduced(graph, "mean", x, axes))
+    deviation = graph.apply("sqrt", reduced(graph, "mean", graph.apply("square", centred), axes))
+    divisor = graph.apply("add", deviation, node.get("epsilon", 1e-9))
+    return graph.cast(graph.apply("div", centred, divisor), node[0].dtype)

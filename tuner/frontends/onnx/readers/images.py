@@ -6,12 +6,16 @@ from typing import Any, NamedTuple
 
 from tuner.frontends.onnx.reading import OnnxNode, reads
 from tuner.graph.builder import Builder
+from tuner.graph.nodes.axes import Pad
 from tuner.graph.nodes.images import NHWC, Pool, Window
 from tuner.graph.nodes.node import require
 from tuner.graph.nodes.products import Conv, ConvTranspose
-from tuner.graph.tensor import Tensor
+from tuner.graph.nodes.views import Span
+from tuner.graph.tensor import ABSENT, Tensor
 from tuner.ops.core.tensor import ceil_div
 from tuner.plan.sizes import maximum
+
+MAX_PLANES = 64
 
 
 class _Axis(NamedTuple):
@@ -62,7 +66,7 @@ def _window(axes: Sequence[_Axis]) -> Window:
 
 def _as_image(graph: Builder, x: Tensor) -> Tensor:
     """One dimension becomes a height of 1."""
-    require(x.rank in (3, 4), "only convolutions in one or two dimensions are supported")
+    require(x.rank in (3, 4), "only one or two dimensions are supported, or three for Conv")
     return graph.reshape(x, (*x.shape[:2], *(1, *x.shape[2:])[-2:]))
 
 
@@ -77,8 +81,31 @@ def convolution(node: OnnxNode, graph: Builder, *inputs: Tensor, **options: Any)
     return Conv(operands, _window(_axes(node, weights.shape[2:])), node.get("group", 1), **options)
 
 
+def _conv_of_volumes(node: OnnxNode, graph: Builder) -> Tensor:
+    """A sum of convolutions in two dimensions, one for each plane of the weights, with the depth in the batch."""
+    x, weights, total = graph.transpose(node[0], (0, 2, 3, 4, 1)), node[1], ABSENT
+    (batch, size, *image), (depth, *plane) = x.shape, _axes(node, weights.shape[2:])
+    require(depth.size <= MAX_PLANES, f"the weights have {depth.size} planes, over the limit of {MAX_PLANES}")
+    require(min(depth[:3]) > 0 and min(depth[3:]) >= 0, "strides and dilations must be positive, and pads not negative")
+    require(size + depth.before + depth.after >= depth.reach, "the window does not fit the input")
+    planes = graph.reshape(x, (batch, size, math.prod(image)))
+    if depth.before or depth.after:
+        planes = graph.add(Pad((planes,), ((0, 0), (depth.before, depth.after), (0, 0))))
+    count = (planes.shape[1] - depth.reach) // depth.stride + 1
+    for index in range(depth.size):
+        taken = graph.slice(planes, 1, Span(index * depth.dilation, count, depth.stride))
+        images = graph.transpose(graph.reshape(taken, (batch * count, *image)), (0, 3, 1, 2))
+        own = graph.reshape(graph.slice(weights, 2, Span(index, 1)), (*weights.shape[:2], *weights.shape[3:]))
+        operands = (images, graph.transpose(own, NHWC), ABSENT if total else node[2])
+        part = graph.add(Conv(operands, _window(plane), node.get("group", 1)))
+        total = graph.apply("add", part, total) if total else part
+    return graph.transpose(graph.reshape(total, (batch, count, *total.shape[1:])), (0, 2, 1, 3, 4))
+
+
 @reads("Conv")
 def _conv(node: OnnxNode, graph: Builder) -> Tensor:
+    if node[0].rank == 5:
+        return _conv_of_volumes(node, graph)
     return _like(graph, graph.add(convolution(node, graph, *node.inputs[:3])), node[0])
 
 

@@ -8,6 +8,7 @@ from tuner.frontends.spelling.arithmetic import matrix_product
 from tuner.frontends.spelling.axes import reduced
 from tuner.graph.builder import Builder
 from tuner.graph.nodes.node import require
+from tuner.graph.nodes.views import Span
 from tuner.graph.tensor import Tensor
 
 
@@ -48,10 +49,22 @@ def _subscripts(node: OnnxNode) -> tuple[list[str], str]:
     return terms, result.replace("...", digits) if arrow else digits + "".join(once)
 
 
+def _diagonal(graph: Builder, x: Tensor, term: str) -> tuple[Tensor, str]:
+    """With each letter once: two axes of one letter are merged, and a slice steps along their diagonal."""
+    for letter in dict.fromkeys(term):
+        while (first := term.index(letter)) != (second := term.rindex(letter)):
+            others, size = [axis for axis in range(x.rank) if axis not in (first, second)], x.shape[first]
+            require(x.shape[second] == size, f"the axes of {printable(letter)} differ in size")
+            x = graph.transpose(x, (*others, first, second))
+            x = graph.slice(graph.reshape(x, (*x.shape[:-2], size * size)), len(others), Span(0, size, int(size) + 1))
+            term = "".join(term[axis] for axis in others) + letter
+    return x, term
+
+
 @reads("Einsum")
 def _einsum(node: OnnxNode, graph: Builder) -> Tensor:
     terms, result = _subscripts(node)
-    require(all(len(set(term)) == len(term) for term in terms), "diagonals are not supported")
+    operands = [_diagonal(graph, x, term) for x, term in zip(node.inputs, terms, strict=True)]
 
     def arranged(x: Tensor, term: str, *groups: list[str]) -> Tensor:
         """Summed over the letters in no group. The first group's axes stay, and each other group becomes one."""
@@ -63,12 +76,15 @@ def _einsum(node: OnnxNode, graph: Builder) -> Tensor:
             x, (*x.shape[: len(groups[0])], *(math.prod(map(sizes.__getitem__, g)) for g in groups[1:]))
         )
 
-    x, term = node[0], terms[0]
+    x, term = operands[0]
     for index in range(1, len(terms)):
-        y, other, later = node[index], terms[index], result + "".join(terms[index + 1 :])
+        (y, other), later = operands[index], result + "".join(terms[index + 1 :])
         batch, summed = (
             [letter for letter in term if letter in other and (letter in later) == kept] for kept in (True, False)
         )
+        # Where one side broadcasts along a summed letter, each side is summed by itself.
+        pairs = {letter: (x.shape[term.index(letter)], y.shape[other.index(letter)]) for letter in summed}
+        summed = [letter for letter, (left, right) in pairs.items() if left == right or 1 not in (left, right)]
         rows, columns = ([letter for letter in own if letter in later and letter not in batch] for own in (term, other))
         product = matrix_product(
             graph, arranged(x, term, batch, rows, summed), arranged(y, other, batch, summed, columns)

@@ -3,6 +3,7 @@
 import math
 from itertools import accumulate, pairwise
 
+from tuner.frontends.onnx.files import dtype_of
 from tuner.frontends.onnx.reading import OnnxNode, reads
 from tuner.frontends.spelling.indexing import gathered
 from tuner.frontends.spelling.shapes import arange, reshaped, squeezed, tiled
@@ -11,7 +12,7 @@ from tuner.graph.nodes.axes import Pad
 from tuner.graph.nodes.indexing import Gather
 from tuner.graph.nodes.node import require
 from tuner.graph.nodes.views import Span
-from tuner.graph.tensor import Tensor, constant
+from tuner.graph.tensor import Tensor, as_shape, constant
 from tuner.ops.core.tensor import ceil_div
 from tuner.ops.views.axes import axis_number
 from tuner.plan.sizes import maximum, minimum, same
@@ -177,3 +178,22 @@ def _space_to_depth(node: OnnxNode, graph: Builder) -> Tensor:
     blocks = graph.reshape(node[0], (n, c, h // side, side, w // side, side))
     moved = graph.transpose(blocks, (0, 1, 3, 5, 2, 4) if _channels_first(node) else (0, 3, 5, 1, 2, 4))
     return graph.reshape(moved, (n, c * side**2, h // side, w // side))
+
+
+@reads("EyeLike")
+def _eye(node: OnnxNode, graph: Builder) -> Tensor:
+    (rows, columns), element = node[0].shape, node.get("dtype")
+    offsets = graph.apply("sub", graph.positions(columns), graph.along(graph.positions(rows), 0, 2))
+    return graph.cast(graph.apply("equal", offsets, node.get("k", 0)), dtype_of(element) if element else node[0].dtype)
+
+
+@reads("OneHot", static=(1,))
+def _one_hot(node: OnnxNode, graph: Builder) -> Tensor:
+    """A negative index counts from the end, and one out of range sets nothing."""
+    shape, (depth,) = node[0].shape, as_shape(node.numbers(1))
+    require(depth > 0 and node[2].shape == (2,), "it takes a positive depth and two values")
+    axis = axis_number(node.get("axis", -1), len(shape) + 1)
+    indices = graph.reshape(graph.cast(node[0], "int64"), (*shape[:axis], 1, *shape[axis:]))
+    indices = graph.apply("where", graph.apply("less", indices, 0), graph.apply("add", indices, depth), indices)
+    is_hot = graph.apply("equal", indices, graph.along(graph.positions(depth), axis, len(shape) + 1))
+    return graph.apply("where", is_hot, *(graph.slice(node[2], 0, Span(place, 1)) for place in (1, 0)))
