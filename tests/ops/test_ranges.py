@@ -62,6 +62,7 @@ PROBLEMS = {
     "normalize": lambda a, b, t: Normalize(1, a * b, 12, floating(t), with_scale=True),
     "mean": lambda a, b, t: Reduce(b, 9 * a - 8, reduction="mean", dtype=floating(t)),
     "gather": lambda a, b, t: Gather(2, b, 5, a, t),
+    "block_gather": lambda a, b, t: Gather(1, 40, 64, a * b, floating(t), weights="q4_0"),
     "map": lambda a, b, t: Map(a, b, "x1: [transposed] -> x0 + x1"),
     "pad": lambda a, b, t: Pad(1, a, 2, b, (0, 1, 0, 2), dtype=t),
     "pool": lambda a, b, t: Pool(1, a + 1, b + 1, 6, 3, 3, dtype=t, stride=2, padding=1, ceil_mode=True),

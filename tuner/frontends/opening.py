@@ -32,9 +32,8 @@ def model_format(path: Path, start: bytes) -> str | None:
 def require_runnable(path: Path) -> None:
     """The other formats of models give only their shapes."""
     if path.is_file() and (name := model_format(path, file_start(path))) not in ("ONNX", None):
-        raise InputError(
-            f"{path} is a {name} model, which can be tuned with `cltune run` but not yet run. Only ONNX models run"
-        )
+        ends = "and run only by `cltune generate` and LanguageModel" if name == "GGUF" else "but not yet run"
+        raise InputError(f"{path} is a {name} model, which can be tuned with `cltune run` {ends}")
 
 
 def open_model(source: "Model | onnx.ModelProto | str | os.PathLike[str]") -> Model:

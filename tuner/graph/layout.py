@@ -9,6 +9,7 @@ from tuner.errors import InputError
 from tuner.graph.graph import Graph
 from tuner.graph.nodes.axes import Concat
 from tuner.graph.nodes.node import Node, Operation, Order, View, channels_last, inverse, row_major
+from tuner.graph.nodes.state import Store
 from tuner.graph.nodes.views import Slice, Span, Transpose
 from tuner.graph.status import STATUS, Check, StatusLayout, uses_float16
 from tuner.graph.tensor import Tensor
@@ -122,7 +123,7 @@ class _Scheduler:
         return count
 
     def place(self, result: Tensor, node: Node, natural: Order, depth: int = 0) -> TensorInfo:
-        """Where the node writes: into a concatenation that reads the result, or into a new buffer."""
+        """Where the node writes: into a concatenation or state that takes the result, or into a new buffer."""
 
         def fits(view: TensorInfo) -> bool:
             if isinstance(node, View):  # a reshape that takes a copy, which is made in its input's shape
@@ -134,6 +135,8 @@ class _Scheduler:
             reader = self.graph.nodes[user]
             if isinstance(reader, Transpose):
                 orders.append(reader.order)
+            elif isinstance(reader, Store) and fits(rows := reader.target(self.views[reader.inputs[0]])):
+                return rows
             elif isinstance(reader, Concat) and depth < _MAX_NESTING:
                 whole = self.views[user] = self.views.get(user) or self.place(user, reader, natural, depth + 1)
                 if fits(part := _slices(reader, whole)[reader.inputs.index(result)]):
@@ -158,6 +161,11 @@ class _Scheduler:
             for part, target in zip(parts, _slices(node, whole), strict=True):
                 if part.buffer != target.buffer or part != target:
                     self.copy_into(target, part, node.name)
+        elif isinstance(node, Store):
+            state, rows = map(self.view, node.inputs)
+            self.views[result], target = state, node.target(state)
+            if rows.buffer != target.buffer or rows != target:
+                self.copy_into(target, rows, node.name)
         elif isinstance(node, Operation):
             views = {role: self.view(operand) for role, operand in node.operands.items()}
             for role, view in views.items():

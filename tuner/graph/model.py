@@ -63,6 +63,7 @@ class Model(ABC):
     Attributes:
         operators: The type of each node in the file.
         size_inputs: Small inputs on whose values a shape or a branch depends. A plan serves one set of their values.
+        state: Inputs whose memory lasts from run to run, and into which a `Store` writes.
         unsupported: The nodes that cannot run with any sizes.
     """
 
@@ -71,6 +72,7 @@ class Model(ABC):
     path: Path | None = None
     operators: Sequence[str] = ()
     size_inputs: Set[str] = frozenset()
+    state: Set[str] = frozenset()
     unsupported: Sequence[LeftOut] = ()
 
     @property

@@ -112,6 +112,10 @@ class LoadedModel:
             self.memory |= own
             self._executable.bind(own)
 
+    def keep(self, memory: Buffers) -> None:
+        """Gives inputs or outputs their buffers for all later runs."""
+        self._executable.bind(memory)
+
     def resize(self, sizes: Sizes) -> None:
         temporaries, self._sizes = self._temporaries, None
         temporaries.reserve(zip(self._names, self._needs(sizes), strict=True), _SPARE)

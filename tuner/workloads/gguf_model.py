@@ -1,26 +1,29 @@
-"""A workload from a GGUF language model: the products and attention of a prompt, and of the steps that decode."""
+"""A workload from a GGUF file: the calls that `LanguageModel` runs, or else the known products and attention."""
 
 import re
-from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 from tuner.errors import InputError, UnsupportedError, printable
+from tuner.frontends.gguf.contents import FLOAT_FORMATS
 from tuner.frontends.gguf.file import Header, StoredTensor, read_header
+from tuner.frontends.gguf.model import CHUNK, GgufModel, usual_floats
 from tuner.graph.model import NO_OPERATOR
+from tuner.graph.samples import example_inputs, model_inputs
+from tuner.graph.scheduling import schedule_model
 from tuner.ops.blocks.formats import FORMATS
 from tuner.ops.core.dtypes import FLOATS
 from tuner.ops.core.fields import whole_number
 from tuner.ops.core.problem import Problem
-from tuner.ops.core.tensor import TensorInfo
+from tuner.ops.core.tensor import TensorInfo, ceil_div
 from tuner.ops.matmul.problem import MatMul, matmul_call
 from tuner.workloads.gguf_layers import Layer, Settings, layers_of
 from tuner.workloads.workload import Workload
 
 _DIMS = {"batch": 1, "sequence": 512, "generated": 128}
-_FLOAT_FORMATS = {"f32": "float32", "f16": "float16", "bf16": "bfloat16"}
+_LAYER = re.compile(r"^blk\.\d+\.")
 _IN_LAYER = re.compile(r"blk\.(\d{1,9})\.(.+)\.weight")
 _NO_PRODUCT = re.compile(
     r"embd|token_types|norm|conv1d|shortconv\.conv|lerp|rel_b|\.bias$|(ssm_[ad]|time_mix_(first|r_k|decay))(\.weight)?$"
@@ -46,7 +49,7 @@ class _Model:
 
     def product(self, tensor: StoredTensor, rows: int) -> MatMul:
         n, k = tensor.shape[-2:]
-        if tensor.format not in (*_FLOAT_FORMATS, *FORMATS):
+        if tensor.format not in (*FLOAT_FORMATS, *FORMATS):
             raise UnsupportedError("cltune has no kernel for this format of weights")
         lhs, rhs, out = (TensorInfo(shape, self.dtype) for shape in ((rows, k), (n, k), (rows, n)))
         views = {"lhs": lhs, "rhs": replace(rhs, constant=True), "out": out}
@@ -77,10 +80,18 @@ class _Model:
             self.add(f"{output.format} matmul", output.name, "logits", 1 + self.dims["generated"], logits)
 
 
-def _activations(matrices: list[StoredTensor], dtype: str | None) -> str:
-    """A product of floats has one type, so that of most of the weights is the model's."""
-    [(usual, _)] = Counter(matrix.format for matrix in matrices).most_common(1)
-    return dtype if dtype and dtype in FLOATS else _FLOAT_FORMATS.get(usual, "float32")
+def _add_steps(workload: Workload, path: Path, model: GgufModel, sequence: int, generated: int) -> None:
+    """A prompt's last chunk stands for all of them, and a step at its end for those that follow."""
+    steps = []
+    for kind, tokens, runs in (("prompt", min(sequence, CHUNK), ceil_div(sequence, CHUNK)), ("decode", 1, generated)):
+        inputs = model_inputs(model, {"tokens": tokens, "sequence": sequence}, {})
+        steps += [(kind, tokens, runs, inputs, schedule_model(model, inputs))] if runs else []
+    for kind, tokens, runs, inputs, schedule in steps:
+        for step in schedule.steps:
+            workload.add(step.call.problem, runs, f"{kind} {_LAYER.sub('', step.name)}")
+        name = path.with_name(f"{path.name} with tokens={tokens}, sequence={sequence}")
+        workload.models[name], workload.model_inputs[name] = schedule, partial(example_inputs, inputs, {}, model)
+        workload.model_runs[name] = workload.model_runs.get(name, 0) + runs
 
 
 def add_gguf(workload: Workload, path: Path, dtype: str | None, dims: Mapping[str, int]) -> None:
@@ -98,13 +109,24 @@ def add_gguf(workload: Workload, path: Path, dtype: str | None, dims: Mapping[st
         raise InputError(f"{path} holds no language model's layers, whose weights are called blk.N.NAME.weight")
     for name in ("batch", "sequence"):
         whole_number(f"--dim {name} of {path}", dims.get(name, 1))
-    layers, dims = layers_of(header), {**_DIMS, **dims}
+    dims, floats = {**_DIMS, **dims}, dtype if dtype in FLOATS else None
+    try:
+        if dims["batch"] == 1:  # `LanguageModel` has one sequence
+            _add_steps(
+                workload, path, GgufModel(path, header, dims["sequence"], floats), dims["sequence"], dims["generated"]
+            )
+            return
+    except InputError as error:
+        refusal = [f"{error}; its products and attention are still tuned"]
+    else:
+        refusal = []
+    layers = layers_of(header)
     left_out = {
         ("recurrence", f"{NO_OPERATOR}; the layer's products are tuned", f"blk.{number}")
         for number, layer in layers.items()
         if layer.has_recurrence
     }
-    model = _Model(workload, path, matrices, layers, dims, _activations(matrices, dtype), left_out)
+    model = _Model(workload, path, matrices, layers, dims, floats or usual_floats(matrices), left_out)
     model.add_pass("prompt", dims["sequence"], 1)
     if Settings(header.settings).generates:
         if dims["generated"]:
@@ -115,3 +137,4 @@ def add_gguf(workload: Workload, path: Path, dtype: str | None, dims: Mapping[st
             left_out.add((f"{stray.format} matmul", "the file does not say what these weights multiply", stray.name))
     for kind, reason, source in sorted(left_out):
         workload.leave_out(kind, reason, source)
+    workload.notices += refusal

@@ -31,6 +31,7 @@ class RunnableModel:
     """Makes values to time it on."""
     range: ModelRange | None = None
     """Where this is the largest size of a range."""
+    runs: int = 1
 
     @property
     def weight_bytes(self) -> int:
@@ -67,8 +68,10 @@ class Workload:
     inputs: set[str] = field(default_factory=set)
     """The names of its models' inputs."""
     models: dict[Path, Schedule] = field(default_factory=dict)
-    """The steps of those of its ONNX files that a `Session` can run."""
+    """The steps of those of its models that can run."""
     model_inputs: dict[Path, Callable[[], Mapping[str, Array]]] = field(default_factory=dict)
+    model_runs: dict[Path, int] = field(default_factory=dict)
+    """Of those that run more than once, as a language model's steps do."""
     ranges: dict[Path, ModelRange] = field(default_factory=dict)
     known_records: ModelRecords = field(default_factory=dict)
     """What a table remembers of any model."""
@@ -78,7 +81,7 @@ class Workload:
     @property
     def runnable(self) -> list[RunnableModel]:
         return [
-            RunnableModel(path.name, own, self.model_inputs[path], self.ranges.get(path))
+            RunnableModel(path.name, own, self.model_inputs[path], self.ranges.get(path), self.model_runs.get(path, 1))
             for path, own in self.models.items()
             if own.steps
         ]
@@ -86,10 +89,14 @@ class Workload:
     @property
     def tasks(self) -> Counter[CallKey]:
         """What to tune: the calls of its models, and as plain problems whatever else it has."""
-        calls = Counter(key for model in self.runnable for key in model.calls)
+        calls = Counter[CallKey]()
+        for model in self.runnable:
+            calls.update({key: count * model.runs for key, count in Counter(model.calls).items()})
         calls.update(key for ranged in self.ranges.values() for _, key in ranged.smaller_calls())
-        plain = self.counts - Counter(key.problem for key in calls.elements())
-        return calls + Counter({CallKey(problem): count for problem, count in plain.items()})
+        plain = self.counts.copy()
+        for key, count in calls.items():
+            plain[key.problem] -= count
+        return calls + Counter({CallKey(problem): count for problem, count in (+plain).items()})
 
     def add(self, problem: Problem, count: int = 1, name: str = "", place: str = "") -> None:
         if count > MAX_COUNT:

@@ -1,14 +1,16 @@
-"""The header of a GGUF file: its settings, and the shapes and types of its tensors. No weight is read."""
+"""A GGUF file: its settings, the shapes and types of its tensors, and where their bytes lie."""
 
 import math
 import mmap
 import re
 import struct
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from gguf import GGML_QUANT_SIZES, GGUF_DEFAULT_ALIGNMENT, GGMLQuantizationType, GGUFValueType
+from numpy.typing import NDArray
 
 from tuner.errors import InputError, os_errors, printable
 
@@ -32,19 +34,32 @@ class StoredTensor:
     """The outermost axis first, so a product's weights are [N, K]."""
     format: str
     """In lower case: q4_0, f16 and so on."""
+    path: Path
+    start: int
+    nbytes: int
+
+    def mapped(self) -> NDArray[np.uint8]:
+        try:
+            with os_errors(f"read {self.path}"):
+                return np.asarray(np.memmap(self.path, np.uint8, "r", self.start, self.nbytes))
+        except InputError:
+            raise
+        except ValueError:
+            raise InputError(f"{self.path} has been cut short since it was opened") from None
 
 
 @dataclass(frozen=True)
 class Header:
     settings: dict[str, Any]
     tensors: list[StoredTensor]
+    is_big_endian: bool
 
 
 class _Reader:
     """It steps over long lists. The library's makes arrays of each token, which for a vocabulary takes many seconds."""
 
-    def __init__(self, data: mmap.mmap) -> None:
-        self.data, self.place = data, 4
+    def __init__(self, data: mmap.mmap, path: Path, *, whole: bool) -> None:
+        self.data, self.path, self.whole, self.place = data, path, whole, 4
         self.order = ">" if data[4:6] == b"\0\0" else "<"
 
     def step(self, size: int) -> int:
@@ -72,7 +87,7 @@ class _Reader:
         if kind != GGUFValueType.ARRAY:
             return self.numbers(_CODES[kind])[0]
         item, (count,) = GGUFValueType(*self.numbers("I")), self.numbers("Q")
-        if count <= _LONGEST_LIST:
+        if count <= (_MAX_STRINGS if self.whole else _LONGEST_LIST):
             return [self.value(item) for _ in range(count)]
         if item != GGUFValueType.STRING:
             self.step(count * struct.calcsize(self.order + _CODES[item]))
@@ -84,17 +99,17 @@ class _Reader:
                 self.step(8 + length.unpack_from(self.data, self.place)[0])
         return None
 
-    def tensor(self) -> tuple[StoredTensor, int]:
-        """With the end of its bytes among the weights. A format that is newer than the library has no known size."""
+    def tensor(self) -> StoredTensor:
+        """Its start counts from that of the weights. A format that is newer than the library has no known size."""
         name, (rank,) = self.text(), self.numbers("I")
         if rank > _MAX_RANK:
             raise ValueError(f"a tensor has {rank} axes")
         shape, (number,), (start,) = self.numbers("Q", rank)[::-1], self.numbers("I"), self.numbers("Q")
         if number not in GGML_QUANT_SIZES:
-            return StoredTensor(name, shape, f"format {number}"), start
+            return StoredTensor(name, shape, f"format {number}", self.path, start, 0)
         kind = GGMLQuantizationType(number)
         block, size = GGML_QUANT_SIZES[kind]
-        return StoredTensor(name, shape, kind.name.lower()), start + math.prod(shape) * size // block
+        return StoredTensor(name, shape, kind.name.lower(), self.path, start, math.prod(shape) * size // block)
 
     def header(self) -> Header:
         (version,), (tensor_count, setting_count) = self.numbers("I"), self.numbers("Q", 2)
@@ -106,23 +121,30 @@ class _Reader:
         tensors = [self.tensor() for _ in range(tensor_count)]
         if tensors:
             padding = -self.place % settings.get("general.alignment", GGUF_DEFAULT_ALIGNMENT)
-            self.step(padding + max(end for _, end in tensors))
-        return Header(settings, [tensor for tensor, _ in tensors])
+            first = self.step(padding + max(tensor.start + tensor.nbytes for tensor in tensors)) + padding
+            tensors = [replace(tensor, start=first + tensor.start) for tensor in tensors]
+        return Header(settings, tensors, self.order == ">")
 
 
-def _read_part(path: Path) -> Header:
+def _read_part(path: Path, *, whole: bool = False) -> Header:
     try:
         with os_errors(f"read {path}"), path.open("rb") as file:
             if file.read(4) != b"GGUF":
                 raise InputError(f"{path} is not a GGUF file: it does not start with GGUF")
             with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-                return _Reader(data).header()
+                return _Reader(data, path, whole=whole).header()
     except InputError:
         raise
     except (EOFError, struct.error):
         raise InputError(f"{path} ends before its contents do; it may not have been downloaded whole") from None
     except (ValueError, LookupError, TypeError, ArithmeticError, RecursionError) as error:
         raise InputError(f"{path} is damaged, or no GGUF file that cltune knows: {printable(error)}") from None
+
+
+def read_vocabulary(path: Path) -> dict[str, Any]:
+    """The settings under `tokenizer.`, with their long lists."""
+    settings = _read_part(path, whole=True).settings
+    return {key.removeprefix("tokenizer."): value for key, value in settings.items() if key.startswith("tokenizer.")}
 
 
 def read_header(path: Path) -> Header:

@@ -16,6 +16,8 @@ class Attention(Operation):
 
     scale: float
     masking: Masking
+    causal: bool = False
+    """No query reads a later key. A model's own causal mask is the `future` of `masking` instead."""
 
     roles = ("q", "k", "v", "mask", "kept")
 
@@ -26,4 +28,4 @@ class Attention(Operation):
         return row_major(4)
 
     def call(self, views: Views) -> Call[Any]:
-        return attention_call(views, self.masking.future is not None, self.scale, self.masking)
+        return attention_call(views, self.causal or self.masking.future is not None, self.scale, self.masking)

@@ -10,7 +10,7 @@ from tuner.errors import InputError
 from tuner.graph.nodes.node import Operation, Order, Views, row_major
 from tuner.graph.tensor import Array, Shape, Tensor, UnreadableWeightsError
 from tuner.ops.core.problem import Call
-from tuner.ops.gather.problem import gather_call
+from tuner.ops.gather.problem import block_gather_call, gather_call
 
 
 class BadIndexError(InputError):
@@ -77,3 +77,21 @@ class Gather(Operation):
 
     def result_order(self, views: Views) -> Order:
         return row_major(len(self.result()[0]))
+
+
+@dataclass(frozen=True, kw_only=True)
+class BlockGather(Gather):
+    """x is constant uint8 [N, bytes of a row] in the format `weights`, and each row that is picked is expanded."""
+
+    weights: str
+    width: int
+    dtype: str
+
+    folds = False
+
+    def result(self) -> tuple[Shape, str]:
+        return (*super().result()[0][:-1], self.width), self.dtype
+
+    def call(self, views: Views) -> Call[Any]:
+        call = block_gather_call(views["x"], views["indices"], views["out"], self.weights)
+        return replace(call, values={"lowest": -self.length * self.negative})

@@ -1,21 +1,27 @@
 """The gather problem, and its calls on views of any rank."""
 
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 
 from tuner.errors import InputError
-from tuner.ops.core.cases import exactly, random_bits
-from tuner.ops.core.dtypes import itemsize
-from tuner.ops.core.fields import ElementType, Size, Switch
+from tuner.ops.blocks.cases import random_rows
+from tuner.ops.blocks.formats import FORMATS, format_name
+from tuner.ops.core.cases import exactly, nearly, random_bits
+from tuner.ops.core.declaration import families_in
+from tuner.ops.core.dtypes import FLOATS, itemsize
+from tuner.ops.core.family import Family
+from tuner.ops.core.fields import Choice, ElementType, Size, Switch
 from tuner.ops.core.problem import Call, Case
 from tuner.ops.core.tensor import TensorInfo
 from tuner.ops.views.axes import axis_number, require_shape
 from tuner.ops.views.slices import SliceProblem
 from tuner.plan.dtypes import DTYPES
+
+_GGUF_FORMATS = tuple(name for name, form in FORMATS.items() if form.loader != "nbits")
 
 
 @dataclass(frozen=True)
@@ -26,16 +32,29 @@ class Gather(SliceProblem):
     dtype: Annotated[str, ElementType(tuple(DTYPES), help="float32 (the default), or any other.")] = "float32"
     index_dtype: Annotated[str, ElementType(("int64", "int32"))] = "int64"
     per_element: Annotated[bool, Switch(help="Each element of the result has an index of its own.")] = False
+    weights: Annotated[
+        str | None, Choice(_GGUF_FORMATS, True, format_name, help="x is constant rows in this format of GGUF's.")
+    ] = None
 
     op = "gather"
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.weights:
+            if self.weights not in _GGUF_FORMATS or self.outer != 1 or self.per_element or self.dtype not in FLOATS:
+                raise InputError("a gather of weights takes whole rows of one matrix in a GGUF format, as floats")
+            FORMATS[self.weights].check_row(self.inner)
+
+    def families(self) -> Mapping[str, Family[Any]]:
+        return families_in("tuner.ops.gather.block_families") if self.weights else super().families()
+
     def __str__(self) -> str:
         indices = f"{self.picks} {self.index_dtype}" + " per_element" * self.per_element
-        return f"{self._title('gather')} {self.dtype} by {indices}"
+        return f"{self._title('gather')} {self.dtype} by {indices}" + f" weights={self.weights}" * bool(self.weights)
 
     @property
     def category(self) -> Hashable:
-        return self.op, itemsize(self.dtype), self.across and not self.per_element
+        return self.op, itemsize(self.dtype), self.weights or (self.across and not self.per_element)
 
     @property
     def nbytes(self) -> int:
@@ -45,15 +64,30 @@ class Gather(SliceProblem):
     def tensors(self) -> dict[str, TensorInfo]:
         shape = (self.outer, self.picks, self.inner)
         indices = TensorInfo(shape if self.per_element else (1, self.picks, 1), self.index_dtype)
-        return {"x": TensorInfo(self.shape, self.dtype), "indices": indices, "out": TensorInfo(shape, self.dtype)}
+        x = TensorInfo(self.shape, self.dtype)
+        if self.weights:
+            x = TensorInfo((1, self.length, FORMATS[self.weights].row_bytes(self.inner)), "uint8", constant=True)
+        return {"x": x, "indices": indices, "out": TensorInfo(shape, self.dtype)}
 
     def call_cases(self, call: Call[Self], rng: np.random.Generator) -> list[Case]:
         return [replace(case, values={"lowest": -self.length}) for case in self.cases(rng)]
 
     def cases(self, rng: np.random.Generator) -> list[Case]:
+        if self.weights:
+            form = FORMATS[self.weights]
+            rows = random_rows(form, self.length, self.inner, rng)
+            picked = rng.integers(-self.length, self.length, self.picks).astype(self.index_dtype)
+            out = nearly(form.dequantize(rows[picked], self.inner)[None], self.dtype)
+            return [Case({"x": rows[None], "indices": picked.reshape(1, -1, 1)}, {"out": out})]
         x = random_bits(rng, self.shape, itemsize(self.dtype))
         indices = rng.integers(-self.length, self.length, self.tensors()["indices"].shape).astype(self.index_dtype)
         return [Case({"x": x, "indices": indices}, {"out": exactly(np.take_along_axis(x, indices, 1))})]
+
+
+def block_gather_call(x: TensorInfo, indices: TensorInfo, out: TensorInfo, weights: str) -> Call[Gather]:
+    """Of the rows of constant [N, bytes of a row] weights in that format."""
+    problem = Gather(1, x.shape[0], out.shape[-1], indices.size, out.dtype, indices.dtype, weights=weights)
+    return Call(problem, {"x": replace(x.with_axis(0), constant=True), "indices": indices, "out": out})
 
 
 def gather_call(
