@@ -26,7 +26,8 @@ stress: .venv/.dev drivers mesa models lowest
 	$(BIN)/python benchmarks/growth.py
 	$(BIN)/python -m benchmarks.mesa --check --acl .drivers/sources/acl $(if $(LLAMA),--llama $(LLAMA))
 
-models: .venv/.dev .drivers/models/minilm.onnx .drivers/models/sized
+models: .venv/.dev .drivers/models/minilm.onnx .drivers/models/sized .drivers/mediapipe
+	$(BIN)/python -m tests.stress.tflite_models .drivers/mediapipe/mediapipe/modules/*/*.tflite --bundle
 	$(BIN)/python -m tests.stress.models .drivers/models/*.onnx
 	$(BIN)/python -m tests.stress.sizes .drivers/models/minilm.onnx sequence_length=1..512
 	$(BIN)/python -m tests.stress.sizes .drivers/models/sized/whisper-decoder.onnx sequence=1..448 --bundle-step 8
@@ -70,6 +71,10 @@ TORCH ?= .drivers/torch/bin
 .drivers/models/sized: | $(TORCH)/hf
 	$(TORCH)/pip install --quiet --target .drivers/transformers-4 transformers==4.46.3
 	PYTHONPATH=.drivers/transformers-4 $(TORCH)/python benchmarks/free_sizes.py $@
+
+# A release of MediaPipe whose wheel holds its TFLite models.
+.drivers/mediapipe: | $(BIN)/pip
+	$(BIN)/pip install --quiet --no-deps --no-compile --target $@ mediapipe==0.10.14
 
 .drivers/torch/bin/hf:
 	$(PYTHON) -m venv .drivers/torch

@@ -133,7 +133,7 @@ def test_build_through_an_agent_writes_a_bundle_that_is_right_and_resumes(tmp_pa
     (x := np.linspace(-1, 1, 80, dtype=np.float32).reshape(5, 16)).tofile("x.raw")
     subprocess.run(["./run", "the app/model.cltune", "x.raw", "y.raw"], check=True)
     np.testing.assert_allclose(np.fromfile("y.raw", np.float32), expected(MODEL, {"x": x})["y"].ravel(), atol=1e-4)
-    assert "ONNX Runtime, on the host" in (tmp_path / "the app/report.html").read_text()
+    assert "The reference runtime, on the host" in (tmp_path / "the app/report.html").read_text()
     assert "1 from the journal" in invoke(*build).stdout
 
 

@@ -93,8 +93,6 @@ def test_bench_says_when_there_is_no_table(tuned):
     [
         ("m.gguf", b"?", "GGUF"),
         ("m.bin", b"GGUF\3\0\0\0", "GGUF"),
-        ("m.TFLite", b"?", "TFLite"),
-        ("m", b"\x1c\0\0\0TFL3", "TFLite"),
     ],
 )
 def test_a_model_that_can_only_be_tuned_is_named_by_its_format(tuned, tmp_path, name, start, kind):

@@ -41,9 +41,9 @@ def _quantizes(step: Step) -> bool:
     return rounds and views["out"].dtype in EIGHT_BIT
 
 
-def limit_of(schedule: Schedule) -> Limit:
-    """By the coarsest type that the model rounds to."""
-    if any(map(_quantizes, schedule.steps)):
+def limit_of(schedule: Schedule, *, reference_quantizes: bool = False) -> Limit:
+    """By the coarsest type that the model rounds to, here or in its reference runtime."""
+    if reference_quantizes or any(map(_quantizes, schedule.steps)):
         return Limit(_QUANTIZED_LIMIT, "8-bit activations", _QUANTIZED_OUTLIER)
     dtypes = {view.dtype for step in schedule.steps for view in step.call.tensors.values()}
     coarsest = max(dtypes & _LIMITS.keys(), key=_LIMITS.__getitem__, default="float32")

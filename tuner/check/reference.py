@@ -1,13 +1,12 @@
 """A model's outputs and time by ONNX Runtime."""
 
-import statistics
-import time
 from collections.abc import Mapping
 
 import numpy as np
 import onnx
 
 from tuner.check.agreement import Comparison, Ranking, Reference
+from tuner.check.host_time import median_time_us
 from tuner.errors import InputError
 from tuner.frontends.onnx.model import OnnxModel
 from tuner.frontends.onnx.reference import plain_session, runtime_session
@@ -17,7 +16,6 @@ from tuner.graph.tensor import Array
 _RANKINGS = ("ArgMax", "ArgMin")
 _COMPARISONS = ("Greater", "GreaterOrEqual", "Less", "LessOrEqual")
 _KEEP_ELEMENTS = ("Cast", "Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze")
-_TIMING_SECONDS, _RUNS = 1.0, range(3, 200)
 
 
 def _deciding_nodes(model: OnnxModel) -> dict[str, onnx.NodeProto]:
@@ -58,9 +56,4 @@ def reference_time_us(model: Model, inputs: Mapping[str, Array]) -> float | None
         (session := plain_session(model.proto, model.folder)).run(None, inputs)
     except Exception:  # ONNX Runtime's errors have no common base
         return None
-    seconds: list[float] = []
-    while len(seconds) < _RUNS.start or (len(seconds) < _RUNS.stop and sum(seconds) < _TIMING_SECONDS):
-        started = time.perf_counter()
-        session.run(None, inputs)
-        seconds.append(time.perf_counter() - started)
-    return 1e6 * statistics.median(seconds)
+    return median_time_us(lambda: session.run(None, inputs))

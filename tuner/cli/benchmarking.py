@@ -3,13 +3,14 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
 import click
 import numpy as np
 
-from tuner.check.agreement import Limit, limit_of
+from tuner.check.agreement import Limit, Reference, limit_of
 from tuner.check.bench import Benchmark, benchmark
 from tuner.cli.models import OpenedModel
 from tuner.errors import InputError, TuningError, printable
@@ -20,6 +21,12 @@ from tuner.plan.dims import varying
 from tuner.report.bench import benchmark_text, verdict_text
 from tuner.table.lookup import Lookup
 from tuner.table.table import Table
+
+_REFERENCES = {
+    "ONNX Runtime": ("onnxruntime", "tuner.check.reference"),
+    "LiteRT": ("ai_edge_litert", "tuner.check.tflite_reference"),
+}
+"""Each runtime's package, and the module that runs it, which needs its format's package."""
 
 
 def _number(error: float | None) -> float | None:
@@ -35,6 +42,7 @@ class CheckedBenchmark:
     limit: Limit
     errors: Mapping[str, float]
     """Of each output. Empty where no reference ran."""
+    reference_runtime: str
 
     @property
     def agrees(self) -> bool | None:
@@ -53,35 +61,42 @@ class CheckedBenchmark:
     def text(self, rows: int) -> str:
         text = benchmark_text(self.benchmark, rows, has_table=self.has_table)
         return (
-            text + f"\nIt agrees with ONNX Runtime within {verdict_text(self.errors, self.limit)}."
+            text + f"\nIt agrees with {self.reference_runtime} within {verdict_text(self.errors, self.limit)}."
             if self.agrees
             else text
         )
 
     def require_agreement(self) -> None:
         if self.agrees is False:
-            raise TuningError(f"the result differs from ONNX Runtime's by {verdict_text(self.errors, self.limit)}")
+            raise TuningError(
+                f"the result differs from {self.reference_runtime}'s by {verdict_text(self.errors, self.limit)}"
+            )
+
+
+def opened_limit(opened: OpenedModel) -> Limit:
+    return limit_of(opened.schedule, reference_quantizes=opened.model.reference_quantizes)
 
 
 def output_errors(
     opened: OpenedModel, inputs: Mapping[str, Any], outputs: Mapping[str, Any], outlier: float
 ) -> dict[str, float]:
     """Of each output. Empty where the reference cannot run, which is said."""
-    from tuner.check.reference import reference_of
-
-    if find_spec("onnxruntime") is None:
-        click.echo("The result is not compared, because onnxruntime is not installed.", err=True)
+    package, module = _REFERENCES[runtime := opened.model.reference_runtime]
+    if find_spec(package) is None:
+        click.echo(f"The result is not compared, because {package} is not installed.", err=True)
         return {}
     operands = (step.call.tensors.get("lhs") for step in opened.schedule.steps)
     integer_products = any(lhs and lhs.dtype in EIGHT_BIT for lhs in operands)
     try:
-        reference = reference_of(opened.model, inputs, integer_products=integer_products)
+        reference: Reference = import_module(module).reference_of(
+            opened.model, inputs, integer_products=integer_products
+        )
     except Exception as error:  # ONNX Runtime's errors have no common base
-        click.echo(f"The result is not compared, because ONNX Runtime fails: {printable(error, 300)}", err=True)
+        click.echo(f"The result is not compared, because {runtime} fails: {printable(error, 300)}", err=True)
         return {}
     for name, values in reference.outputs.items():
         if values.size and not np.isfinite(values).any():
-            click.echo(f"ONNX Runtime's {printable(name)} has no finite value to compare. Give a --sample.", err=True)
+            click.echo(f"{runtime}'s {printable(name)} has no finite value to compare. Give a --sample.", err=True)
     return reference.errors(outputs, outlier)
 
 
@@ -95,9 +110,9 @@ def checked_benchmark(opened: OpenedModel, tables: Sequence[Table], machine: Mac
     inputs = example_inputs(opened.inputs, opened.samples, opened.model)
     with machine.backend(index) as backend:
         done = benchmark(opened.schedule, inputs, Lookup(tables, device), backend, machine.build_threads)
-    limit, sizes = limit_of(opened.schedule), opened.model.bind_sizes({k: x.shape for k, x in inputs.items()})
+    limit, sizes = opened_limit(opened), opened.model.bind_sizes({k: x.shape for k, x in inputs.items()})
     if errors := output_errors(opened, inputs, done.outputs, limit.outlier):
-        from tuner.check.reference import reference_time_us
-
-        done = replace(done, times=replace(done.times, reference_time_us=reference_time_us(opened.model, inputs)))
-    return CheckedBenchmark(done, sizes, bool(tables), limit, errors)
+        _, module = _REFERENCES[opened.model.reference_runtime]
+        time_us = import_module(module).reference_time_us(opened.model, inputs)
+        done = replace(done, times=replace(done.times, reference_time_us=time_us))
+    return CheckedBenchmark(done, sizes, bool(tables), limit, errors, opened.model.reference_runtime)

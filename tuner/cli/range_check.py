@@ -4,8 +4,7 @@ from functools import partial
 
 import click
 
-from tuner.check.agreement import limit_of
-from tuner.cli.benchmarking import output_errors
+from tuner.cli.benchmarking import opened_limit, output_errors
 from tuner.cli.models import OpenedModel
 from tuner.device.backend import Region
 from tuner.errors import TuningError, printable
@@ -24,7 +23,7 @@ _MOST_PLANS = 12
 
 def check_range(opened: OpenedModel, planned: DevicePlans) -> None:
     """Each plan at one of its sizes, or of very many some. Raises a `TuningError` where a result differs."""
-    backend, ranged, limit = planned.backend, varying(opened.options.dims), limit_of(opened.schedule)
+    backend, ranged, limit = planned.backend, varying(opened.options.dims), opened_limit(opened)
     if not (backend and ranged):
         return
     plans = [plan for plan in planned.plans.plans if plan.steps]
@@ -41,6 +40,7 @@ def check_range(opened: OpenedModel, planned: DevicePlans) -> None:
         errors = output_errors(opened, inputs, model.outputs(), limit.outlier)
         if max(errors.values(), default=0) > limit.error:
             where = printable(", ".join(f"{name}={size}" for name, size in sizes.items()))
-            raise TuningError(f"with {where} the result differs from ONNX Runtime's by {verdict_text(errors, limit)}")
+            runtime = opened.model.reference_runtime
+            raise TuningError(f"with {where} the result differs from {runtime}'s by {verdict_text(errors, limit)}")
         agreeing += bool(errors)
     click.echo(f"Checked at one size each: {agreeing} of the range's {counted(len(plans), 'plan')}", err=True)

@@ -17,12 +17,12 @@ from tuner.plan.dtypes import DTYPES
 from tuner.table.models import ModelRecord, ModelRecords, Tuning
 
 
-def models_among(sources: Iterable[str]) -> Iterator[Model]:
+def models_among(sources: Iterable[str], signature: str | None) -> Iterator[Model]:
     """Whoever reads the sources reports a bad one."""
     for path in map(Path, filter(os.path.isfile, sources)):
         with suppress(InputError):
             if model_format(path, file_start(path)):
-                yield open_model(path)
+                yield open_model(path, signature)
 
 
 def _sampled_dims(model: Model, samples: Mapping[str, Any]) -> Dims:

@@ -15,7 +15,7 @@ from tuner.plan.dims import Dims, parse_dims
 if TYPE_CHECKING:
     from tuner.workloads import Workload
 
-WORKLOAD_OPTIONS = ("dtype", "dims", "samples", "precision")
+WORKLOAD_OPTIONS = ("dtype", "dims", "samples", "precision", "signature")
 workload_options = together(
     click.option(
         "--dtype", metavar="TYPE", help="For rows that name none, and in place of a model's floats. Default: float32."
@@ -38,6 +38,7 @@ workload_options = together(
     click.option(
         "--precision", type=click.Choice(("default", "strict")), help="strict applies to every matmul and convolution."
     ),
+    click.option("--signature", metavar="NAME", help="An entry point of a TFLite model. Default: its first subgraph."),
 )
 
 
@@ -102,7 +103,9 @@ journal_and_workload_options = together(
 def optional_workload(sources: tuple[str, ...], records: Mapping[str, Any], **reading: Any) -> "Workload | None":
     """`reading` has the options of `workload_options`. For a model, those not given are taken from its record."""
     if not sources and any(reading.values()):
-        raise InputError("--dtype, --dim, --sample and --precision describe a workload, so they need --for WORKLOAD")
+        raise InputError(
+            "--dtype, --dim, --sample, --precision and --signature describe a workload, so they need --for WORKLOAD"
+        )
     if not sources:
         return None
     from tuner.cli.remembered import models_among, with_remembered
@@ -110,6 +113,6 @@ def optional_workload(sources: tuple[str, ...], records: Mapping[str, Any], **re
 
     given = Tuning(*(reading.pop(name) for name in ("dims", "dtype", "precision")))
     options = with_remembered(
-        models_among(sources if records else ()), given, read_samples(reading["samples"]), records
+        models_among(sources if records else (), reading["signature"]), given, read_samples(reading["samples"]), records
     )
     return load_workload(sources, options.dtype, options.dims, options.precision, **reading, records=records)

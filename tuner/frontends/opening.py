@@ -30,13 +30,22 @@ def model_format(path: Path, start: bytes) -> str | None:
 
 
 def require_runnable(path: Path) -> None:
-    """The other formats of models give only their shapes."""
-    if path.is_file() and (name := model_format(path, file_start(path))) not in ("ONNX", None):
-        ends = "and run only by `cltune generate` and LanguageModel" if name == "GGUF" else "but not yet run"
-        raise InputError(f"{path} is a {name} model, which can be tuned with `cltune run` {ends}")
+    """A GGUF file holds weights, and no graph."""
+    if path.is_file() and model_format(path, file_start(path)) == "GGUF":
+        raise InputError(
+            f"{path} is a GGUF model, which can be tuned with `cltune run` "
+            "and run only by `cltune generate` and LanguageModel"
+        )
 
 
-def open_model(source: "Model | onnx.ModelProto | str | os.PathLike[str]") -> Model:
+def open_model(source: "Model | onnx.ModelProto | str | os.PathLike[str]", signature: str | None = None) -> Model:
+    if isinstance(source, str | os.PathLike) and model_format(path := Path(source), file_start(path)) == "TFLite":
+        require_extra("tflite", source)
+        from tuner.frontends.tflite.model import TfliteModel
+
+        return TfliteModel(path, signature)
+    if signature is not None:
+        raise InputError("a signature can be chosen only from a TFLite file")
     if isinstance(source, Model):
         return source
     if isinstance(source, str | os.PathLike):

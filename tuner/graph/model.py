@@ -65,6 +65,10 @@ class Model(ABC):
         size_inputs: Small inputs on whose values a shape or a branch depends. A plan serves one set of their values.
         state: Inputs whose memory lasts from run to run, and into which a `Store` writes.
         unsupported: The nodes that cannot run with any sizes.
+        default_sizes: For the symbolic sizes that the command line need not give.
+        other_signatures: The names of the file's further entry points.
+        reference_runtime: The name of the one that results are compared with.
+        reference_quantizes: It rounds activations to 8 bits where the graph keeps floats.
     """
 
     inputs: Mapping[str, ModelInput]
@@ -74,6 +78,10 @@ class Model(ABC):
     size_inputs: Set[str] = frozenset()
     state: Set[str] = frozenset()
     unsupported: Sequence[LeftOut] = ()
+    default_sizes: Mapping[str, int] = {}
+    other_signatures: Sequence[str] = ()
+    reference_runtime = "ONNX Runtime"
+    reference_quantizes = False
 
     @property
     @abstractmethod

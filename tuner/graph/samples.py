@@ -18,7 +18,7 @@ def _known_sizes(model: Model, dims: Mapping[str, int], samples: Mapping[str, Ar
     sizes = model.bind_sizes({name: np.shape(sample) for name, sample in samples.items()})
     for name in (dim for dim in dims if sizes.get(dim, dims[dim]) != dims[dim]):
         raise InputError(f"--dim {name}={dims[name]} contradicts the sample, in which it is {sizes[name]}")
-    return sizes | dict(dims)
+    return {**model.default_sizes, **sizes, **dims}
 
 
 def require_symbols(dims: Set[str], symbols: Set[str], owner: str) -> None:

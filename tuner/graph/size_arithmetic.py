@@ -198,3 +198,10 @@ def term_expression(term: Any, dtype: str) -> Expression:
     if isinstance(term, Ratio):
         return apply("div", term_expression(term.numerator, dtype), term_expression(term.denominator, dtype))
     return cast(SizeValue(term), dtype) if is_symbolic(term) else Constant(term, dtype)
+
+
+def numbers_of(x: Tensor) -> list[Any]:
+    """The elements of a constant, or of a tensor that follows from sizes. They may be symbolic."""
+    if x.terms is not None:
+        return [float(term) if isinstance(term, Ratio) else term for term in x.terms.flat]
+    return list(x.value.reshape(-1).tolist())

@@ -51,7 +51,7 @@ def times_text(times: ModelTimes, peaks: Peaks | None, *, has_table: bool = True
         )
         rows.append(("Its measured peaks", peaks_text(peaks)))
     if times.reference_time_us:
-        rows.append(("ONNX Runtime", f"{duration(times.reference_time_us)} on this computer's CPU"))
+        rows.append(("The reference runtime", f"{duration(times.reference_time_us)} on this computer's CPU"))
     return aligned(rows)
 
 

@@ -50,10 +50,11 @@ class Session:
     An index out of range, or an overflow of float16, raises one too: from `run`, or when a PyOpenCL array is read.
 
     Args:
-        model: A path or an `onnx.ModelProto`.
+        model: The path of an ONNX or TFLite file, or an `onnx.ModelProto`.
         table, device, queue, record, any_device, debug: As for `Runtime`.
         dims: Symbolic sizes by name, each a size or a pair of the least and the greatest. All of them are prepared
             at once, with 1 for a name that is left out, and a size outside them is refused.
+        signature: An entry point of a TFLite file, whose names the inputs and outputs then have.
         dtype: The type that takes the place of the model's floats inside it. Inputs and outputs keep theirs.
         precision: `strict` applies to every matmul and convolution.
         fuse: False gives every node a launch of its own, to tell a fault of a fusion from one of an operator.
@@ -70,6 +71,7 @@ class Session:
         table: Table | PathLike | None = None,
         *,
         dims: Mapping[str, int | tuple[int, int] | DimValues] | None = None,
+        signature: str | None = None,
         dtype: Any = None,
         precision: str | None = None,
         device: DeviceChoice = None,
@@ -81,7 +83,7 @@ class Session:
         progress: bool = True,
         objective: str = "time",
     ) -> None:
-        self._model = open_model(model)
+        self._model = open_model(model, signature)
         floats, ranges = float_type(dtype), given_dims(dims or {}, self._model.symbols)
         self._model.require_supported()
         self.inputs, self.outputs = self._model.inputs, tuple(self._model.outputs)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from tuner.errors import InputError
+from tuner.errors import InputError, printable
 from tuner.frontends.opening import open_model
 from tuner.graph.model import SHAPES_LOST, LeftOut, Model
 from tuner.graph.ranges import measured_records
@@ -19,7 +19,7 @@ from tuner.ops.core.problem import Problem
 from tuner.ops.matmul.problem import MatMul
 from tuner.workloads.workload import Workload
 
-_PRODUCTS = {"convolutions": ("Conv",), "matrix products": ("MatMul", "Gemm")}
+_PRODUCTS = {"convolutions": ("Conv", "CONV"), "matrix products": ("MatMul", "Gemm", "MATMUL", "FULLY_CONNECTED")}
 """By a part of their operators' names."""
 
 
@@ -54,7 +54,9 @@ def _as_tuned(problem: Problem, dtype: str | None) -> Problem:
 def add_model(
     workload: Workload, path: Path, dtype: str | None, dims: Mapping[str, int], samples: Mapping[str, Array]
 ) -> None:
-    model = open_model(path)
+    model = open_model(path, workload.signature)
+    if workload.signature is None and (others := ", ".join(map(printable, model.other_signatures))):
+        workload.notices.append(f"{path} has further signatures, which --signature tunes: {others}")
     workload.dims.update(model.symbols)
     workload.inputs.update(model.inputs)
     samples = {name: sample for name, sample in samples.items() if name in model.inputs}

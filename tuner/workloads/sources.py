@@ -66,12 +66,7 @@ def _add_file(
         from tuner.workloads.gguf_model import add_gguf
 
         add_gguf(workload, path, dtype, dims)
-    elif form == "TFLite":
-        require_extra("tflite", path)
-        from tuner.workloads.tflite_model import add_tflite
-
-        add_tflite(workload, path, dtype, dims)
-    elif form == "ONNX":
+    elif form:
         from tuner.workloads.graph_model import add_model
 
         add_model(workload, path, dtype, dims, samples)
@@ -86,7 +81,9 @@ def _add_file(
 
 
 def _calls_at(known: Workload, path: Path, dtype: str | None, samples: Mapping[str, Any], size: Dims) -> Calls:
-    workload = Workload(known_records={**known.known_records, **known.records}, varying=known.varying)
+    workload = Workload(
+        known_records={**known.known_records, **known.records}, varying=known.varying, signature=known.signature
+    )
     seen = Counter[str]()
     with suppress(InputError):
         _add_file(workload, path, dtype, size, samples)
@@ -156,6 +153,7 @@ def read_workloads(
     skip_too_large: bool = False,
     samples: Mapping[str, Any] = MappingProxyType({}),
     records: ModelRecords = MappingProxyType({}),
+    signature: str | None = None,
 ) -> Workload:
     """Reads every source, and adds up the counts of equal problems. It needs no device.
 
@@ -166,11 +164,12 @@ def read_workloads(
         skip_too_large: Passes over a row whose tensors are past the limit on their size, with a notice.
         samples: Arrays for a model's inputs. They give its sizes, and a run on them the shapes that depend on data.
         records: A table's `models`, which name the tensors that stay in float32.
+        signature: The entry point of a TFLite model.
     """
     dtype = dtype and dtype_name(dtype, tuple(DTYPES), "cltune")
     sizes = {name: _spans(name, given) for name, given in dims.items()}
     sources = [sources] if isinstance(sources, str | os.PathLike) else list(sources)
-    workload = Workload(skip_too_large=skip_too_large, known_records=records)
+    workload = Workload(skip_too_large=skip_too_large, known_records=records, signature=signature)
     workload.varying = {name for name, spans in sizes.items() if len({*itertools.chain(*spans)}) > 1}
     bundled = {_normalised_name(name): file for name, file in _bundled().items()}
     for source in (os.fspath(source) for source in sources):
@@ -185,6 +184,8 @@ def read_workloads(
             raise InputError(f"{source} is neither a file nor a bundled workload ({', '.join(bundled_names())})")
 
     require_symbols(dims.keys(), workload.dims, "workload")
+    if signature is not None and not workload.inputs and not workload.models:
+        raise InputError("a signature can be chosen only from a TFLite file")
     if unknown := samples.keys() - workload.inputs:
         known = f"it has {', '.join(map(printable, sorted(workload.inputs)))}" if workload.inputs else "it has no model"
         raise InputError(f"--sample {printable(min(unknown))}: the workload has no input of this name; {known}")

@@ -65,6 +65,8 @@ class Workload:
     """Where in a file each problem first stands."""
     skip_too_large: bool = False
     """A problem past the limit on a tensor's size is passed over with a notice."""
+    signature: str | None = None
+    """The entry point of its TFLite models."""
     inputs: set[str] = field(default_factory=set)
     """The names of its models' inputs."""
     models: dict[Path, Schedule] = field(default_factory=dict)

@@ -26,10 +26,10 @@ def command(
     as_json: bool,
     **reading: Any,
 ) -> None:
-    """Run an ONNX model with the table and with the defaults, and list its steps by time.
+    """Run an ONNX or TFLite model with the table and with the defaults, and list its steps by time.
 
-    The result is compared with ONNX Runtime's, where that is installed. Each value's error is a part of its
-    output's usual scale, which leaves outliers and masked parts out. Past the limit the exit status is 1.
+    The result is compared with ONNX Runtime's or LiteRT's, where that is installed. Each value's error is a part of
+    its output's usual scale, which leaves outliers and masked parts out. Past the limit the exit status is 1.
 
     --dim, --dtype and --precision are by default those with which the table has the model tuned. Of several sizes,
     the largest is run.

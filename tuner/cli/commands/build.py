@@ -69,7 +69,7 @@ def command(path: Path, directory: Path, **options: Any) -> None:
 
     DIR gets model.cltune with the C runtime, table.json and report.html. The table is DIR/table.json unless --table
     names one, so the same command resumes. With --json it prints what `cltune bench` does. If the result differs from
-    ONNX Runtime's, no bundle is written and the exit status is 1.
+    the reference runtime's, no bundle is written and the exit status is 1.
 
     \b
     Examples:

@@ -178,7 +178,7 @@ def command(
     tables = [*zip(path, for_objective([*map(Table.load, path)], objective), strict=True)]
     if form == "bundle":
         if len(sources) != 1 or str(output) == "-":
-            raise InputError("--format bundle needs one ONNX model and a directory: --for model.onnx -o DIR")
+            raise InputError("--format bundle needs one ONNX or TFLite model and a directory: --for model.onnx -o DIR")
         _export_bundle(tables, sources[0], output, reading, where)
         return
     [(table_path, table)] = tables

@@ -76,7 +76,7 @@ def command(sources: tuple[str, ...], **options: Any) -> None:
     if options["only_list"]:
         list_workload(workload, as_json=options["as_json"])
         return
-    models = list(models_among(sources))
+    models = list(models_among(sources, options["signature"]))
     if not workload.runnable or options["scheduler"] is not None or options["all_devices"]:
         tune_as_problems(workload, models, options)
     else:

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from tuner.errors import printable
 from tuner.graph.builder import Builder
 from tuner.graph.nodes.node import require
-from tuner.graph.size_arithmetic import Ratio
+from tuner.graph.size_arithmetic import numbers_of
 from tuner.graph.tensor import ABSENT, Tensor
 from tuner.ops.views.axes import axis_number
 
@@ -41,9 +41,7 @@ class OnnxNode:
 
     def numbers(self, index: int, attribute: str = "", default: Iterable[Any] = ()) -> list[Any]:
         """Of a constant input, or of the attribute that stood for it in older opsets. They may be symbolic sizes."""
-        if (terms := self[index].terms) is not None:
-            return [float(term) if isinstance(term, Ratio) else term for term in terms.flat]
-        return list(self[index].value.reshape(-1).tolist() if self[index] else self.get(attribute, default))
+        return numbers_of(self[index]) if self[index] else list(self.get(attribute, default))
 
     def axis(self, default: int) -> int:
         """The attribute `axis`, of the first input."""

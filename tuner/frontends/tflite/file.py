@@ -1,55 +1,51 @@
-"""The operators of a TFLite file, with their tensors. The file is mapped, and only small constants are read."""
+"""The records of a TFLite file as plain data. Everything is checked here, so that nothing later meets a damaged one."""
 
 import math
-import mmap
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
+import flatbuffers  # type: ignore[import-untyped]
 import numpy as np
 import tflite  # type: ignore[import-untyped]
 
-from tuner.errors import InputError, UnsupportedError, os_errors
+from tuner.errors import InputError
+from tuner.frontends.tflite.weights import stored_values
+from tuner.graph.tensor import Array, Shape
 
 MAX_OPERATORS = 200_000
 _MAX_RANK = 8
-_SMALL_BYTES = 256
-"""Axes, paddings and single numbers are no larger."""
 
 
-def _names(enumeration: type) -> dict[int, str]:
+def names_of(enumeration: type) -> dict[int, str]:
     return {number: name for name, number in vars(enumeration).items() if not name.startswith("_")}
 
 
-_OPERATORS, _TYPES, _OPTIONS = map(_names, (tflite.BuiltinOperator, tflite.TensorType, tflite.BuiltinOptions))
+_OPERATORS, _TYPES, _OPTIONS = map(names_of, (tflite.BuiltinOperator, tflite.TensorType, tflite.BuiltinOptions))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
+class Quantization:
+    scales: Array
+    zeros: Array
+    axis: int
+    """Along which they lie, if there are several."""
+
+
+@dataclass(frozen=True, eq=False)
 class StoredTensor:
     name: str
-    shape: tuple[int, ...]
+    shape: Shape
     """-1 for a size that is set when the model runs."""
     dtype: str
-    is_constant: bool = False
-    scale: float = 0.0
-    """Of the first channel, and 0 unless it is quantized."""
-    zero: int = 0
-    data: bytes = field(default=b"", repr=False)
-    """Of a small constant."""
-    is_sparse: bool = False
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
-
-    @property
-    def numbers(self) -> list[Any]:
-        if not self.data:
-            raise UnsupportedError("an option of it is computed when the model runs")
-        return list(np.frombuffer(self.data, self.dtype).tolist())
+    quantization: Quantization | None
+    load: Callable[[], Array] | None
+    """Set for a constant."""
+    why_unusable: str | None
 
 
 @dataclass(frozen=True)
@@ -59,87 +55,174 @@ class StoredOperator:
     inputs: tuple[int, ...]
     """Numbers of tensors, and -1 for an optional one that is absent."""
     outputs: tuple[int, ...]
-    options: Any
-    """The library's record, if it has one."""
+    options: Mapping[str, Any]
+    """Those that are not the default, by the `tflite` package's names. A custom operator's bytes are `Custom`."""
 
 
 @dataclass(frozen=True)
 class Subgraph:
-    tensors: list[StoredTensor]
+    tensors: Sequence[StoredTensor]
+    operators: Sequence[StoredOperator]
     inputs: tuple[int, ...]
-    operators: list[StoredOperator]
+    outputs: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Signature:
+    subgraph: int
+    inputs: Mapping[str, int]
+    outputs: Mapping[str, int]
+
+
+class _LimitError(ValueError):
+    pass
 
 
 def _vector(record: Any, name: str, limit: int = MAX_OPERATORS) -> list[Any]:
     if (length := getattr(record, f"{name}Length")()) > limit:
-        raise ValueError(f"it has more than the limit of {limit:,} for {name}")
+        raise _LimitError(f": it has more than the limit of {limit:,} for {name}")
     return [getattr(record, name)(index) for index in range(length)]
+
+
+def _array(record: Any, name: str) -> Array:
+    return getattr(record, f"{name}AsNumpy")() if getattr(record, f"{name}Length")() else np.empty(0, np.uint8)
 
 
 def _text(stored: bytes | None) -> str:
     return (stored or b"").decode(errors="replace")
 
 
-def _tensor(model: Any, tensor: Any, file_size: int) -> StoredTensor:
-    shape = _vector(tensor, "ShapeSignature", _MAX_RANK) or _vector(tensor, "Shape", _MAX_RANK)
-    buffer, numbers = model.Buffers(tensor.Buffer()), tensor.Quantization()
-    if buffer.Offset() + buffer.Size() > file_size:  # the weights of a model of over 2 GiB follow its records
+def _below(count: int, numbers: Sequence[int], lowest: int = 0) -> tuple[int, ...]:
+    if not all(lowest <= number < count for number in numbers):
         raise IndexError
-    data = buffer.DataAsNumpy() if buffer.DataLength() else np.empty(0, np.uint8)
-    return StoredTensor(
-        _text(tensor.Name()),
-        tuple(shape),
-        _TYPES.get(tensor.Type(), "unknown").lower(),
-        bool(data.size or buffer.Size()) and not tensor.IsVariable(),
-        numbers.Scale(0) if numbers and numbers.ScaleLength() else 0.0,
-        numbers.ZeroPoint(0) if numbers and numbers.ZeroPointLength() else 0,
-        data.tobytes() if data.size <= _SMALL_BYTES else b"",
-        tensor.Sparsity() is not None,
+    return tuple(numbers)
+
+
+def _quantization(stored: Any, shape: Shape, dtype: str) -> Quantization | None:
+    """Converters leave numbers on floats and on plain integers too, where they mean nothing."""
+    if not stored or dtype not in ("int4", "int8", "uint8", "int16") or not (scales := _array(stored, "Scale")).any():
+        return None
+    zeros, axis = _array(stored, "ZeroPoint"), stored.QuantizedDimension() if len(shape) > 1 else 0
+    limits = np.iinfo("int8" if dtype == "int4" else dtype)
+    fit = zeros.size in (1, scales.size) and (scales.size == 1 or (axis >= 0 and scales.size == shape[axis]))
+    if not (fit and np.isfinite(scales).all() and limits.min <= zeros.min() <= zeros.max() <= limits.max):
+        raise ValueError
+    return Quantization(scales, zeros, axis)
+
+
+def _tensor(model: Any, tensor: Any, content: bytes) -> StoredTensor:
+    shape, dtype = (
+        tuple(_vector(tensor, "Shape", _MAX_RANK)),
+        _TYPES.get(tensor.Type(), f"type {tensor.Type()}").lower(),
     )
+    open_shape = tuple(_vector(tensor, "ShapeSignature", _MAX_RANK)) or shape
+    if min(shape, default=0) < -1 or min(open_shape, default=0) < -1:
+        raise ValueError
+    data = np.empty(0, np.uint8)
+    if tensor.Buffer():
+        buffer = model.Buffers(*_below(model.BuffersLength(), [tensor.Buffer()]))
+        is_outside = buffer.Offset() > 1  # the weights of a model of over 2 GiB follow its records
+        data = (
+            np.frombuffer(content, np.uint8, buffer.Size(), buffer.Offset()) if is_outside else _array(buffer, "Data")
+        )
+    numbers, why = tensor.Quantization(), None
+    quantization = _quantization(numbers, shape, dtype)
+    if not (dtype in ("bool", "float32", "float16", "bfloat16") or dtype.removeprefix("u").startswith("int")):
+        why = f"{dtype} is not supported"
+    elif tensor.IsVariable():
+        why = "a tensor that keeps its value between runs is not supported"
+    elif numbers and numbers.DetailsType():
+        why = "quantization in blocks, or of a custom kind, is not supported"
+    elif quantization and dtype == "int16":
+        why = "quantization to int16 is not supported"
+    elif dtype == "int4" and not data.size:
+        why = "int4 is supported only for weights"
+    if why or (not data.size and not tensor.Sparsity() and math.prod(open_shape)):
+        return StoredTensor(_text(tensor.Name()), open_shape, dtype, quantization, None, why)
+    load = stored_values(data, shape, dtype, tensor.Sparsity(), len(content))
+    return StoredTensor(_text(tensor.Name()), shape, "int8" if dtype == "int4" else dtype, quantization, load, None)
 
 
-def _operator(kinds: list[str], operator: Any) -> StoredOperator:
-    options = None
-    if (table := operator.BuiltinOptions()) and hasattr(
-        tflite, name := _OPTIONS.get(operator.BuiltinOptionsType(), "")
-    ):
-        options = getattr(tflite, name)()
-        options.Init(table.Bytes, table.Pos)
-    tensors = (tuple(_vector(operator, name)) for name in ("Inputs", "Outputs"))
-    return StoredOperator(kinds[operator.OpcodeIndex()], next(tensors), next(tensors), options)
+def _field(record: Any, name: str) -> Any:
+    return _vector(record, name) if hasattr(record, f"{name}Length") else getattr(record, name)()
+
+
+@cache
+def _defaults(kind: str) -> tuple[dict[str, Any], int]:
+    """Of a kind of options, and the count of fields that its table has in the schema."""
+    getattr(tflite, f"{kind}Start")(builder := flatbuffers.Builder())
+    count = len(builder.current_vtable)
+    builder.Finish(builder.EndObject())
+    empty = getattr(tflite, kind).GetRootAs(builder.Output())
+    names = (name.removeprefix(f"{kind}Add") for name in dir(tflite) if name.startswith(f"{kind}Add"))
+    return {name: _field(empty, name) for name in names}, count
+
+
+def _options(operator: Any) -> dict[str, Any]:
+    options: dict[str, Any] = {"Custom": custom} if (custom := _array(operator, "CustomOptions").tobytes()) else {}
+    if not (table := operator.BuiltinOptions()) or not (code := operator.BuiltinOptionsType()):
+        return options
+    if code not in _OPTIONS:
+        return {f"of the unknown kind {code}": True}
+    (record := getattr(tflite, _OPTIONS[code])()).Init(table.Bytes, table.Pos)
+    defaults, count = _defaults(_OPTIONS[code])
+    options |= {name: value for name, default in defaults.items() if (value := _field(record, name)) != default}
+    newer = (place for place in range(count, count + 8) if table.Offset(4 + 2 * place))
+    return options | {f"number {place + 1} of {_OPTIONS[code]}": True for place in newer}
+
+
+def _subgraph(model: Any, graph: Any, kinds: Sequence[str], content: bytes) -> Subgraph:
+    tensors = [_tensor(model, table, content) for table in _vector(graph, "Tensors", 4 * MAX_OPERATORS)]
+
+    def links(record: Any, lowest_input: int) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        inputs, outputs = _vector(record, "Inputs"), _vector(record, "Outputs")
+        return _below(len(tensors), inputs, lowest_input), _below(len(tensors), outputs)
+
+    operators = [
+        StoredOperator(kinds[table.OpcodeIndex()], *links(table, -1), _options(table))
+        for table in _vector(graph, "Operators")
+    ]
+    return Subgraph(tensors, operators, *links(graph, 0))
+
+
+def _signature(stored: Any, graphs: Sequence[Subgraph]) -> Signature:
+    graph = graphs[stored.SubgraphIndex()]
+    inputs, outputs = (
+        {_text(link.Name()): link.TensorIndex() for link in _vector(stored, side)} for side in ("Inputs", "Outputs")
+    )
+    _below(len(graph.tensors), [*inputs.values(), *outputs.values()])
+    return Signature(stored.SubgraphIndex(), inputs, outputs)
 
 
 @contextmanager
-def reading(path: Path) -> Iterator[None]:
+def _reading(path: Path) -> Iterator[None]:
     """A flatbuffer is checked only as it is followed, so any access to a damaged one may fail."""
     try:
         yield
-    except InputError:
-        raise
     except (struct.error, LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
-        cause = f": {error}" if str(error).startswith("it has more") else ""
+        cause = error if isinstance(error, _LimitError) else ""
         raise InputError(f"{path} is a TFLite file that is damaged or cut short{cause}") from None
 
 
-def read_subgraphs(path: Path) -> list[Subgraph]:
-    """The first is the model's own. The others are the bodies of branches and loops, or further entry points."""
-    with reading(path), os_errors(f"read {path}"), path.open("rb") as file:
-        data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-        if not tflite.Model.ModelBufferHasIdentifier(data, 0):
-            raise InputError(f"{path} is not a TFLite model: it lacks the mark TFL3")
-        model = tflite.Model.GetRootAs(data)
-        kinds = [
-            _text(code.CustomCode()) or _OPERATORS.get(code.BuiltinCode(), f"operator {code.BuiltinCode()}")
+def read_records(path: Path, content: bytes) -> tuple[list[Subgraph], dict[str, Signature]]:
+    """The first subgraph is the model's own. The others are the bodies of branches and loops, or of signatures."""
+    if content[4:8] != b"TFL3":
+        raise InputError(f"{path} is not a TFLite model: it lacks the mark TFL3")
+    with _reading(path):
+        model = tflite.Model.GetRootAs(content)
+        codes = (
+            (code.CustomCode(), max(code.BuiltinCode(), code.DeprecatedBuiltinCode()))
             for code in _vector(model, "OperatorCodes")
+        )
+        kinds = [
+            _text(custom)
+            if custom and code == tflite.BuiltinOperator.CUSTOM
+            else _OPERATORS.get(code, f"operator {code}")
+            for custom, code in codes
         ]
-        graphs = _vector(model, "Subgraphs")
-        if sum(max(graph.OperatorsLength(), graph.TensorsLength() // 4) for graph in graphs) > MAX_OPERATORS:
-            raise InputError(f"{path} is damaged, or has more than the limit of {MAX_OPERATORS:,} operators")
-        return [
-            Subgraph(
-                [_tensor(model, table, len(data)) for table in _vector(graph, "Tensors", 4 * MAX_OPERATORS)],
-                tuple(_vector(graph, "Inputs")),
-                [_operator(kinds, table) for table in _vector(graph, "Operators")],
-            )
-            for graph in graphs
-        ]
+        tables = _vector(model, "Subgraphs")
+        if sum(max(graph.OperatorsLength(), graph.TensorsLength() // 4) for graph in tables) > MAX_OPERATORS:
+            raise _LimitError(f", or has more than the limit of {MAX_OPERATORS:,} operators")
+        graphs = [_subgraph(model, graph, kinds, content) for graph in tables]
+        _below(len(graphs), [0])
+        return graphs, {_text(one.SignatureKey()): _signature(one, graphs) for one in _vector(model, "SignatureDefs")}
