@@ -14,6 +14,7 @@ stress: .venv/.dev drivers mesa models lowest
 	$(BIN)/python -m tests.stress.readers
 	$(BIN)/python -m tests.stress.kernels
 	CLTUNE_EXAMPLES=2 $(BIN)/pytest --numprocesses auto tests/ops tests/drivers/test_other_drivers.py
+	CLTUNE_STRESS=1 $(BIN)/pytest --numprocesses auto tests/tflite
 	$(BIN)/python -m tests.stress.profiles
 	$(BIN)/python -m tests.stress.bundles
 	$(BIN)/python -m tests.stress.bundles --table results/nvidia-h100-80gb-hbm3.json --profile mali
