@@ -10,7 +10,7 @@ contestants take turns of a few lengths, with a pause for the other's threads to
 import json
 import statistics
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -41,23 +41,22 @@ def inputs_of(session: Session, sizes: Mapping[str, int], rng: np.random.Generat
     return {name: values(name, own.dtype, shapes[name]).astype(own.dtype) for name, own in session.inputs.items()}
 
 
-def seconds(call: Callable[[], object]) -> float:
+def host_seconds(session: Session, arrays: Inputs) -> float:
+    """The run waits behind an event, so that the device does not compete for the host."""
+    cl.enqueue_barrier(session.queue, wait_for=[gate := cl.UserEvent(session.queue.context)])
     started = time.perf_counter()
-    call()
-    return time.perf_counter() - started
+    session.run(arrays)
+    elapsed = time.perf_counter() - started
+    gate.set_status(cl.command_execution_status.COMPLETE)
+    session.queue.finish()
+    return elapsed
 
 
-def extra_host_us(session: Session, feeds: Sequence[Inputs]) -> list[float]:
-    """Of each first call, over the next at that size. Both wait behind an event, so that no device competes."""
-    extras = []
-    for feed in feeds:
-        arrays = {name: cl_array.to_device(session.queue, array) for name, array in feed.items()}
-        cl.enqueue_barrier(session.queue, wait_for=[gate := cl.UserEvent(session.queue.context)])
-        first, second = (seconds(lambda arrays=arrays: session.run(arrays)) for _ in range(2))  # type: ignore[misc]
-        gate.set_status(cl.command_execution_status.COMPLETE)
-        session.queue.finish()
-        extras.append(1e6 * (first - second))
-    return extras
+def extra_host_us(session: Session, feed: Inputs) -> float:
+    """Of the first call, over the quickest of the next four."""
+    arrays = {name: cl_array.to_device(session.queue, array) for name, array in feed.items()}
+    first, *later = (host_seconds(session, arrays) for _ in range(5))
+    return 1e6 * (first - min(later))
 
 
 @click.command(help=__doc__)
@@ -89,7 +88,7 @@ def main(model: Path, ranges: tuple[str, ...], table: Path | None, count: int, d
             totals[name] += time.perf_counter() - started
             error = max(error, *map(largest_error, results[name], results["onnxruntime"]))
     unseen = [feed for number, feed in enumerate(feeds) if number >= count and drawn[number] not in drawn[:number]]
-    extras = extra_host_us(prepared, unseen) or [0]
+    extras = [extra_host_us(prepared, feed) for feed in unseen] or [0]
     largest = Session(model, table, queue=prepared.queue)
     largest.run(inputs_of(prepared, {name: own.high for name, own in dims.items()}, rng))
     report = {

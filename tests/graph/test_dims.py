@@ -59,6 +59,7 @@ def test_threads_and_device_arrays_get_their_own_sizes_results(encoder):
         results = list(threads.map(run, feeds))
     for inputs, outputs in zip(feeds, results, strict=True):
         assert_agree({name: output.get() for name, output in outputs.items()}, expected(ENCODER, inputs))
+        assert all((y.nbytes, y.strides) == (y.get().nbytes, y.get().strides) for y in outputs.values())
 
 
 def test_a_bad_index_spoils_only_its_own_run(encoder):

@@ -208,6 +208,8 @@ class Executable:
                 if submit():  # a transfer, or a launch or a recording that was refused
                     for number in numbers:
                         self._enqueue(number, memory, None, len(numbers) == 1)
+            if self._runs_before_recording:
+                self._record_when_due()
             return []
 
     def _set_up(self, kernel: Kernel, memory: Buffers) -> None:
@@ -234,9 +236,7 @@ class Executable:
         if len(self._kernels) >= SHORTEST_PLAN and executor.replayer:
             executor.replayer.retire(self._recordings)
         self._recordings = recordings
-        self._takes_long_way = (
-            executor.out_of_order or self.finishes or self._lacks_sizes or self._runs_before_recording > 0
-        )
+        self._takes_long_way = executor.out_of_order or self.finishes or self._lacks_sizes
 
     def _record_when_due(self) -> None:
         self._runs_before_recording -= 1

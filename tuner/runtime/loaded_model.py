@@ -20,7 +20,7 @@ from tuner.graph.loading import load_weights
 from tuner.graph.model import Inputs
 from tuner.graph.status import STATUS, span
 from tuner.graph.tensor import Array
-from tuner.ops.core.tensor import TensorInfo
+from tuner.ops.core.tensor import TensorInfo, dense_strides
 from tuner.ops.views.status import RUN
 from tuner.plan.expressions import Dims as Sizes
 from tuner.plan.expressions import compiled
@@ -106,6 +106,13 @@ class LoadedModel:
         self.memory = {scratch.name: executor.allocate(scratch.nbytes) for scratch in own} | self.weights
         self._executable = Executable(executor, replace(plan.plan, preparation=tuple(plan.plan.setup.values())))
         self._sizes: Sizes | None = None
+        self._scalars: dict[tuple[str, type[cla.Array]], cla.Array] = {}
+
+    def scalar_like(self, name: str, kind: type[cla.Array]) -> cla.Array:
+        """An array of the output's type, without memory."""
+        if (key := (self.plan.outputs[name].dtype, kind)) not in self._scalars:
+            self._scalars[key] = kind(self.queue, (), key[0], allocator=cast("Any", lambda nbytes: None))
+        return self._scalars[key]
 
     def bind(self, temporaries: Buffers) -> None:
         if own := {name: temporaries[name] for name in self._names if name in temporaries}:
@@ -165,8 +172,10 @@ class SizedModel:
     def output_like(self, name: str, kind: type[cla.Array]) -> cla.Array:
         """An array without memory, for `empty_like`. That is several times quicker than PyOpenCL's constructor."""
         if (name, kind) not in self._templates:
-            dtype, nothing = self.loaded.plan.outputs[name].dtype, cast("Any", lambda nbytes: None)
-            self._templates[name, kind] = kind(self.loaded.queue, self.shapes[name], dtype, allocator=nothing)
+            like, shape = cla.empty_like(self.loaded.scalar_like(name, kind)), self.shapes[name]
+            like.shape, like.size = shape, math.prod(shape)
+            like.strides = dense_strides([size or 1 for size in shape], like.dtype.itemsize)
+            self._templates[name, kind] = like
         return self._templates[name, kind]
 
     def new_outputs(self) -> Buffers:

@@ -99,6 +99,8 @@ class Session:
         planner = ModelPlanner(self._model, floats, precision, self.runtime.lookup.models, fuse, progress)
         self._options: Tuning | None = Tuning(ranges or {}, floats, precision)
         self._warn_if_untuned({})
+        if ranges.keys() == set(self._model.symbols):  # no run can have other sizes
+            self._options = None
         self._plans = SessionPlans(planner, self.runtime, ranges)
         shapes = self._model.shapes({})
         if shapes.keys() == self.inputs.keys() and not self._model.size_inputs:
