@@ -34,13 +34,16 @@ EXCLUSIONS = {
 """By a pattern in the message."""
 BY_ONNX_RUNTIME = (
     "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",  # counts what lies past the padding
-    "test_dft_inverse",  # these two expect a rounding error of NumPy's in the place of 0
-    "test_dft_inverse_opset19",
     "test_attention_4d_causal_fp16_expanded",  # rounds each step to float16
 )
 """ONNX Runtime contradicts their own results, and is the reference."""
-UNREACHABLE = r"logsoftmax_small_log_probability_float(16|32).*expanded"
-"""They spell out log(sum(exp(x))), where the sum rounds to 1, and expect the digits that this loses."""
+UNREACHABLE = {
+    "LogSoftmax spelled out, whose own steps lose the expected digits": (
+        r"logsoftmax_small_log_probability_float(16|32).*expanded"
+    ),
+    "an inverse DFT that expects NumPy's rounding error where the result is 0": r"dft_inverse(_opset19)?$",
+}
+"""By a pattern in the name."""
 
 
 def cases():
@@ -57,8 +60,9 @@ def _array(value):
 
 
 def outcome(case):
-    if re.search(UNREACHABLE, case.name):
-        return "not run: LogSoftmax spelled out, whose own steps lose the expected digits"
+    for reason, pattern in UNREACHABLE.items():
+        if re.search(pattern, case.name):
+            return f"not run: {reason}"
     try:
         prepared = onnx_backend.prepare(case.model)
         for inputs, outputs in case.data_sets:
