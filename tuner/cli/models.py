@@ -36,6 +36,7 @@ def open_model(
     records: "ModelRecords",
     *,
     signature: str | None = None,
+    outputs: Sequence[str] = (),
     recall: bool = True,
 ) -> OpenedModel:
     """From the options of `workload_options`, and a table's records. Raises an `InputError` unless it can run.
@@ -50,7 +51,7 @@ def open_model(
     from tuner.table.models import Tuning
 
     given, arrays = Tuning(dims, float_type(dtype), precision), read_samples(samples)
-    model = opening.open_model(path, signature)
+    model = opening.open_model(path, signature, outputs)
     model.require_supported()
     require_symbols(dims.keys(), set(model.symbols), "model")
     options = with_remembered([model] * recall, given, arrays, records, to_run=True)

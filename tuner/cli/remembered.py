@@ -1,7 +1,7 @@
 """The options with which a model was tuned: for the table to keep, and for later commands to take from it."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -17,12 +17,12 @@ from tuner.plan.dtypes import DTYPES
 from tuner.table.models import ModelRecord, ModelRecords, Tuning
 
 
-def models_among(sources: Iterable[str], signature: str | None) -> Iterator[Model]:
+def models_among(sources: Iterable[str], signature: str | None, outputs: Sequence[str]) -> Iterator[Model]:
     """Whoever reads the sources reports a bad one."""
     for path in map(Path, filter(os.path.isfile, sources)):
         with suppress(InputError):
             if model_format(path, file_start(path)):
-                yield open_model(path, signature)
+                yield open_model(path, signature, outputs)
 
 
 def _sampled_dims(model: Model, samples: Mapping[str, Any]) -> Dims:

@@ -15,7 +15,7 @@ from tuner.plan.dims import Dims, parse_dims
 if TYPE_CHECKING:
     from tuner.workloads import Workload
 
-WORKLOAD_OPTIONS = ("dtype", "dims", "samples", "precision", "signature")
+WORKLOAD_OPTIONS = ("dtype", "dims", "samples", "precision", "signature", "outputs")
 workload_options = together(
     click.option(
         "--dtype", metavar="TYPE", help="For rows that name none, and in place of a model's floats. Default: float32."
@@ -39,6 +39,13 @@ workload_options = together(
         "--precision", type=click.Choice(("default", "strict")), help="strict applies to every matmul and convolution."
     ),
     click.option("--signature", metavar="NAME", help="An entry point of a TFLite model. Default: its first subgraph."),
+    click.option(
+        "--output",
+        "outputs",
+        multiple=True,
+        metavar="NAME",
+        help="Cut an ONNX model down to what this tensor needs. Repeats.",
+    ),
 )
 
 
@@ -100,11 +107,20 @@ journal_and_workload_options = together(
 )
 
 
+def output_file(given: Path | None, reading: dict[str, Any]) -> Path | None:
+    """Without -o, the last --output is the file to write, as for every command that reads no model."""
+    if given or not reading["outputs"]:
+        return given
+    *reading["outputs"], file = reading["outputs"]
+    return Path(PATH(file))
+
+
 def optional_workload(sources: tuple[str, ...], records: Mapping[str, Any], **reading: Any) -> "Workload | None":
     """`reading` has the options of `workload_options`. For a model, those not given are taken from its record."""
     if not sources and any(reading.values()):
         raise InputError(
-            "--dtype, --dim, --sample, --precision and --signature describe a workload, so they need --for WORKLOAD"
+            "--dtype, --dim, --sample, --precision, --signature and --output describe a workload, "
+            "so they need --for WORKLOAD"
         )
     if not sources:
         return None
@@ -113,6 +129,9 @@ def optional_workload(sources: tuple[str, ...], records: Mapping[str, Any], **re
 
     given = Tuning(*(reading.pop(name) for name in ("dims", "dtype", "precision")))
     options = with_remembered(
-        models_among(sources if records else (), reading["signature"]), given, read_samples(reading["samples"]), records
+        models_among(sources if records else (), reading["signature"], reading["outputs"]),
+        given,
+        read_samples(reading["samples"]),
+        records,
     )
     return load_workload(sources, options.dtype, options.dims, options.precision, **reading, records=records)

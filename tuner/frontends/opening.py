@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,6 +12,7 @@ from tuner.graph.model import Model
 if TYPE_CHECKING:
     import onnx
 
+NO_CUT = "only an ONNX model can be cut down to some outputs"
 _STARTS = {"GGUF": rb"GGUF.\0", "TFLite": rb"...\0TFL3", "ONNX": rb"\x08"}
 """ONNX's is the tag of a model's first field, its IR version. No text starts with it."""
 
@@ -38,8 +40,18 @@ def require_runnable(path: Path) -> None:
         )
 
 
-def open_model(source: "Model | onnx.ModelProto | str | os.PathLike[str]", signature: str | None = None) -> Model:
-    if isinstance(source, str | os.PathLike) and model_format(path := Path(source), file_start(path)) == "TFLite":
+def open_model(
+    source: "Model | onnx.ModelProto | str | os.PathLike[str]",
+    signature: str | None = None,
+    outputs: Sequence[str] = (),
+) -> Model:
+    """With `outputs`, it is cut down to what those tensors need."""
+    is_tflite = (
+        isinstance(source, str | os.PathLike) and model_format(path := Path(source), file_start(path)) == "TFLite"
+    )
+    if outputs and (is_tflite or isinstance(source, Model)):
+        raise InputError(NO_CUT)
+    if is_tflite:
         require_extra("tflite", source)
         from tuner.frontends.tflite.model import TfliteModel
 
@@ -53,4 +65,4 @@ def open_model(source: "Model | onnx.ModelProto | str | os.PathLike[str]", signa
         require_extra("onnx", source)
     from tuner.frontends.onnx.model import OnnxModel
 
-    return OnnxModel(source)
+    return OnnxModel(source, outputs)

@@ -65,6 +65,7 @@ class Model(ABC):
         size_inputs: Small inputs on whose values a shape or a branch depends. A plan serves one set of their values.
         state: Inputs whose memory lasts from run to run, and into which a `Store` writes.
         unsupported: The nodes that cannot run with any sizes.
+        cut_inputs: The inputs of its file that it lacks, because it is cut down to outputs that do not need them.
         default_sizes: For the symbolic sizes that the command line need not give.
         other_signatures: The names of the file's further entry points.
         reference_runtime: The name of the one that results are compared with.
@@ -78,6 +79,7 @@ class Model(ABC):
     size_inputs: Set[str] = frozenset()
     state: Set[str] = frozenset()
     unsupported: Sequence[LeftOut] = ()
+    cut_inputs: Set[str] = frozenset()
     default_sizes: Mapping[str, int] = {}
     other_signatures: Sequence[str] = ()
     reference_runtime = "ONNX Runtime"

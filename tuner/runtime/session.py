@@ -2,7 +2,7 @@
 
 import threading
 import warnings
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import repeat
@@ -54,6 +54,8 @@ class Session:
         table, device, queue, record, any_device, debug: As for `Runtime`.
         dims: Symbolic sizes by name, each a size or a pair of the least and the greatest. All of them are prepared
             at once, with 1 for a name that is left out, and a size outside them is refused.
+        outputs: Tensors of an ONNX model, in place of its own outputs. Only what they need is read, so other nodes
+            may be unsupported, and other inputs are ignored.
         signature: An entry point of a TFLite file, whose names the inputs and outputs then have.
         dtype: The type that takes the place of the model's floats inside it. Inputs and outputs keep theirs.
         precision: `strict` applies to every matmul and convolution.
@@ -71,6 +73,7 @@ class Session:
         table: Table | PathLike | None = None,
         *,
         dims: Mapping[str, int | tuple[int, int] | DimValues] | None = None,
+        outputs: Sequence[str] | None = None,
         signature: str | None = None,
         dtype: Any = None,
         precision: str | None = None,
@@ -83,7 +86,9 @@ class Session:
         progress: bool = True,
         objective: str = "time",
     ) -> None:
-        self._model = open_model(model, signature)
+        if outputs is not None and not (isinstance(outputs, list | tuple) and {*map(type, outputs)} == {str}):
+            raise InputError(f"outputs must be a list of one or more tensors' names, not {printable(repr(outputs))}")
+        self._model = open_model(model, signature, outputs or ())
         floats, ranges = float_type(dtype), given_dims(dims or {}, self._model.symbols)
         self._model.require_supported()
         self.inputs, self.outputs = self._model.inputs, tuple(self._model.outputs)
@@ -147,6 +152,8 @@ class Session:
             raise InputError(f"the inputs must be a dict by name, of {', '.join(map(printable, self.inputs))}")
         arrays = {}
         for name, given in inputs.items():
+            if name in self._model.cut_inputs:
+                continue
             if not isinstance(given, Array) or name not in self.inputs or name in self._model.size_inputs:
                 host = given.get() if isinstance(given, Array) else host_array(given)
                 given = self._model.checked_input(name, host)

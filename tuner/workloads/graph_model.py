@@ -54,7 +54,7 @@ def _as_tuned(problem: Problem, dtype: str | None) -> Problem:
 def add_model(
     workload: Workload, path: Path, dtype: str | None, dims: Mapping[str, int], samples: Mapping[str, Array]
 ) -> None:
-    model = open_model(path, workload.signature)
+    model = open_model(path, workload.signature, workload.outputs)
     if workload.signature is None and (others := ", ".join(map(printable, model.other_signatures))):
         workload.notices.append(f"{path} has further signatures, which --signature tunes: {others}")
     workload.dims.update(model.symbols)

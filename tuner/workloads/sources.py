@@ -15,7 +15,7 @@ from types import MappingProxyType
 from typing import Any
 
 from tuner.errors import InputError, printable, require_extra
-from tuner.frontends.opening import file_start, model_format
+from tuner.frontends.opening import NO_CUT, file_start, model_format
 from tuner.graph.samples import require_symbols
 from tuner.ops.core.dtypes import dtype_name
 from tuner.ops.core.fields import whole_number
@@ -82,7 +82,10 @@ def _add_file(
 
 def _calls_at(known: Workload, path: Path, dtype: str | None, samples: Mapping[str, Any], size: Dims) -> Calls:
     workload = Workload(
-        known_records={**known.known_records, **known.records}, varying=known.varying, signature=known.signature
+        known_records={**known.known_records, **known.records},
+        varying=known.varying,
+        signature=known.signature,
+        outputs=known.outputs,
     )
     seen = Counter[str]()
     with suppress(InputError):
@@ -154,6 +157,7 @@ def read_workloads(
     samples: Mapping[str, Any] = MappingProxyType({}),
     records: ModelRecords = MappingProxyType({}),
     signature: str | None = None,
+    outputs: Sequence[str] = (),
 ) -> Workload:
     """Reads every source, and adds up the counts of equal problems. It needs no device.
 
@@ -165,11 +169,12 @@ def read_workloads(
         samples: Arrays for a model's inputs. They give its sizes, and a run on them the shapes that depend on data.
         records: A table's `models`, which name the tensors that stay in float32.
         signature: The entry point of a TFLite model.
+        outputs: Tensors of an ONNX model, which is cut down to what they need.
     """
     dtype = dtype and dtype_name(dtype, tuple(DTYPES), "cltune")
     sizes = {name: _spans(name, given) for name, given in dims.items()}
     sources = [sources] if isinstance(sources, str | os.PathLike) else list(sources)
-    workload = Workload(skip_too_large=skip_too_large, known_records=records, signature=signature)
+    workload = Workload(skip_too_large=skip_too_large, known_records=records, signature=signature, outputs=outputs)
     workload.varying = {name for name, spans in sizes.items() if len({*itertools.chain(*spans)}) > 1}
     bundled = {_normalised_name(name): file for name, file in _bundled().items()}
     for source in (os.fspath(source) for source in sources):
@@ -186,6 +191,8 @@ def read_workloads(
     require_symbols(dims.keys(), workload.dims, "workload")
     if signature is not None and not workload.inputs and not workload.models:
         raise InputError("a signature can be chosen only from a TFLite file")
+    if outputs and not workload.inputs and not workload.models:
+        raise InputError(NO_CUT)
     if unknown := samples.keys() - workload.inputs:
         known = f"it has {', '.join(map(printable, sorted(workload.inputs)))}" if workload.inputs else "it has no model"
         raise InputError(f"--sample {printable(min(unknown))}: the workload has no input of this name; {known}")

@@ -1,7 +1,7 @@
 """A workload: problems, how often each occurs, and what was left out on the way."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Set
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -67,6 +67,8 @@ class Workload:
     """A problem past the limit on a tensor's size is passed over with a notice."""
     signature: str | None = None
     """The entry point of its TFLite models."""
+    outputs: Sequence[str] = ()
+    """The tensors that its ONNX models are cut down to."""
     inputs: set[str] = field(default_factory=set)
     """The names of its models' inputs."""
     models: dict[Path, Schedule] = field(default_factory=dict)

@@ -59,7 +59,7 @@ def _write(
 
 @click.command("build")
 @click.argument("path", metavar="MODEL", type=PATH)
-@click.option("-o", "--output", "directory", required=True, type=PATH, metavar="DIR", help="Where the files go.")
+@click.option("-o", "directory", required=True, type=PATH, metavar="DIR", help="Where the files go.")
 @workload_options
 @click.option("--skip-too-large", is_flag=True, help="Leave untuned the problems that are too large to verify.")
 @tuning_options

@@ -7,7 +7,7 @@ import click
 from tuner.cli.models import open_model
 from tuner.cli.options import PATH, objective_option, remote_options
 from tuner.cli.output import write_output
-from tuner.cli.workloads import WORKLOAD_OPTIONS, journal_and_workload_options, optional_workload
+from tuner.cli.workloads import WORKLOAD_OPTIONS, journal_and_workload_options, optional_workload, output_file
 from tuner.errors import InputError
 
 if TYPE_CHECKING:
@@ -104,7 +104,11 @@ def _export_bundle(
     type=click.Choice(("c", "acl", "clblast", "csv", "trials", "t4", "bundle"), False),
 )
 @click.option(
-    "-o", "--output", type=PATH, default="-", metavar="FILE", help="Default: standard output. For bundle: a directory."
+    "-o",
+    "output",
+    type=PATH,
+    metavar="FILE",
+    help="Default: the last --output, or standard output. For bundle: a directory.",
 )
 @journal_and_workload_options
 @objective_option
@@ -124,7 +128,7 @@ def _export_bundle(
 def command(
     path: tuple[Path, ...],
     form: str,
-    output: Path,
+    output: Path | None,
     journal: Path | None,
     sources: tuple[str, ...],
     specs: tuple[str, ...],
@@ -166,6 +170,7 @@ def command(
     from tuner.table.table import Table
 
     reading = {name: for_c.pop(name) for name in WORKLOAD_OPTIONS}
+    output = output_file(output, reading) or Path("-")
     where = {name: for_c.pop(name) for name in ("device", "remote", "agent", "no_binaries")}
     if form != "c" and (specs or any(for_c.values())):
         raise InputError("--bias, --activation, --per-channel, --rhs-type, --name and --spec go with --format c only")

@@ -8,7 +8,7 @@ import click
 from tuner.cli.options import PATH, remote_options
 from tuner.cli.output import write_output
 from tuner.cli.pages import NO_REPORT, can_report, page_of
-from tuner.cli.workloads import journal_and_workload_options, optional_workload
+from tuner.cli.workloads import journal_and_workload_options, optional_workload, output_file
 from tuner.errors import InputError
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ def _peaks(table: "Table", remote: str | None, agent: Path | None, timed: Sequen
 
 
 @click.command("report")
-@click.option("-o", "--output", type=PATH, metavar="FILE", help="Default: beside the table, t.html for t.json.")
+@click.option("-o", "output", type=PATH, metavar="FILE", help="Default: the last --output, or t.html beside t.json.")
 @click.argument("path", metavar="TABLE", type=PATH)
 @journal_and_workload_options
 @remote_options
@@ -64,7 +64,7 @@ def command(
     from tuner.search.journal import journal_beside
     from tuner.table.table import Table
 
-    table = Table.load(path)
+    table, output = Table.load(path), output_file(output, reading)
     workload = optional_workload(sources, **reading, records=table.models)
     journal = journal or journal_beside(path)
     page = page_of(table, journal, workload, partial(_peaks, table, remote, agent))

@@ -16,7 +16,7 @@ def _next_commands(model: "Model", table: object) -> list[str]:
     """The table remembers the sizes and the dtype."""
     from tuner.cli.advice import given_words, shell_line
 
-    where, samples = given_words(("device", "remote", "agent")), list(given_words(("samples",)))
+    where, samples = given_words(("device", "remote", "agent")), list(given_words(("samples", "signature", "outputs")))
     exporting = ("--format", "bundle", "--for", model.path, *samples, *given_words(("objective",)), "-o", "app/")
     return [
         "To check its result, and to write it as a bundle:",
@@ -76,7 +76,7 @@ def command(sources: tuple[str, ...], **options: Any) -> None:
     if options["only_list"]:
         list_workload(workload, as_json=options["as_json"])
         return
-    models = list(models_among(sources, options["signature"]))
+    models = list(models_among(sources, options["signature"], options["outputs"]))
     if not workload.runnable or options["scheduler"] is not None or options["all_devices"]:
         tune_as_problems(workload, models, options)
     else:

@@ -11,14 +11,14 @@ from onnx import helper
 
 from tuner.errors import InputError, TooLargeError, printable
 from tuner.frontends.onnx.files import LIBRARY_ERRORS, dtype_of, inner_nodes
-from tuner.frontends.onnx.nodes import can_fold, in_order, left_out, names_read, node_name, op_name
+from tuner.frontends.onnx.nodes import can_fold, in_order, left_out, names_read, no_operator, node_name, op_name
 from tuner.frontends.onnx.reading import READERS, OnnxNode
 from tuner.frontends.onnx.reference import evaluated, inferred
 from tuner.frontends.onnx.understanding import require_definition, require_understood
 from tuner.frontends.onnx.weights import Weights
 from tuner.frontends.taken import Attributes, Inputs
 from tuner.graph.builder import Builder
-from tuner.graph.model import NO_OPERATOR, SHAPES_LOST, LeftOut
+from tuner.graph.model import SHAPES_LOST, LeftOut
 from tuner.graph.nodes.indexing import BadIndexError
 from tuner.graph.tensor import ABSENT, Tensor, UnreadableWeightsError
 from tuner.ops.core.tensor import TensorInfo
@@ -74,7 +74,7 @@ class Importer:
         known = [tensor for tensor in inputs if isinstance(tensor, Tensor)]
         folds = can_fold(node) and all(tensor.is_constant for tensor in known)
         if op not in READERS and op != "If" and not (folds and len(known) == len(inputs)):
-            raise InputError(NO_OPERATOR)
+            raise InputError(no_operator(node))
         if lost := [tensor for tensor in inputs if isinstance(tensor, str)]:
             raise InputError(f"{SHAPES_LOST}{lost[0]} on")
         require_definition(node, self.opsets)
@@ -90,7 +90,7 @@ class Importer:
         outputs = max((index + 1 for index, name in enumerate(node.output) if name), default=0)
         try:
             if op not in READERS:
-                raise InputError(NO_OPERATOR)
+                raise InputError(no_operator(node))
             read = READERS[op].read(OnnxNode(op, self.opsets.get("", 1), operands, attributes, outputs), self.builder)
         except InputError as reason:
             if not folds or isinstance(reason, BadIndexError | TooLargeError | UnreadableWeightsError):

@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from copy import copy
 from functools import cached_property
@@ -14,15 +14,16 @@ import onnx
 
 from tuner.errors import InputError, printable
 from tuner.frontends.onnx import readers as readers
+from tuner.frontends.onnx.cutting import cut
 from tuner.frontends.onnx.files import LIBRARY_ERRORS, dtype_of, inlined, load_model, subgraphs
 from tuner.frontends.onnx.importer import Importer, Scope
-from tuner.frontends.onnx.nodes import can_fold, in_order, left_out, names_read, op_name
+from tuner.frontends.onnx.nodes import can_fold, in_order, left_out, names_read, needed_for, no_operator, op_name
 from tuner.frontends.onnx.reading import READERS
 from tuner.frontends.onnx.reference import runtime_session
 from tuner.frontends.onnx.understanding import why_opset_unknown
 from tuner.frontends.onnx.weights import Weights
 from tuner.graph.builder import Builder
-from tuner.graph.model import NO_OPERATOR, Added, Model, ModelInput
+from tuner.graph.model import NO_OPERATOR, Added, LeftOut, Model, ModelInput
 from tuner.graph.tensor import FROM_DATA, Array, Tensor, UnreadableWeightsError
 from tuner.ops.core.tensor import TensorInfo
 
@@ -41,15 +42,21 @@ def _described(value: onnx.ValueInfoProto) -> ModelInput:
 class OnnxModel(Model):
     """Its `nodes` are copies, which later edits of `proto` leave alone. Their tensors are in `stored`."""
 
-    def __init__(self, source: onnx.ModelProto | str | os.PathLike[str]) -> None:
+    def __init__(self, source: onnx.ModelProto | str | os.PathLike[str], outputs: Sequence[str] = ()) -> None:
         self.path = None if isinstance(source, onnx.ModelProto) else Path(source)
         self.proto = inlined(source if isinstance(source, onnx.ModelProto) else load_model(Path(source)), self.label)
         self.folder = self.path.absolute().parent if self.path else Path.cwd()
         self.opsets = {
             "" if opset.domain == "ai.onnx" else opset.domain: opset.version for opset in self.proto.opset_import
         }
+        if outputs and self.proto is source:
+            self.proto = copy(self.proto)
         graph = self.proto.graph
         try:
+            if outputs:
+                given = {value.name for value in graph.input} - {tensor.name for tensor in graph.initializer}
+                cut(graph, outputs)
+                self.cut_inputs = given - {value.name for value in graph.input}
             self.stored = Weights(self.folder, borrowed=self.proto is source)
             self.weights = {tensor.name: self.stored.add(tensor) for tensor in graph.initializer}
             self.inputs = {name.name: _described(name) for name in graph.input if name.name not in self.weights}
@@ -62,12 +69,7 @@ class OnnxModel(Model):
             raise InputError(f"{self.label} is damaged: {printable(error, 200)}") from None
         self.outputs = [name.name for name in graph.output]
         self.declared = {value.name: copy(value.type) for value in (*graph.value_info, *graph.output)}
-        needed, self.needed_nodes = set(self.outputs), list[onnx.NodeProto]()
-        for node in reversed(self.nodes):
-            if needed.intersection(node.output):
-                needed.update(names_read(node))
-                self.needed_nodes.append(node)
-        self.needed_nodes.reverse()
+        self.needed_nodes, _ = needed_for(self.nodes, self.outputs)
         self.operators = [str(node.op_type) for node in self.nodes]
         self._sources = {name: frozenset([name]) for name in self.inputs}
         self._trace(self.needed_nodes)
@@ -101,6 +103,11 @@ class OnnxModel(Model):
         read = {name for node in self.nodes for name in names_read(node)}
         ends = (tensor for name, tensor in tensors.items() if name not in read)
         return Added(tensors, importer.left_out, (*importer.kept, *ends))
+
+    def refusal(self, nodes: Iterable[LeftOut]) -> InputError:
+        nodes = list(nodes)
+        advice = ". To run the part before them, name its last tensors with outputs= or --output"
+        return InputError(f"{super().refusal(nodes)}{advice * any(NO_OPERATOR in node.reason for node in nodes)}")
 
     def reference_tensors(self, arrays: Mapping[str, Array]) -> dict[str, Array]:
         return self._results(self.needed_nodes, arrays)
@@ -150,4 +157,4 @@ class OnnxModel(Model):
             return reason
         if op_name(node) in READERS or op_name(node) == "If":
             return None if self._static_sources(node) <= self.size_inputs else FROM_DATA
-        return None if can_fold(node) and self._read_by(names_read(node)) <= self.size_inputs else NO_OPERATOR
+        return None if can_fold(node) and self._read_by(names_read(node)) <= self.size_inputs else no_operator(node)

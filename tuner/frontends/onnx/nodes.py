@@ -1,13 +1,13 @@
 """What can be said of ONNX's nodes without reading them: their names, what they read, and their order."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from graphlib import CycleError, TopologicalSorter
 
 import onnx
 
 from tuner.errors import InputError, printable
 from tuner.frontends.onnx.files import inner_nodes
-from tuner.graph.model import LeftOut
+from tuner.graph.model import NO_OPERATOR, LeftOut
 
 _UNFOLDED = ("Random", "Bernoulli", "Multinomial", "Loop", "Scan", "SequenceMap")
 
@@ -27,6 +27,20 @@ def left_out(node: onnx.NodeProto, reason: str) -> LeftOut:
 def names_read(node: onnx.NodeProto) -> list[str]:
     """A branch or a loop's body reads the tensors around it without listing them."""
     return [name for inner in (node, *inner_nodes(node)) for name in inner.input if name]
+
+
+def needed_for(nodes: Sequence[onnx.NodeProto], outputs: Iterable[str]) -> tuple[list[onnx.NodeProto], set[str]]:
+    """Of nodes in order, those that the outputs follow from, and the names of the tensors that they do."""
+    names, needed = set(outputs), []
+    for node in reversed(nodes):
+        if names.intersection(node.output):
+            names.update(names_read(node))
+            needed.append(node)
+    return needed[::-1], names
+
+
+def no_operator(node: onnx.NodeProto) -> str:
+    return f"{NO_OPERATOR} in the domain {printable(node.domain or 'ai.onnx')}"
 
 
 def can_fold(node: onnx.NodeProto) -> bool:
