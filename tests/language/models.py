@@ -205,7 +205,9 @@ class Tiny:
 
 QUANTIZED = {"": "q4_0", "attn_v": "q8_0"}
 MODELS = {
-    "llama": Tiny(tied=True, divisors=("rope_freqs",), formats=QUANTIZED),
+    "llama": Tiny(
+        tied=True, biased=("attn_q", "attn_k", "attn_v", "attn_output"), divisors=("rope_freqs",), formats=QUANTIZED
+    ),
     "mistral": Tiny(window=6, scaling=("linear", 2.0), formats=QUANTIZED),
     "qwen2": Tiny("qwen2", biased=("attn_q", "attn_k", "attn_v"), scaling=("yarn", 4.0), formats=QUANTIZED),
     "qwen3": Tiny("qwen3", tied=True, formats={"": "f32", "token_embd": "f16", "ffn_down": "bf16"}),

@@ -27,7 +27,7 @@ def test_a_short_context_takes_longropes_short_factors(tmp_path):
 
 def test_a_model_in_parts_runs_from_its_first(tmp_path):
     MODELS["llama"].write(tmp_path / "m.gguf", split_max_tensors=8)
-    first, second, _ = sorted(tmp_path.iterdir())
+    first, second, *_ = sorted(tmp_path.iterdir())
     assert_follows(LanguageModel(first, context=32, chunk=4), MODELS["llama"].logits(TOKENS))
     with pytest.raises(InputError, match="later part"):
         LanguageModel(second)

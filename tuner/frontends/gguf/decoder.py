@@ -3,10 +3,13 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
 from tuner.errors import InputError, printable
 from tuner.frontends.gguf.contents import Contents
 from tuner.frontends.gguf.file import StoredTensor
 from tuner.frontends.gguf.rotary import USUAL_BASE, Rotary, read_rotary, unscaled
+from tuner.graph.tensor import Array
 
 USUAL_CONTEXT = 2048
 _GEMMA_27B_LAYERS = 62
@@ -51,6 +54,8 @@ ARCHITECTURES = {
 class Projection(NamedTuple):
     weights: StoredTensor
     bias: StoredTensor | None
+    order: Array | None = None
+    """Of its rows, where that is not the file's."""
 
 
 @dataclass(frozen=True)
@@ -137,7 +142,17 @@ class Decoder:
         rows = {"q": self.heads * self.depth, "k": self.kv_heads * self.depth, "v": self.kv_heads * self.depth}
         if contents.has(f"{block}.attn_qkv.weight"):
             rows = {"qkv": sum(rows.values())}
-        return tuple(_projection(contents, f"{block}.attn_{name}", size, self.width) for name, size in rows.items())
+        parts = [_projection(contents, f"{block}.attn_{name}", size, self.width) for name, size in rows.items()]
+        heads = {"q": self.heads, "k": self.kv_heads, "v": 0, "qkv": self.heads + self.kv_heads}
+        return tuple(self._in_halves(part, heads[name]) for part, name in zip(parts, rows, strict=True))
+
+    def _in_halves(self, part: Projection, heads: int) -> Projection:
+        """The first heads' rotary pairs are parted, which changes no score and lets a kernel turn whole vectors."""
+        if not heads or not self.architecture.rotates_neighbours:
+            return part
+        order = np.arange(part.weights.shape[0]).reshape(-1, self.depth)
+        order[:heads, : self.rotated] = order[:heads, np.r_[: self.rotated : 2, 1 : self.rotated : 2]]
+        return part._replace(order=order.reshape(-1))
 
     def _layer(self, contents: Contents, block: str, rotary: Rotary, window: int) -> Layer:
         architecture, width = self.architecture, self.width

@@ -19,7 +19,7 @@ from tuner.graph.nodes.node import require
 from tuner.graph.nodes.products import MatMul
 from tuner.graph.nodes.state import Store
 from tuner.graph.nodes.views import Slice, Span
-from tuner.graph.tensor import ABSENT, Tensor, constant, digest
+from tuner.graph.tensor import ABSENT, Array, Tensor, constant, digest
 from tuner.ops.attention.masking import Masking
 from tuner.ops.map.expression import Expression, apply
 from tuner.plan.sizes import maximum
@@ -33,11 +33,12 @@ def cache_names(layer: int) -> tuple[str, str]:
     return f"blk.{layer}.keys", f"blk.{layer}.values"
 
 
-def _constant(stored: StoredTensor) -> Tensor:
+def _constant(stored: StoredTensor, order: Array | None = None) -> Tensor:
     """As the file has it: floats, or the bytes of each quantized row."""
     dtype = FLOAT_FORMATS.get(stored.format, "uint8")
     shape = (stored.shape[0], stored.nbytes // stored.shape[0]) if dtype == "uint8" else stored.shape
-    return Tensor(digest("gguf", stored.name), shape, dtype, lambda: stored.mapped().view(dtype).reshape(shape))
+    rows = slice(None) if order is None else order
+    return Tensor(digest("gguf", stored.name), shape, dtype, lambda: stored.mapped().view(dtype).reshape(shape)[rows])
 
 
 class _TableRows(Slice):
@@ -109,10 +110,11 @@ class Step:
         graph.name = "+".join((first, *(name.rpartition("_")[2] for name in others)))
         if any(part.bias for part in parts):
             biases = (
-                self._floats(own) if own else constant(np.zeros(weights.shape[0]), self.dtype) for weights, own in parts
+                _constant(own, order) if own else constant(np.zeros(weights.shape[0]), "float32")
+                for weights, own, order in parts
             )
-            bias = graph.concat([*biases], 0)
-        rows = graph.concat([_constant(part.weights) for part in parts], 0)
+            bias = graph.concat([graph.cast(own, self.dtype) for own in biases], 0)
+        rows = graph.concat([_constant(part.weights, part.order) for part in parts], 0)
         if form in FLOAT_FORMATS:
             return graph.add(MatMul((x, graph.cast(rows, self.dtype), bias, residual), adj_rhs=True))
         return graph.add(BlockMatMul((x, rows, bias, residual), form))
@@ -140,14 +142,11 @@ class Step:
     def _rotated(self, x: Tensor, rotary: Rotary) -> Tensor:
         """Of [tokens, heads, depth]. The two of a pair get an axis of their own, which the result may keep."""
         graph, (tokens, heads, depth), rotated = self.graph, x.shape, self.decoder.rotated
-        neighbours = self.decoder.architecture.rotates_neighbours
         if rotary not in self._angles:
-            tables = (table.swapaxes(1, 2) if neighbours else table for table in rotary.tables(self.decoder.context))
-            whole = (constant(np.ascontiguousarray(table[:, None])) for table in tables)
+            whole = (constant(table[:, None]) for table in rotary.tables(self.decoder.context))
             self._angles[rotary] = [graph.add(_TableRows((table,), 0, Span(self.past, tokens))) for table in whole]
-        pairs = (rotated // 2, 2) if neighbours else (2, rotated // 2)
-        own = graph.reshape(graph.slice(x, 2, Span(0, rotated)), (tokens, heads, *pairs))
-        partners = graph.slice(own, 2 + neighbours, Span(1, 2, -1))
+        own = graph.reshape(graph.slice(x, 2, Span(0, rotated)), (tokens, heads, 2, rotated // 2))
+        partners = graph.slice(own, 2, Span(1, 2, -1))
         turned = graph.map(_turned, own, partners, *self._angles[rotary], dtype=self.dtype)
         if rotated == depth:
             return turned
