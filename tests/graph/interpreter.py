@@ -79,6 +79,13 @@ def normalize(node, x, scale=1, bias=0):
     return x / np.sqrt(np.square(x).mean(node.axes, keepdims=True) + node.epsilon) * scale + bias
 
 
+def reduce_node(node, x):
+    if node.reduction == "l2":
+        return np.sqrt(np.square(x).sum(node.axes, keepdims=True))
+    axes = node.axes[0] if node.reduction.startswith("arg") else node.axes
+    return getattr(np, node.reduction)(x, axes, keepdims=True)
+
+
 def pool(node, x):
     if node.pooling == "max":
         return windows(x.astype(float), node.window, -np.inf).max((4, 5))
@@ -101,7 +108,7 @@ RESULTS = {
     Attention: attention,
     Normalize: normalize,
     Pool: pool,
-    Reduce: lambda node, x: getattr(np, node.reduction)(x, node.axes, keepdims=True),
+    Reduce: reduce_node,
     Softmax: softmax_node,
 }
 

@@ -10,6 +10,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+import numpy as np
+
 from tests.graph.models import invoke
 from tests.native.tools import compile_c
 from tests.stress.sizes import from_bundle
@@ -23,8 +25,10 @@ from tuner.graph.scheduling import schedule_model
 def agrees(path, app, options):
     model = open_model(path)
     described = model_inputs(model, {}, {})
+    # Pixels. Outside their range a mask may be so ill-conditioned that LiteRT's own kernels disagree.
+    pixels = {name: np.random.default_rng(0).random(x.shape) for name, x in described.items() if x.dtype == "float32"}
     try:
-        wanted = model.reference().run(inputs := example_inputs(described, {}))
+        wanted = model.reference().run(inputs := example_inputs(described, pixels))
     except RuntimeError as error:
         print(f"{path.stem}: LiteRT does not run it: {str(error).splitlines()[0]}")
         return True

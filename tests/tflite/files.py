@@ -1,11 +1,15 @@
 """TFLite files, written with the `tflite` package's builders, and their results by LiteRT."""
 
+import os
 from typing import NamedTuple
 
 import flatbuffers
 import numpy as np
 import pytest
 import tflite
+
+from tests.graph.interpreter import interpreted
+from tuner import Session
 
 
 class Value(NamedTuple):
@@ -64,7 +68,7 @@ class File:
         return self.tensor(Value(array.shape, array.dtype.name, *quantization), array)
 
     def add(self, kind, inputs, out=Value(), options="", **fields):  # noqa: B008
-        """Gives the number of the result, or of each in a list. A custom operator's options are integers."""
+        """Gives the result's number, or a list. A custom operator's options are a list of integers, or bytes."""
         code = getattr(tflite.BuiltinOperator, kind, tflite.BuiltinOperator.CUSTOM)
         custom = kind if code == tflite.BuiltinOperator.CUSTOM else None
         codes = {"DeprecatedBuiltinCode": min(code, 127), "BuiltinCode": code, "CustomCode": custom}
@@ -72,7 +76,9 @@ class File:
         outputs = [*map(self.tensor, out)] if isinstance(out, list) else self.tensor(out)
         links = {"OpcodeIndex": len(self.codes) - 1, "Inputs": np.int32(inputs), "Outputs": np.int32([outputs]).ravel()}
         if options and custom:
-            links["CustomOptions"] = np.int32(options).view(np.uint8)
+            links["CustomOptions"] = (np.int32(options) if isinstance(options, list) else np.array(options)).view(
+                np.uint8
+            )
         elif options:
             links["BuiltinOptionsType"] = getattr(tflite.BuiltinOptions, f"{options}Options")
             links["BuiltinOptions"] = self.record(f"{options}Options", **fields)
@@ -123,6 +129,10 @@ def litert(path, inputs):
         interpreter.set_tensor(tensor["index"], inputs[tensor["name"]])
     interpreter.invoke()
     return {tensor["name"]: interpreter.get_tensor(tensor["index"]) for tensor in interpreter.get_output_details()}
+
+
+def results(path, inputs, *, on_device=False):
+    return Session(path).run(inputs) if on_device or os.getenv("CLTUNE_STRESS") else interpreted(path, inputs)[1]
 
 
 def assert_agree(found, wanted, steps=0, error=1e-5):

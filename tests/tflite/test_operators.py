@@ -1,14 +1,11 @@
 """Each operator beside LiteRT. The schedules run in NumPy where they can, and all on the device with CLTUNE_STRESS."""
 
-import os
-
 import numpy as np
 import pytest
 from tflite import ActivationFunctionType as Fused
 from tflite import Padding
 
-from tests.graph.interpreter import interpreted
-from tests.tflite.files import File, Value, assert_agree, litert, random
+from tests.tflite.files import File, Value, assert_agree, litert, random, results
 from tuner import InputError, Session
 from tuner.frontends.opening import open_model
 from tuner.frontends.tflite.reading import READERS
@@ -22,7 +19,7 @@ UNARY = "NEG ABS SIGN EXP LOG SIN COS SQRT RSQRT SQUARE FLOOR CEIL ROUND RELU RE
 UNARY += " HARD_SWISH LOGISTIC ELU GELU LOG_SOFTMAX L2_NORMALIZATION ZEROS_LIKE"
 BINARY = "ADD SUB MUL DIV MAXIMUM MINIMUM FLOOR_MOD FLOOR_DIV SQUARED_DIFFERENCE"
 COMPARISONS = "EQUAL NOT_EQUAL LESS LESS_EQUAL GREATER GREATER_EQUAL"
-NOT_IN_NUMPY = ("TRANSPOSE_CONV", "Convolution2DTransposeBias", "ARG_MAX", "ARG_MIN", "L2_NORMALIZATION")
+NOT_IN_NUMPY = ("TRANSPOSE_CONV", "Convolution2DTransposeBias")
 
 
 def case(kind, inputs, options="", out=None, **fields):
@@ -136,10 +133,6 @@ OTHERS = [
 ]
 
 
-def results(path, inputs, *, on_device=False):
-    return Session(path).run(inputs) if on_device or os.getenv("CLTUNE_STRESS") else interpreted(path, inputs)[1]
-
-
 def written(path, kind, inputs, out, options, fields):
     """The file, and inputs for it. A tuple is a constant with its quantization."""
     file, arrays, numbers = File(), {}, []
@@ -214,7 +207,7 @@ def test_mediapipes_unpooling_puts_each_maximum_back(tmp_path):
     x = random(image.shape)
     largest = x.reshape(1, 2, 2, 2, 3, 4).max((2, 4))
     wanted = {"t3": np.where(x == largest.repeat(2, 1).repeat(3, 2), x, 0), "t1": largest}
-    assert_agree(Session(path).run({"t0": x}), wanted)
+    assert_agree(results(path, {"t0": x}), wanted)
 
 
 def test_shapes_that_are_computed_from_constants(tmp_path):
@@ -229,6 +222,7 @@ def test_shapes_that_are_computed_from_constants(tmp_path):
 
 def test_every_operator_is_tried():
     apart = {"MaxPoolingWithArgmax2D", "MaxUnpooling2D", "BROADCAST_ARGS", "RANGE", "DENSIFY"}
+    apart |= {"Landmarks2TransformMatrix", "TransformTensorBilinear", "TransformLandmarks"}
     assert {one.id for one in QUANTIZABLE + OTHERS} | apart == READERS.keys()
 
 
