@@ -13,6 +13,8 @@ from tests.native.tools import compile_c
 from tests.stress.sizes import from_bundle
 from tests.tflite.files import File, Value, assert_agree, litert, random
 from tuner import Conv2d, InputError, MatMul, Session
+from tuner.check.tflite_reference import reference_of
+from tuner.frontends.opening import open_model
 from tuner.workloads import read_workloads
 
 ONES = {"StrideH": 1, "StrideW": 1}
@@ -137,8 +139,10 @@ def test_a_shape_may_be_computed_from_an_open_size(tmp_path):
 
 @pytest.mark.parametrize(("given", "batch"), [([], 1), (["--dim", "batch=5"], 5)])
 def test_an_open_batch_is_1_unless_it_is_given(tmp_path, given, batch):
-    listed = json.loads(invoke("run", saved(tmp_path, shape=(-1, 8, 6, 4)), *given, "--list", "--json").stdout)
-    assert listed["problems"][-1]["m"] == batch
+    path = saved(tmp_path, shape=(-1, 8, 6, 4))
+    assert json.loads(invoke("run", path, *given, "--list", "--json").stdout)["problems"][-1]["m"] == batch
+    invoke("export", "--format", "bundle", "--for", path, *given, "--no-binaries", "-o", tmp_path)
+    assert (tmp_path / "model.cltune").stat().st_size
 
 
 def test_a_signature_chooses_a_subgraph_and_names_its_tensors(tmp_path):
@@ -184,3 +188,25 @@ def test_a_damaged_file_gives_a_message(tmp_path, form):
         path.write_bytes(whole[:place] + rng.bytes(1) + whole[place + 1 :])
         with contextlib.suppress(InputError):
             assert read_workloads([path]).counts
+
+
+def test_a_near_tie_may_fall_either_way(tmp_path):
+    pytest.importorskip("ai_edge_litert")
+    file = File()
+    place = file.add(
+        "ARG_MAX", [file.input(Value((1, 3))), file.constant([1])], Value((), "int32"), "ArgMax", OutputType=2
+    )
+    model = open_model(file.save(tmp_path / "m.tflite", place))
+    reference = reference_of(model, {"t0": np.float32([[1, 2, 2.00001]])}, integer_products=False)
+    assert [reference.errors({"t2": np.int32([found])})["t2"] < 1e-3 for found in range(3)] == [False, True, True]
+
+
+def test_a_sample_shows_the_tensors_that_overflow_float16(tmp_path):
+    pytest.importorskip("ai_edge_litert")
+    file = File()
+    path = file.save(
+        tmp_path / "m.tflite",
+        file.add("SQRT", [file.add("SQUARE", [file.input(Value((4,)))], Value((4,)))], Value((4,))),
+    )
+    workload = read_workloads([path], dtype="float16", samples={"t0": np.full(4, 300, np.float32)})
+    assert [record.float32 for record in workload.records.values()] == [{"t1"}]

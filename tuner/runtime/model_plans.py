@@ -317,7 +317,11 @@ def model_plans(
         for name, x in arrays.items()
         if name in model.size_inputs or ranged.isdisjoint(model.inputs[name].symbols)
     }
-    sizes = model.bind_sizes({name: array.shape for name, array in arrays.items()}) | largest_sizes(dims)
+    sizes = (
+        dict(model.default_sizes)
+        | model.bind_sizes({name: array.shape for name, array in arrays.items()})
+        | largest_sizes(dims)
+    )
     inputs = model_inputs(model, sizes, steady, whole=True)
     fixed = {name: inputs[name] for name in steady}
     every = {name: dims.get(name) or DimValues.of([(sizes[name], sizes[name])]) for name in model.symbols}

@@ -1,6 +1,7 @@
 """A model in LiteRT, on the CPU."""
 
 import os
+import warnings
 from collections.abc import Mapping
 
 import numpy as np
@@ -27,9 +28,10 @@ class LiteRT:
     ) -> None:
         from ai_edge_litert import interpreter  # type: ignore[import-untyped,import-not-found,unused-ignore]
 
-        self._interpreter = interpreter.Interpreter(
-            model_content=content, num_threads=os.cpu_count(), experimental_preserve_all_tensors=keep_tensors
-        )
+        with warnings.catch_warnings(action="ignore", category=UserWarning):  # that kept tensors take memory
+            self._interpreter = interpreter.Interpreter(
+                model_content=content, num_threads=os.cpu_count(), experimental_preserve_all_tensors=keep_tensors
+            )
         self._runner = None if signature is None else self._interpreter.get_signature_runner(signature)
         self._inputs, self._outputs = inputs, outputs
         self._shapes: list[tuple[int, ...]] | None = None
