@@ -1,6 +1,7 @@
 """Run under each profile by test_profiles.py. `tests/stress/profiles.py` does the same with every shape."""
 
 import os
+from collections import Counter
 
 import numpy as np
 import pyopencl.array as cl_array
@@ -48,7 +49,7 @@ def test_a_sweep_and_a_model_are_tuned_by_one_clock(rt, tmp_path, monkeypatch):
     shape = min(sweep.sweep_shapes(rt.device), key=np.prod)
     layer = min((count for count in read_workloads(["resnet50"]).counts if count.op == "conv2d"), key=lambda p: p.flops)
     monkeypatch.setattr(sweep, "sweep_shapes", lambda *_: [shape])
-    monkeypatch.setattr("tuner.workloads.read_workloads", lambda *_, **__: Workload({layer: 1}))
+    monkeypatch.setattr("tuner.workloads.read_workloads", lambda *_, **__: Workload(Counter({layer: 1})))
     table = tmp_path / "t.json"
     for command in ("matmul --sweep", "run resnet50"):
         done = CliRunner().invoke(main, [*command.split(), "--trials=1", "--workers=1", f"--table={table}"])

@@ -33,7 +33,7 @@ class Flawed(Family):
 
     def add_launches(self, config, call, builder):
         call.problem.open_gemm(call, builder).launch(
-            builder, self.sources[0], {"M0": 1, "N0": 1, "K0": 1}, (16, 16, 1), (1, 1, 1)
+            builder, self.sources[0], {"M0": 1, "N0": 1, "K0": 1, "WHOLE_M": 0, "WHOLE_N": 0}, (16, 16, 1), (1, 1, 1)
         )
         source = (
             "kernel void flaw(global float *out, global const float *lhs) {"

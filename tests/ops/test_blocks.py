@@ -227,7 +227,7 @@ B = ROWS[:, :32].reshape(3, 2, 16)
 @pytest.mark.parametrize(
     ("call", "cause"),
     [
-        (lambda rt: BlockQuantized(ROWS, "q5_1"), "no format of weights called 'q5_1'"),
+        (lambda rt: BlockQuantized(ROWS, "q7_1"), "no format of weights called 'q7_1'"),
         (lambda rt: BlockQuantized(ROWS, "Q8_0"), "blocks of 34 bytes"),
         (lambda rt: BlockQuantized(ROWS.view(np.int8), "q4_0"), "must be uint8"),
         (lambda rt: BlockQuantized(ROWS, "q4_0", k=96), "has 54 bytes, not 36"),

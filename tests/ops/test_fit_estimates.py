@@ -27,7 +27,7 @@ TRUE = {
     ("gpu", "flops_per_byte"): 50.0,
     ("gpu", "load_latency"): 300.0,
     ("tiled", "round_work"): 160.0,
-    ("tiled", "round_latency"): 700.0,
+    ("tiled", "store_work"): 60.0,
 }
 
 

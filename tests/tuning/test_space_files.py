@@ -6,7 +6,7 @@ import pytest
 
 from tuner import CltuneWarning, Floor, MatMul
 from tuner.device.capabilities import Capabilities
-from tuner.ops.core.declaration import families, operators
+from tuner.ops.core.declaration import families, families_in, operators
 from tuner.tuning.options import Options
 from tuner.tuning.space import Space
 
@@ -36,6 +36,7 @@ def test_every_bundled_space_serves_a_family():
     folder = Path(__file__).parents[2] / "configs/spaces"
     every = [family for op in operators() for family in families(op).values()]
     every += MatMul(1, 32, 32, weights="q4_0").families().values()
+    every += families_in("tuner.ops.gather.block_families").values()
     used = {PurePath(name).with_suffix(".toml") for family in every for name in family.spaces}
     assert {file.relative_to(folder) for file in folder.rglob("*.toml")} <= used
     assert len(Space(Options(), Capabilities("a GPU", max_group_size=1024), [Floor(9)]).candidates(Floor(9))) == 100

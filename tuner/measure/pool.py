@@ -164,8 +164,11 @@ class Pool:
 
         def steps(session: WorkerSession) -> list[Timing]:
             self._start_heat_watch(session)
-            session.run(plans, Verify(), as_winner=as_winners, before_running=partial(self._raise_clock, session))
-            return self._steady(session, Race, lambda timings: sum(timing.time_us for timing in timings))
+            session.run(plans, Verify(), before_running=partial(self._raise_clock, session))
+            timings = self._steady(session, Race, lambda timings: sum(timing.time_us for timing in timings))
+            if as_winners:
+                session.verify_as_winners()
+            return timings
 
         return self._compare(store, plans, limits, steps)
 
@@ -195,7 +198,8 @@ class Pool:
     def _trial(self, task: Task, plan: Plan, epilogue: Epilogue, *, timed: bool) -> Measurement:
         def steps(session: WorkerSession) -> Measurement:
             if not timed:
-                session.run([plan], Verify(), epilogue, as_winner=True)
+                session.run([plan], Verify(), epilogue)
+                session.verify_as_winners(epilogue)
                 return Measurement(Outcome.OK, seconds=session.seconds)
             self._start_heat_watch(session)
             raise_clock = partial(self._raise_clock, session)

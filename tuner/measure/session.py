@@ -76,7 +76,6 @@ class WorkerSession:
         epilogue: Epilogue = PLAIN,
         *,
         screened: bool = False,
-        as_winner: bool = False,
         before_running: Callable[[], None] = lambda: None,
     ) -> Answer:
         """Builds the plans, which overlaps the computing of the reference, and makes the request on their cases."""
@@ -85,9 +84,6 @@ class WorkerSession:
         if self.task.ticket:
             self._await_device(self.task.ticket)
         store = self.worker.loaded = self.task.store.directory
-        for number, case in enumerate(case for case in cases if as_winner and case.winners_only):
-            self.set_up(Load(store / str(number), [case]))  # as from another store, so that the others' memory is freed
-            self.call(request)
         self.set_up(Load(store, [case for case in cases if not case.winners_only]))
         before_running()
         if screened and self.task.limits.best_us < math.inf:
@@ -96,6 +92,16 @@ class WorkerSession:
             self._verify_on_host(plans)
             return cast(Answer, None)
         return self.call(request)
+
+    def verify_as_winners(self, epilogue: Epilogue = PLAIN) -> None:
+        """The plans that `run` built, on the cases that only a winner gets.
+
+        It comes last, since it frees the other cases' memory, and a remote device would have to be sent those again.
+        """
+        cases = (case for case in self.task.await_cases() if case.epilogue == epilogue and case.winners_only)
+        for number, case in enumerate(cases):
+            self.set_up(Load(self.task.store.directory / str(number), [case]))
+            self.call(Verify())
 
     def _await_device(self, ticket: Ticket) -> None:
         ticket.overdue_at = time.monotonic() + max(self.seconds, _LEAST_BUILD_SECONDS)
