@@ -27,7 +27,7 @@ from tuner.measure.models import DeviceModel
 from tuner.plan.dims import parse_dims
 from tuner.plan.joining import memory_of
 from tuner.runtime.fallback import Fallback
-from tuner.runtime.model_plans import model_plan, model_plans
+from tuner.runtime.models.model_plans import model_plan, model_plans
 from tuner.table.lookup import Lookup
 from tuner.table.table import Table
 

@@ -3,13 +3,13 @@
 
 #include "runtime/bytes.c"
 
-#include "runtime/platform.c"
+#include "platform/platform.c"
 
 #include "runtime/runtime.c"
 
 #include "runtime/device.c"
 
-#include "runtime/loader.c"
+#include "platform/loader.c"
 
 #include "runtime/ptx.c"
 
@@ -31,24 +31,24 @@
 
 #include "runtime/wire.c"
 
-#include "runtime/model_file.c"
+#include "model/model_file.c"
 
-#include "runtime/building.c"
+#include "model/building.c"
 
-#include "runtime/targets.c"
+#include "model/targets.c"
 
-#include "runtime/fallbacks.c"
+#include "model/fallbacks.c"
 
-#include "runtime/weights.c"
+#include "model/weights.c"
 
-#include "runtime/sizes.c"
+#include "model/sizes.c"
 
-#include "runtime/models.c"
+#include "model/models.c"
 
-#include "runtime/first_format.c"
+#include "model/first_format.c"
 
-#include "runtime/overflows.c"
+#include "model/overflows.c"
 
-#include "runtime/checks.c"
+#include "model/checks.c"
 
-#include "runtime/platform_windows.c"
+#include "platform/platform_windows.c"

@@ -7,7 +7,7 @@ from concurrent.futures import Future, wait
 import pytest
 
 from tuner import Floor, interrupts, tune
-from tuner.device.building import build_all
+from tuner.device.builds.building import build_all
 from tuner.interrupts import deferred_interrupts
 from tuner.measure.limits import awaited
 from tuner.plan.plan import Program
@@ -49,7 +49,7 @@ def test_so_is_the_wait_for_one_future(monkeypatch):
 
 
 def test_so_is_building_and_the_queued_programs_are_left(monkeypatch):
-    ended, built = interrupt_each_wait(monkeypatch, "tuner.device.building"), []
+    ended, built = interrupt_each_wait(monkeypatch, "tuner.device.builds.building"), []
 
     def build(program):
         time.sleep(0.1)

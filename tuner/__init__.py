@@ -32,8 +32,8 @@ if TYPE_CHECKING:
     from tuner.runtime import Quantized as Quantized
     from tuner.runtime import Runtime as Runtime
     from tuner.runtime import TensorInfo as TensorInfo
-    from tuner.runtime.language_model import LanguageModel as LanguageModel
-    from tuner.runtime.session import Session as Session
+    from tuner.runtime.models.language_model import LanguageModel as LanguageModel
+    from tuner.runtime.models.session import Session as Session
     from tuner.table.table import Table as Table
     from tuner.tuning.job import tune as tune
 
@@ -46,8 +46,8 @@ _NAMES = {
     "ops.matmul.families.direct": ("MatMulKernelInfo",),
     "runtime": ("BlockQuantized", "Quantized", "Runtime", "TensorInfo"),
     "custom.runtime": ("TunedKernel", "tuned_kernel"),
-    "runtime.language_model": ("LanguageModel",),
-    "runtime.session": ("Session",),
+    "runtime.models.language_model": ("LanguageModel",),
+    "runtime.models.session": ("Session",),
     "table.table": ("Table",),
     "tuning.job": ("tune",),
     "custom.tuning": ("tune_kernel",),

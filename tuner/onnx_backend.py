@@ -11,7 +11,7 @@ from onnx.backend import base
 from tuner.errors import InputError
 from tuner.frontends.onnx.reference import model_of
 from tuner.frontends.opening import open_model
-from tuner.runtime.session import Session
+from tuner.runtime.models.session import Session
 
 
 class Prepared(base.BackendRep):

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pyopencl as cl
 
+from tuner.device.builds.programs import build_for
 from tuner.device.discovery import all_devices, describe, open_queue
-from tuner.device.programs import build_for
 from tuner.errors import BuildError
 
 

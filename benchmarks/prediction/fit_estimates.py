@@ -33,7 +33,7 @@ from tuner import CltuneError, Config, InputError, Table
 from tuner.device.capabilities import Capabilities
 from tuner.export.records import read_trials
 from tuner.files import replace_file
-from tuner.ops.core.constants import FALLBACK, FOLDER, constants
+from tuner.ops.core.estimates.constants import FALLBACK, FOLDER, constants
 from tuner.ops.core.family import estimate, why_illegal
 from tuner.ops.core.problem import Problem
 from tuner.report.grid import aligned

@@ -1,5 +1,5 @@
 /* An executable's buffers and images. */
-#include "runtime/model.h"
+#include "model/model.h"
 
 INTERNAL int step_uses(const cltune_executable *exe, const Step *step, unsigned index) {
     const unsigned image = step->plan.image;

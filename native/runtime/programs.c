@@ -1,4 +1,4 @@
-/* Building and caching programs. It makes the same calls to the driver as tuner/device/programs.py. */
+/* Building and caching programs. It makes the same calls to the driver as tuner/device/builds/programs.py. */
 #include "runtime/programs.h"
 
 INTERNAL void drop_programs(cltune_runtime *rt, Program **first) {

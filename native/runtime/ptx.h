@@ -15,7 +15,7 @@ typedef struct {
     size_t bytes;
 } Packing;
 
-/* As `retarget` of tuner/device/programs.py: uncovers hidden instructions, names the target that has them, and moves
+/* As `retarget` of tuner/device/builds/programs.py: uncovers hidden instructions, names the target that has them, and moves
  * a hidden .maxnreg to the line after its kernel's .reqntid. */
 INTERNAL void retarget(const Bytes *ptx, const char *target, size_t target_size, Bytes *edited);
 /* How many of the first `count` arguments stay outside the struct. */

@@ -2,8 +2,8 @@
 #ifndef CLTUNE_RUNTIME_PART
 #define CLTUNE_RUNTIME_PART
 
-#include "runtime/opencl.h"
-#include "runtime/platform.h"
+#include "platform/opencl.h"
+#include "platform/platform.h"
 
 /* In the order of cltune_dtype. */
 static const struct {

@@ -1,5 +1,5 @@
 /* Setting arguments and enqueueing steps. It makes the same calls to the driver as tuner/device/executor.py. */
-#include "runtime/model.h"
+#include "model/model.h"
 
 static uint64_t bits_of(const void *value, size_t size) {
     cltune_scalar scalar = {0};

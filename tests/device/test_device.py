@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from tuner import MatMul, Runtime
+from tuner.device.builds.programs import Compiler, retarget
 from tuner.device.capabilities import Capabilities
-from tuner.device.programs import Compiler, retarget
 from tuner.device.quirks import QUIRKS, apply_quirks
 from tuner.ops.core.family import default_config
 

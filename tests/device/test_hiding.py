@@ -11,7 +11,7 @@ from tests.native.tools import system_driver
 from tuner import InputError, MatMul, Runtime, Table
 from tuner.device.hiding import hidden_by_environment, hide
 from tuner.measure.outcome import Measurement, Outcome, Timing
-from tuner.ops.core.constants import constants
+from tuner.ops.core.estimates.constants import constants
 from tuner.ops.core.family import default_config
 from tuner.search.journal import Journal, Trial
 from tuner.table.finding import shipped_table

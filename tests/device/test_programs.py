@@ -2,7 +2,7 @@
 
 from unittest.mock import Mock
 
-from tuner.device.programs import binary_of
+from tuner.device.builds.programs import binary_of
 
 
 def test_a_binary_is_read_once_its_kernels_exist():

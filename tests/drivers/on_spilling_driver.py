@@ -14,8 +14,8 @@ from tests.graph.models import assert_agree, expected, inputs_of, model_of
 from tuner import CltuneWarning, MatMul, Runtime, Session, Table, tune
 from tuner.device.probes import LocalProber, probe
 from tuner.errors import BuildError
+from tuner.ops.core.choosing.spill_choice import least_spilling, replacements
 from tuner.ops.core.family import default_config, make_plan
-from tuner.ops.core.spill_choice import least_spilling, replacements
 from tuner.search.journal import Journal
 from tuner.table.entry import Entry
 from tuner.tuning.progress import Listener

@@ -13,9 +13,9 @@ from tuner.device.queries import Answers, capabilities, matches, preference, req
 from tuner.errors import CltuneWarning
 from tuner.export.c_header import c_header
 from tuner.measure.outcome import Measurement, Outcome, Timing
-from tuner.ops.core.constants import constants
+from tuner.ops.core.choosing.launch_count import launch_cost
+from tuner.ops.core.estimates.constants import constants
 from tuner.ops.core.family import default_config, estimate
-from tuner.ops.core.launch_count import launch_cost
 from tuner.search.journal import Journal, Trial
 from tuner.table.entry import Entry
 from tuner.table.finding import default_path, find_tables, shipped_table

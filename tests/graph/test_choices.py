@@ -5,8 +5,8 @@ import pytest
 from tuner import Conv2d, MatMul
 from tuner.device.capabilities import Capabilities
 from tuner.graph.choices import model_choice
+from tuner.ops.core.choosing.launch_count import launch_count
 from tuner.ops.core.family import default_config
-from tuner.ops.core.launch_count import launch_count
 from tuner.table.lookup import Lookup
 
 

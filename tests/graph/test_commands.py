@@ -34,7 +34,9 @@ def tuned(tmp_path_factory):
 
 
 def test_after_tuning_a_session_misses_no_entry_and_compiles_nothing(tuned, monkeypatch):
-    monkeypatch.setattr("tuner.device.programs.Compiler._compile", lambda *_: pytest.fail("a program was compiled"))
+    monkeypatch.setattr(
+        "tuner.device.builds.programs.Compiler._compile", lambda *_: pytest.fail("a program was compiled")
+    )
     (step,) = Session(tuned[0], tuned[-1]).plan({"x": np.ones((3, 12))}).steps
     assert step.choice.source == "exact"
 

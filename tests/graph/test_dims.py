@@ -17,8 +17,8 @@ from tuner import InputError, MatMul, Session, Table
 from tuner.errors import CltuneWarning
 from tuner.frontends.opening import open_model
 from tuner.plan.dims import parse_dims
-from tuner.runtime import model_plans as planning
-from tuner.runtime.model_plans import model_plans
+from tuner.runtime.models import model_plans as planning
+from tuner.runtime.models.model_plans import model_plans
 from tuner.table.entry import Entry
 from tuner.table.models import ModelRecord, Tuning
 

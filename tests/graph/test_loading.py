@@ -19,11 +19,11 @@ from tuner.ops.core.tensor import TensorInfo
 from tuner.plan import wire
 from tuner.plan.joining import preparation_of, renamed
 from tuner.plan.plan import Memory, PackedProgram, Plan
-from tuner.runtime import session_plans
 from tuner.runtime.fallback import Fallback
-from tuner.runtime.model_plans import model_plan
+from tuner.runtime.models import session_plans
+from tuner.runtime.models.model_plans import model_plan
 from tuner.table.entry import Entry
-from tuner.tuning import model_loading
+from tuner.tuning.models import model_loading
 
 LAYERS = model_of(
     """g (float[rows, 256] x, float[256, 256] u, float[256, 256] v, float[256, 256] w) => (float[] y) {

@@ -12,10 +12,10 @@ import pytest
 
 from tuner import MatMul, Table
 from tuner.device.build_processes import build_processes
-from tuner.device.building import build_all
+from tuner.device.builds.building import build_all
+from tuner.device.builds.programs import cache_slot
 from tuner.device.capabilities import Capabilities
 from tuner.device.nvidia.packing import packed_ptx
-from tuner.device.programs import cache_slot
 from tuner.errors import BuildError
 from tuner.frontends.opening import open_model
 from tuner.graph.choices import model_choice
@@ -27,7 +27,7 @@ from tuner.plan.joining import memory_of
 from tuner.plan.packing import driver_arguments, packed
 from tuner.plan.plan import Launch, Memory, Program, Scalar
 from tuner.runtime.fallback import Fallback
-from tuner.runtime.model_plans import model_plan
+from tuner.runtime.models.model_plans import model_plan
 from tuner.table.entry import Entry, RunnerUp
 from tuner.table.lookup import Choice, Lookup
 

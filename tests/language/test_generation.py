@@ -11,8 +11,8 @@ from tests.language.models import MODELS, TOKENS, VOCABULARY, Tiny
 from tuner import CltuneWarning, InputError, LanguageModel, MatMul
 from tuner.cli.main import main
 from tuner.ops.core.context import CallKey, context_of
-from tuner.runtime.model_plans import ModelPlanner
-from tuner.runtime.sampling import Sampler
+from tuner.runtime.models.model_plans import ModelPlanner
+from tuner.runtime.models.sampling import Sampler
 from tuner.workloads import read_workloads
 
 TINY, PROMPT, CONTEXT = MODELS["llama"], TOKENS[:6], 32

@@ -9,8 +9,8 @@ import pytest
 
 from tests.native.tools import NATIVE, compile_c, loaded, require, system_driver
 from tuner import MatMul
+from tuner.device.builds.programs import retarget
 from tuner.device.nvidia.packing import packed_ptx
-from tuner.device.programs import retarget
 from tuner.ops.core.family import default_config, make_plan
 from tuner.plan.packing import driver_arguments, packed
 from tuner.plan.plan import Launch, Memory, PackedProgram, Plan, Program, Scalar, Value

@@ -18,8 +18,8 @@ from tests.native.tools import (
     system_driver,
 )
 from tuner import MatMul, Table
+from tuner.device.builds.programs import retarget
 from tuner.device.capabilities import Capabilities
-from tuner.device.programs import retarget
 from tuner.ops.core.family import complete, make_plan, shortlist
 from tuner.plan import wire
 from tuner.plan.dtypes import DTYPES
@@ -51,7 +51,7 @@ def scale_plan(source=SCALE, group=1):
 
 def test_each_part_compiles_alone_and_the_joined_file_exports_only_the_interface(built):
     require("nm")
-    parts = sorted((*NATIVE.glob("runtime/*.c"), *NATIVE.glob("agent/*.c")))
+    parts = sorted(part for part in NATIVE.glob("*/*.c") if part.parent.name != "java")
     assert len(parts) > 10
     compile_c(built / "agent", *STRICT, "-Wmissing-prototypes", *parts)
     assert re.findall(r'#include "(.*)"', (built / "cltune.c").read_text()) == ["cltune.h"]

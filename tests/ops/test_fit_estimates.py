@@ -12,7 +12,7 @@ from benchmarks.prediction.fit_estimates import Sample, error_factor, fit, read_
 from tuner import Config, Floor, MatMul, Table
 from tuner.device.capabilities import Capabilities
 from tuner.measure.outcome import Measurement, Outcome, Timing
-from tuner.ops.core import constants
+from tuner.ops.core.estimates import constants
 from tuner.ops.core.family import default_config, estimate, shortlist
 from tuner.search.journal import Journal, Trial, journal_beside
 from tuner.table.entry import Entry, RunnerUp

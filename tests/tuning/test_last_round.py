@@ -13,7 +13,7 @@ from tuner.graph.choices import default_for
 from tuner.measure.machines import Machine
 from tuner.ops.core.family import shortlist
 from tuner.table.entry import Entry, RunnerUp
-from tuner.tuning.last_round import LastRound
+from tuner.tuning.models.last_round import LastRound
 from tuner.tuning.options import Options
 from tuner.tuning.store import ResultStore
 from tuner.workloads import read_workloads

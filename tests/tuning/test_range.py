@@ -10,8 +10,8 @@ from tuner.graph.forms import added_bytes, forms_of
 from tuner.plan.dims import parse_dims
 from tuner.table.entry import Entry
 from tuner.table.table import Table
+from tuner.tuning.models.ranges import RangeTuning
 from tuner.tuning.options import Options
-from tuner.tuning.ranges import RangeTuning
 from tuner.tuning.store import ResultStore
 from tuner.workloads import read_workloads
 

@@ -19,7 +19,7 @@ from tuner.measure.work import work_of
 from tuner.table.lookup import Lookup
 from tuner.table.models import ModelTimes
 from tuner.table.table import identity
-from tuner.tuning.model_loading import ModelLoader
+from tuner.tuning.models.model_loading import ModelLoader
 
 
 @dataclass(frozen=True)

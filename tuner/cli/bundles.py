@@ -21,7 +21,7 @@ from tuner.plan.dims import largest_sizes
 from tuner.plan.plan import Plan
 from tuner.plan.sizes import mapped
 from tuner.runtime.fallback import Fallback
-from tuner.runtime.model_plans import model_plans
+from tuner.runtime.models.model_plans import model_plans
 from tuner.table.table import Table
 
 _RUNTIME = ("cltune.c", "cltune.h", "java/cltune_jni.c", "java/cltune/Model.java")

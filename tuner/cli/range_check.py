@@ -15,7 +15,7 @@ from tuner.plan.dims import varying
 from tuner.report.bench import verdict_text
 from tuner.report.units import counted
 from tuner.runtime.fallback import Fallback
-from tuner.runtime.model_plans import model_plan
+from tuner.runtime.models.model_plans import model_plan
 from tuner.table.lookup import Lookup
 
 _MOST_PLANS = 12

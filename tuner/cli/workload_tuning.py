@@ -22,13 +22,13 @@ from tuner.graph.model import Model
 from tuner.measure.machines import chosen_remote
 from tuner.report.verdict import FAIR_TRIALS, budget_text, model_text, others_text, undertried
 from tuner.report.workload import workload_text
-from tuner.runtime.model_plans import build_programs
+from tuner.runtime.models.model_plans import build_programs
 from tuner.runtime.runtime import Runtime
 from tuner.table.finding import records_at
 from tuner.table.models import ModelRecord, ModelTimes, Tuning
 from tuner.table.table import Table
 from tuner.tuning.job import Job
-from tuner.tuning.model_result import ModelResult
+from tuner.tuning.models.model_result import ModelResult
 from tuner.tuning.options import seconds
 from tuner.tuning.store import remember_models
 from tuner.workloads.workload import SKIP_ADVICE, EmptyWorkloadError, Workload, is_named

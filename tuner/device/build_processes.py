@@ -10,11 +10,11 @@ from dataclasses import replace
 
 import pyopencl as cl
 
-from tuner.device.build_process import BuildProcess
-from tuner.device.building import build_all
+from tuner.device.builds.build_process import BuildProcess
+from tuner.device.builds.building import build_all
+from tuner.device.builds.programs import Compiler, cache_slot
 from tuner.device.capabilities import Capabilities
 from tuner.device.discovery import all_devices, find_device, open_queue
-from tuner.device.programs import Compiler, cache_slot
 from tuner.errors import BuildError
 from tuner.plan.plan import Program
 

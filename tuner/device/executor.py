@@ -12,10 +12,10 @@ import numpy as np
 import pyopencl as cl
 from numpy.typing import NDArray
 
+from tuner.device.builds.programs import Compiler
 from tuner.device.capabilities import Capabilities
 from tuner.device.images import can_alias, create_image, transfer
 from tuner.device.kernel import Kernel, Setter, Waits
-from tuner.device.programs import Compiler
 from tuner.device.recorders import open_recorder
 from tuner.device.recordings import SHORTEST_PLAN, Recordings, Replayer, Submission, submissions
 from tuner.device.resizing import Resizer

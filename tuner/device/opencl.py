@@ -12,12 +12,12 @@ import pyopencl as cl
 from numpy.typing import NDArray
 
 from tuner.device.backend import Backend, DeviceError, Elapsed, Pending, Region
+from tuner.device.builds.programs import binary_of, build_for
 from tuner.device.capabilities import Capabilities
 from tuner.device.discovery import all_devices, device_names, open_queue
 from tuner.device.executor import Buffers, Executable, Executor, Values
 from tuner.device.group_limits import require_group_sizes
 from tuner.device.images import create_given_image
-from tuner.device.programs import binary_of, build_for
 from tuner.device.queries import IDENTITY, PlatformInfo
 from tuner.device.signatures import Declared, Signature, declared
 from tuner.device.spills import private_bytes

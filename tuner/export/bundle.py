@@ -23,7 +23,7 @@ from tuner.plan.joining import memory_of
 from tuner.plan.plan import Plan
 from tuner.plan.regions import Region
 from tuner.plan.sizes import at_size, frozen
-from tuner.runtime.model_plans import ModelPlans
+from tuner.runtime.models.model_plans import ModelPlans
 from tuner.table.lookup import Lookup
 
 FILE_NAME = "model.cltune"

@@ -16,12 +16,12 @@ from tuner.export.bundle_format import Case, Need, Option
 from tuner.graph.choices import for_driver, model_choice
 from tuner.graph.joining import PlannedStep, renamed_call, with_names_of
 from tuner.graph.status import STATUS, WIDE
+from tuner.ops.core.choosing.narrowing import narrowed
+from tuner.ops.core.choosing.spill_choice import replacements
 from tuner.ops.core.config import Config
 from tuner.ops.core.family import complete, default_config, make_plan, shortlist, why_illegal
-from tuner.ops.core.narrowing import narrowed
 from tuner.ops.core.plan_builder import PIXEL
 from tuner.ops.core.problem import Call, Problem
-from tuner.ops.core.spill_choice import replacements
 from tuner.plan.dtypes import DTYPES
 from tuner.plan.expressions import Dims as Sizes
 from tuner.plan.expressions import bounds
@@ -29,7 +29,7 @@ from tuner.plan.joining import memory_of, preparation_of, recipe_of, renamed
 from tuner.plan.plan import Image, Plan, Scratch
 from tuner.plan.regions import Region, cover
 from tuner.plan.sizes import Trace, at_size, frozen, mapped
-from tuner.runtime.model_plans import ModelPlans
+from tuner.runtime.models.model_plans import ModelPlans
 from tuner.table.lookup import Lookup
 
 PORTABLE = Capabilities("portable", vendor="ARM", compute_units=4, max_group_size=64, local_memory=16 << 10)

@@ -4,10 +4,10 @@ from dataclasses import replace
 from typing import Any
 
 from tuner.device.capabilities import Capabilities
+from tuner.ops.core.choosing.launch_count import launch_cost, launch_count, with_one_launch
 from tuner.ops.core.config import Config
 from tuner.ops.core.context import CallKey, context_of
 from tuner.ops.core.family import complete, default_config, estimate, make_plan, shortlist, why_illegal
-from tuner.ops.core.launch_count import launch_cost, launch_count, with_one_launch
 from tuner.ops.core.problem import Call
 from tuner.plan.packing import packed_plan
 from tuner.plan.plan import Plan

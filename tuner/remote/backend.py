@@ -14,9 +14,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tuner.device.backend import Elapsed, Pending, Region
+from tuner.device.builds.programs import DebugFiles
 from tuner.device.capabilities import Capabilities
 from tuner.device.group_limits import GroupSizeError
-from tuner.device.programs import DebugFiles
 from tuner.device.queries import IDENTITY, PlatformInfo
 from tuner.device.signatures import Signature, declared
 from tuner.errors import BuildError

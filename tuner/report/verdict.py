@@ -12,7 +12,7 @@ from tuner.report.grid import aligned
 from tuner.report.live import failures
 from tuner.report.units import counted, duration, of_limit
 from tuner.table.models import ModelTimes
-from tuner.tuning.model_result import ModelResult
+from tuner.tuning.models.model_result import ModelResult
 from tuner.tuning.progress import Result
 
 FAIR_TRIALS = 12

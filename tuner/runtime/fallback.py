@@ -17,17 +17,17 @@ import pyopencl as cl
 
 from tuner.device.backend import Handle
 from tuner.device.build_processes import fill_cache
-from tuner.device.building import build_all
+from tuner.device.builds.building import build_all
 from tuner.device.capabilities import Capabilities
 from tuner.device.executor import Executable, Executor
 from tuner.device.group_limits import GroupSizeError, require_group_sizes
 from tuner.device.spills import private_bytes
 from tuner.errors import BuildError, CltuneWarning, InputError
+from tuner.ops.core.choosing.narrowing import narrowed
+from tuner.ops.core.choosing.spill_choice import least_spilling, replacements
 from tuner.ops.core.config import Config
 from tuner.ops.core.family import complete, make_plan, shortlist, why_illegal
-from tuner.ops.core.narrowing import narrowed
 from tuner.ops.core.problem import Call, Problem
-from tuner.ops.core.spill_choice import least_spilling, replacements
 from tuner.plan.plan import Launch, Plan, Program
 from tuner.plan.sizes import at_example
 from tuner.table.lookup import Choice, Lookup

@@ -26,12 +26,12 @@ from tuner.ops.gemm.operands import GemmProblem
 from tuner.table.entry import Entry
 from tuner.table.finding import default_path
 from tuner.tuning.budget import Budget, TimeShare, patience_of, weights
-from tuner.tuning.last_round import LastRound, seconds_needed
-from tuner.tuning.model_result import ModelResult
+from tuner.tuning.models.last_round import LastRound, seconds_needed
+from tuner.tuning.models.model_result import ModelResult
+from tuner.tuning.models.ranges import RangeTuning
 from tuner.tuning.options import Options
 from tuner.tuning.problem_run import Outputs, blas_threads_for
 from tuner.tuning.progress import Listener, Result
-from tuner.tuning.ranges import RangeTuning
 from tuner.tuning.scheduler import Scheduler
 from tuner.tuning.space import Space
 from tuner.tuning.store import ResultStore

@@ -15,13 +15,13 @@ from tuner.measure.cases import CaseStore
 from tuner.measure.limits import CancelledError, Limits, Steps, Ticket, result_of
 from tuner.measure.outcome import Measurement, Outcome, Timing
 from tuner.measure.pool import Pool
+from tuner.ops.core.choosing.launch_count import paced, with_one_launch
+from tuner.ops.core.choosing.spill_choice import least_spilling, replacements
 from tuner.ops.core.config import Config
 from tuner.ops.core.context import CallKey
 from tuner.ops.core.epilogue import PLAIN, Epilogue
 from tuner.ops.core.family import estimate, fallback_configs, make_plan, shortlist, why_illegal
 from tuner.ops.core.hooks import ConfigSpace
-from tuner.ops.core.launch_count import paced, with_one_launch
-from tuner.ops.core.spill_choice import least_spilling, replacements
 from tuner.plan.plan import Plan
 from tuner.search.journal import Trial
 from tuner.search.study import Search

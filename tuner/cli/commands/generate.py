@@ -72,8 +72,8 @@ def command(
       cltune generate model.gguf --chat --prompt "Why is the sky blue?"
       cltune generate model.gguf --tokens 1,2,3 --max-tokens 32 --table t.json --json
     """
-    from tuner.runtime.language_model import LanguageModel
-    from tuner.runtime.sampling import Sampler
+    from tuner.runtime.models.language_model import LanguageModel
+    from tuner.runtime.models.sampling import Sampler
 
     if (prompt is None) == (tokens is None) or (chat and prompt is None):
         raise InputError("give either --prompt, with or without --chat, or --tokens")

@@ -9,8 +9,8 @@ from tuner.device.capabilities import Capabilities
 from tuner.ops.attention.masking import Masking
 from tuner.ops.attention.problem import Attention
 from tuner.ops.core.config import Config, Parameter
-from tuner.ops.core.cost import pass_time
 from tuner.ops.core.dtypes import type_defines
+from tuner.ops.core.estimates.cost import pass_time
 from tuner.ops.core.family import Adaptation, Family
 from tuner.ops.core.plan_builder import Fits, PlanBuilder, has_rows
 from tuner.ops.core.problem import Call

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from tuner.device.capabilities import Capabilities
-from tuner.ops.core.registers import ROOMY, computed_width, kept_floats
+from tuner.ops.core.estimates.registers import ROOMY, computed_width, kept_floats
 from tuner.ops.core.tensor import MAX_ALIGN, TensorInfo, ceil_div, round_up
 from tuner.ops.core.traversal import Axis, Traversal, Views, as_bits, folded, in_vectors, memory_order, positions
 from tuner.plan.dtypes import DTYPES, DType

@@ -3,8 +3,8 @@
 from typing import Literal
 
 from tuner.device.capabilities import Capabilities
-from tuner.ops.core.constants import constants
 from tuner.ops.core.dtypes import BITS
+from tuner.ops.core.estimates.constants import constants
 from tuner.ops.core.plan_builder import PIXEL, PlanBuilder, why_buffer_image_illegal
 from tuner.ops.core.tensor import TensorInfo
 from tuner.plan.dtypes import DType

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from tuner.device.capabilities import Capabilities
 from tuner.ops.core.config import Config, Parameter
-from tuner.ops.core.cost import Loop, loop_time
+from tuner.ops.core.estimates.cost import Loop, loop_time
 from tuner.ops.core.family import Adaptation, Family
 from tuner.ops.core.plan_builder import PlanBuilder
 from tuner.ops.core.tensor import ceil_div

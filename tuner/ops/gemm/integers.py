@@ -7,10 +7,10 @@ a - za, less za times the column's sum of b. The columns' sums depend on the wei
 from dataclasses import replace
 
 from tuner.device.capabilities import Capabilities
-from tuner.ops.core.constants import constants
-from tuner.ops.core.cost import pass_time
 from tuner.ops.core.dtypes import BITS
 from tuner.ops.core.epilogue import PLAIN
+from tuner.ops.core.estimates.constants import constants
+from tuner.ops.core.estimates.cost import pass_time
 from tuner.ops.core.map_launch import MapCode, copy_launch
 from tuner.ops.core.plan_builder import PlanBuilder
 from tuner.ops.core.problem import Call

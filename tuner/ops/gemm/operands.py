@@ -9,10 +9,10 @@ from typing import Any, Self
 from tuner.device.capabilities import Capabilities
 from tuner.errors import InputError
 from tuner.ops.core.config import Config, Parameter
-from tuner.ops.core.constants import constants
-from tuner.ops.core.cost import pass_time
 from tuner.ops.core.dtypes import type_defines
 from tuner.ops.core.epilogue import PLAIN, Epilogue
+from tuner.ops.core.estimates.constants import constants
+from tuner.ops.core.estimates.cost import pass_time
 from tuner.ops.core.plan_builder import PlanBuilder
 from tuner.ops.core.problem import Call, Problem
 from tuner.ops.core.tensor import MAX_ALIGN, MAX_ELEMENTS, TensorInfo, ceil_div, round_up

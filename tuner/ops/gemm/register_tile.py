@@ -2,8 +2,8 @@
 
 from tuner.device.capabilities import Capabilities
 from tuner.ops.core.config import Config, Parameter, powers_of_two
-from tuner.ops.core.constants import constants
-from tuner.ops.core.cost import kernel_time
+from tuner.ops.core.estimates.constants import constants
+from tuner.ops.core.estimates.cost import kernel_time
 from tuner.ops.core.tensor import ceil_div
 from tuner.ops.gemm.integers import QUAD, dot_cost, dot_defines, in_words
 from tuner.ops.gemm.operands import GemmShape

@@ -6,8 +6,8 @@ from tuner.device.capabilities import Capabilities
 from tuner.ops.blocks.formats import FORMATS
 from tuner.ops.blocks.packing import CHUNK
 from tuner.ops.core.config import Config
-from tuner.ops.core.constants import constants
-from tuner.ops.core.cost import pass_time
+from tuner.ops.core.estimates.constants import constants
+from tuner.ops.core.estimates.cost import pass_time
 from tuner.ops.core.plan_builder import PIXEL
 from tuner.ops.core.tensor import round_up
 from tuner.ops.matmul.block_family import expansion_work, format_of

@@ -8,11 +8,11 @@ from typing import Annotated, TypeVar
 from tuner.device.capabilities import Capabilities
 from tuner.errors import InputError
 from tuner.ops.core.config import SWITCH, Config, Parameter, powers_of_two
-from tuner.ops.core.cost import kernel_time, launch_time
+from tuner.ops.core.estimates.cost import kernel_time, launch_time
+from tuner.ops.core.estimates.registers import ROOMY, computed_width, kept_floats
 from tuner.ops.core.family import Family
 from tuner.ops.core.fields import Size
 from tuner.ops.core.problem import Problem
-from tuner.ops.core.registers import ROOMY, computed_width, kept_floats
 from tuner.ops.core.tensor import ceil_div
 from tuner.ops.core.traversal import Traversal, Views, fitted_width, folded, in_vectors, memory_order, positions
 from tuner.ops.gemm.register_tile import why_group_illegal, why_local_memory_illegal

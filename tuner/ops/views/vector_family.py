@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from tuner.device.capabilities import Capabilities
 from tuner.ops.core.config import Config, Parameter, powers_of_two
-from tuner.ops.core.cost import kernel_time
+from tuner.ops.core.estimates.cost import kernel_time
 from tuner.ops.core.family import Family
 from tuner.ops.core.plan_builder import PlanBuilder
 from tuner.ops.core.problem import P

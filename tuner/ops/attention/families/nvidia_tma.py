@@ -7,9 +7,9 @@ from tuner.device.probes import WGMMA_TARGET
 from tuner.ops.attention.key_splits import JOIN_SOURCE, SPLIT_KEYS, AttentionFamily, KeySplits
 from tuner.ops.attention.problem import Attention
 from tuner.ops.core.config import Config, Parameter
-from tuner.ops.core.constants import constants
-from tuner.ops.core.cost import launch_with_memory
 from tuner.ops.core.dtypes import itemsize
+from tuner.ops.core.estimates.constants import constants
+from tuner.ops.core.estimates.cost import launch_with_memory
 from tuner.ops.core.plan_builder import Fits, PlanBuilder
 from tuner.ops.core.tensor import ceil_div, round_up
 from tuner.ops.gemm.nvidia.ring import ENGINE_REGISTERS, STATE_SOURCE, Registers, engine_takes, make_state, stages_in

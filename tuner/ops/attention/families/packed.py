@@ -6,7 +6,7 @@ from tuner.device.capabilities import Capabilities
 from tuner.ops.attention.key_splits import JOIN_SOURCE, SPLIT_KEYS, AttentionFamily, KeySplits
 from tuner.ops.attention.problem import Attention
 from tuner.ops.core.config import Config, Parameter
-from tuner.ops.core.cost import kernel_time
+from tuner.ops.core.estimates.cost import kernel_time
 from tuner.ops.core.plan_builder import PlanBuilder
 from tuner.ops.core.tensor import ceil_div, round_up
 from tuner.ops.gemm.cpu_vector import WIDTH, native_width, vector_registers

@@ -6,10 +6,10 @@ from tuner.device.capabilities import Capabilities
 from tuner.ops.attention.key_splits import JOIN_SOURCE, SPLIT_KEYS, AttentionFamily, KeySplits
 from tuner.ops.attention.problem import Attention
 from tuner.ops.core.config import SWITCH, Config, Parameter, Setting, powers_of_two
-from tuner.ops.core.cost import kernel_time
 from tuner.ops.core.dtypes import itemsize
+from tuner.ops.core.estimates.cost import kernel_time
+from tuner.ops.core.estimates.registers import ROOMY, kept_floats
 from tuner.ops.core.plan_builder import PlanBuilder
-from tuner.ops.core.registers import ROOMY, kept_floats
 from tuner.ops.core.tensor import MAX_ALIGN, ceil_div
 from tuner.ops.gemm.register_tile import why_group_illegal, why_local_memory_illegal
 from tuner.ops.views.vector_family import largest_group, power_of_two

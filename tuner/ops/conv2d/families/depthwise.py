@@ -7,12 +7,12 @@ from dataclasses import replace
 from tuner.device.capabilities import Capabilities
 from tuner.ops.conv2d.problem import Conv2d
 from tuner.ops.core.config import SWITCH, VECTOR_WIDTHS, Config, Parameter, powers_of_two
-from tuner.ops.core.constants import constants
-from tuner.ops.core.cost import kernel_time, launch_time
+from tuner.ops.core.estimates.constants import constants
+from tuner.ops.core.estimates.cost import kernel_time, launch_time
+from tuner.ops.core.estimates.registers import ROOMY, kept_floats
 from tuner.ops.core.family import Family
 from tuner.ops.core.plan_builder import PIXEL, PlanBuilder, is_dense
 from tuner.ops.core.problem import Call
-from tuner.ops.core.registers import ROOMY, kept_floats
 from tuner.ops.core.tensor import MAX_ALIGN, ceil_div
 from tuner.ops.core.traversal import farthest, offset_type
 from tuner.ops.gemm.buffer_image import image_factor, operand_image, prefers_buffer_images, why_operand_image_illegal

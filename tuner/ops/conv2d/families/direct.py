@@ -7,7 +7,7 @@ from dataclasses import replace
 from tuner.device.capabilities import Capabilities
 from tuner.ops.conv2d.problem import Conv2d
 from tuner.ops.core.config import SWITCH, VECTOR_WIDTHS, Config, Parameter
-from tuner.ops.core.cost import pass_time
+from tuner.ops.core.estimates.cost import pass_time
 from tuner.ops.core.family import Family
 from tuner.ops.core.plan_builder import PIXEL, PlanBuilder, is_dense, why_image_illegal
 from tuner.ops.core.problem import Call

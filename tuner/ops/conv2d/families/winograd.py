@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from tuner.device.capabilities import Capabilities
 from tuner.ops.conv2d.problem import Conv2d
 from tuner.ops.core.config import Config, Parameter
-from tuner.ops.core.constants import constants
-from tuner.ops.core.cost import pass_time
+from tuner.ops.core.estimates.constants import constants
+from tuner.ops.core.estimates.cost import pass_time
 from tuner.ops.core.family import Family
 from tuner.ops.core.plan_builder import PlanBuilder
 from tuner.ops.core.problem import Call

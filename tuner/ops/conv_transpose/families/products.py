@@ -8,9 +8,9 @@ from tuner.ops.conv_transpose.families.vector import VECTOR
 from tuner.ops.conv_transpose.launch import SOURCE, window_sums
 from tuner.ops.conv_transpose.problem import ConvTranspose
 from tuner.ops.core.config import Config
-from tuner.ops.core.cost import pass_time
 from tuner.ops.core.declaration import families
 from tuner.ops.core.dtypes import itemsize
+from tuner.ops.core.estimates.cost import pass_time
 from tuner.ops.core.family import Adaptation, Family
 from tuner.ops.core.plan_builder import PlanBuilder
 from tuner.ops.core.problem import Call

@@ -6,14 +6,14 @@ from dataclasses import replace
 from tuner.device.capabilities import Capabilities
 from tuner.ops.core.activations import ACTIVATIONS
 from tuner.ops.core.config import VECTOR_WIDTHS, Config, Parameter, powers_of_two
-from tuner.ops.core.cost import kernel_time
 from tuner.ops.core.dtypes import itemsize
 from tuner.ops.core.epilogue import PLAIN
+from tuner.ops.core.estimates.cost import kernel_time
+from tuner.ops.core.estimates.registers import computed_width
 from tuner.ops.core.family import Family
 from tuner.ops.core.map_launch import SOURCE, map_launch
 from tuner.ops.core.plan_builder import PlanBuilder
 from tuner.ops.core.problem import Call
-from tuner.ops.core.registers import computed_width
 from tuner.ops.core.tensor import ceil_div
 from tuner.ops.core.traversal import as_bits
 from tuner.ops.elementwise.problem import Activate, Elementwise, Select

@@ -6,9 +6,9 @@ from tuner.device.capabilities import Capabilities
 from tuner.ops.blocks.formats import FORMATS
 from tuner.ops.blocks.packing import PACK_SOURCE, layout_defines, open_weights
 from tuner.ops.core.config import Config
-from tuner.ops.core.cost import pass_time
 from tuner.ops.core.dtypes import type_defines
 from tuner.ops.core.epilogue import PLAIN
+from tuner.ops.core.estimates.cost import pass_time
 from tuner.ops.core.family import Family
 from tuner.ops.core.plan_builder import PlanBuilder
 from tuner.ops.core.problem import Call

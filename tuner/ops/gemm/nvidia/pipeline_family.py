@@ -6,8 +6,8 @@ from functools import lru_cache, partial
 
 from tuner.device.capabilities import Capabilities
 from tuner.ops.core.config import Config
-from tuner.ops.core.constants import constants
-from tuner.ops.core.cost import launch_with_memory
+from tuner.ops.core.estimates.constants import constants
+from tuner.ops.core.estimates.cost import launch_with_memory
 from tuner.ops.core.family import Adaptation
 from tuner.ops.core.tensor import MAX_ALIGN, ceil_div, round_up
 from tuner.ops.gemm.group_tile import BAND

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from tuner.device.capabilities import Capabilities
 from tuner.ops.core.config import Config, Parameter
+from tuner.ops.core.estimates.registers import ROOMY, computed_width, kept_floats
 from tuner.ops.core.map_launch import SOURCE, largest_square, map_launch
 from tuner.ops.core.plan_builder import PlanBuilder
 from tuner.ops.core.problem import Call
-from tuner.ops.core.registers import ROOMY, computed_width, kept_floats
 from tuner.ops.core.traversal import fitted_width
 from tuner.ops.map.expression import Input
 from tuner.ops.map.problem import Map

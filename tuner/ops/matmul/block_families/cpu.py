@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from tuner.device.capabilities import Capabilities
 from tuner.ops.blocks.packing import PACK_SOURCE, PANEL_ROWS
 from tuner.ops.core.config import Config, Parameter
-from tuner.ops.core.cost import kernel_time
+from tuner.ops.core.estimates.cost import kernel_time
 from tuner.ops.core.family import Family
 from tuner.ops.core.plan_builder import PlanBuilder
 from tuner.ops.core.problem import Call

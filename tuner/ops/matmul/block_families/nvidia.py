@@ -8,7 +8,7 @@ from tuner.device.capabilities import Capabilities
 from tuner.device.probes import WGMMA_TARGET
 from tuner.ops.blocks.packing import CHUNK, PACK_SOURCE, PANEL_ROWS
 from tuner.ops.core.config import Config, Parameter
-from tuner.ops.core.cost import kernel_time, pass_time
+from tuner.ops.core.estimates.cost import kernel_time, pass_time
 from tuner.ops.core.plan_builder import PlanBuilder
 from tuner.ops.core.problem import Call
 from tuner.ops.core.tensor import TensorInfo, ceil_div

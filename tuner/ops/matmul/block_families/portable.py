@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from tuner.device.capabilities import Capabilities
 from tuner.ops.blocks.packing import CHUNK, PACK_SOURCE, PANEL_ROWS
 from tuner.ops.core.config import SWITCH, Config, Parameter, powers_of_two
-from tuner.ops.core.cost import kernel_time
+from tuner.ops.core.estimates.cost import kernel_time
 from tuner.ops.core.plan_builder import PlanBuilder
 from tuner.ops.core.problem import Call
 from tuner.ops.core.tensor import ceil_div

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from tuner.device.capabilities import Capabilities
 from tuner.ops.core.config import SWITCH, VECTOR_WIDTHS, Config, Parameter
-from tuner.ops.core.cost import pass_time
+from tuner.ops.core.estimates.cost import pass_time
 from tuner.ops.core.family import Family
 from tuner.ops.core.plan_builder import PlanBuilder, why_image_illegal
 from tuner.ops.core.problem import Call

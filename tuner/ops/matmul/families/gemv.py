@@ -6,12 +6,12 @@ from dataclasses import replace
 
 from tuner.device.capabilities import Capabilities
 from tuner.ops.core.config import SWITCH, VECTOR_WIDTHS, Config, Parameter, powers_of_two
-from tuner.ops.core.constants import constants
-from tuner.ops.core.cost import Loop, loop_time, resident_groups
+from tuner.ops.core.estimates.constants import constants
+from tuner.ops.core.estimates.cost import Loop, loop_time, resident_groups
+from tuner.ops.core.estimates.registers import ROOMY, kept_floats
 from tuner.ops.core.family import Adaptation, Family
 from tuner.ops.core.plan_builder import PlanBuilder
 from tuner.ops.core.problem import Call
-from tuner.ops.core.registers import ROOMY, kept_floats
 from tuner.ops.core.tensor import MAX_ALIGN, ceil_div
 from tuner.ops.core.traversal import farthest
 from tuner.ops.gemm.buffer_image import (

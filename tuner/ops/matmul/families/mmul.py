@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from tuner.device.capabilities import Capabilities
 from tuner.ops.core.config import Config, Parameter
-from tuner.ops.core.constants import constants
-from tuner.ops.core.cost import kernel_time
+from tuner.ops.core.estimates.constants import constants
+from tuner.ops.core.estimates.cost import kernel_time
 from tuner.ops.core.family import Adaptation, Family
 from tuner.ops.core.plan_builder import PlanBuilder
 from tuner.ops.core.problem import Call

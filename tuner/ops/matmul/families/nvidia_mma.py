@@ -7,9 +7,9 @@ from types import SimpleNamespace
 from tuner.device.capabilities import Capabilities
 from tuner.device.probes import WGMMA_TARGET
 from tuner.ops.core.config import SWITCH, Config, Parameter
-from tuner.ops.core.constants import constants
-from tuner.ops.core.cost import Loop, resident_groups
 from tuner.ops.core.dtypes import EIGHT_BIT
+from tuner.ops.core.estimates.constants import constants
+from tuner.ops.core.estimates.cost import Loop, resident_groups
 from tuner.ops.core.plan_builder import PlanBuilder
 from tuner.ops.core.problem import Call
 from tuner.ops.gemm.group_tile import BAND, GroupTileFamily

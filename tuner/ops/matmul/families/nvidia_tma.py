@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from tuner.device.capabilities import Capabilities
 from tuner.ops.core.config import Config
-from tuner.ops.core.constants import constants
-from tuner.ops.core.cost import pass_time
+from tuner.ops.core.estimates.constants import constants
+from tuner.ops.core.estimates.cost import pass_time
 from tuner.ops.core.plan_builder import PlanBuilder
 from tuner.ops.core.tensor import TensorInfo, ceil_div, round_up
 from tuner.ops.gemm.integers import OPERANDS_SOURCE

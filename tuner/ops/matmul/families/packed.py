@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from tuner.device.capabilities import Capabilities
 from tuner.ops.core.config import Config, Parameter
-from tuner.ops.core.cost import kernel_time, pass_time
 from tuner.ops.core.epilogue import PLAIN
+from tuner.ops.core.estimates.cost import kernel_time, pass_time
 from tuner.ops.core.family import Adaptation, Family
 from tuner.ops.core.plan_builder import PlanBuilder
 from tuner.ops.core.problem import Call

@@ -7,8 +7,8 @@ from dataclasses import replace
 
 from tuner.device.capabilities import Capabilities
 from tuner.ops.core.config import SWITCH, VECTOR_WIDTHS, Config, Parameter
-from tuner.ops.core.constants import constants
-from tuner.ops.core.cost import kernel_time, pass_time
+from tuner.ops.core.estimates.constants import constants
+from tuner.ops.core.estimates.cost import kernel_time, pass_time
 from tuner.ops.core.family import Adaptation, Family
 from tuner.ops.core.plan_builder import PIXEL, PlanBuilder, why_image_illegal
 from tuner.ops.core.problem import Call

@@ -5,8 +5,8 @@ from functools import cached_property
 
 from tuner.device.capabilities import Capabilities
 from tuner.ops.core.config import SWITCH, Config, Parameter
-from tuner.ops.core.constants import constants
-from tuner.ops.core.cost import Loop, resident_groups
+from tuner.ops.core.estimates.constants import constants
+from tuner.ops.core.estimates.cost import Loop, resident_groups
 from tuner.ops.core.plan_builder import PlanBuilder
 from tuner.ops.core.problem import Call
 from tuner.ops.gemm.group_tile import BAND, GroupTileFamily

@@ -1,5 +1,5 @@
 /* The system's libraries, files and threads, for POSIX. */
-#include "runtime/platform.h"
+#include "platform/platform.h"
 
 /* ISO C has no cast from a symbol's address to a function pointer. */
 INTERNAL int set_function(void *function, void *address) {

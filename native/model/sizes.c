@@ -1,5 +1,5 @@
 /* A model's dimensions, and giving its tensors and steps the sizes that follow from them. */
-#include "runtime/model.h"
+#include "model/model.h"
 
 static int64_t value_of(const Model *model, unsigned instruction) {
     return model->d.expressions.instructions[instruction].value;

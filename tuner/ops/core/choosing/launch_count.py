@@ -5,7 +5,7 @@ from typing import Any
 
 from tuner.device.capabilities import Capabilities
 from tuner.ops.core.config import Config
-from tuner.ops.core.constants import constants
+from tuner.ops.core.estimates.constants import constants
 from tuner.ops.core.family import estimate, make_plan, shortlist, why_illegal
 from tuner.ops.core.problem import Call
 

@@ -1,5 +1,5 @@
 /* Finding the step at which a model's run left the range of float16, by running its steps one at a time. */
-#include "runtime/model.h"
+#include "model/model.h"
 
 #define FLOAT16_ADVICE \
     "Export the model with --sample and such inputs, which measures ranges and keeps such tensors in float32, or " \

@@ -1,5 +1,5 @@
 /* Judging a model's run: the sizes and fixed values of its inputs, bad indices, and overflows of float16. */
-#include "runtime/model.h"
+#include "model/model.h"
 
 static Port *port_of(Port *ports, unsigned count, unsigned index) {
     EACH(Port, port, ports, count) {

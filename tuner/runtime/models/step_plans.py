@@ -11,10 +11,10 @@ from tuner.graph.tensor import Array
 from tuner.ops.core.tensor import TensorInfo
 from tuner.plan.dims import Dims, largest_sizes
 from tuner.plan.expressions import Dims as Sizes
-from tuner.runtime.loaded_model import LoadedModel, RunStatus, read_array
-from tuner.runtime.model_plans import ModelPlanner, require_allocatable
+from tuner.runtime.models.loaded_model import LoadedModel, RunStatus, read_array
+from tuner.runtime.models.model_plans import ModelPlanner, require_allocatable
+from tuner.runtime.models.session_plans import SessionPlans
 from tuner.runtime.runtime import Runtime
-from tuner.runtime.session_plans import SessionPlans
 
 
 class StepPlans(SessionPlans):

@@ -1,5 +1,5 @@
 /* Uploading a model's weights. They are prepared as they arrive, so the device holds few in two forms at a time. */
-#include "runtime/model.h"
+#include "model/model.h"
 
 #define FOR_GOOD UINT32_MAX
 

@@ -9,7 +9,7 @@ from pyopencl.array import Array
 
 from tuner.errors import InputError
 from tuner.graph.faults import INPUTS_CHANGED, are_finite, check_float16, is_finite
-from tuner.runtime.loaded_model import Rerun, RunStatus, read_array
+from tuner.runtime.models.loaded_model import Rerun, RunStatus, read_array
 
 _MAX_UNREAD = 256
 """Runs that a result may depend on before their statuses are read, which bounds the memory of a loop."""

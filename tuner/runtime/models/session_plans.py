@@ -20,8 +20,8 @@ from tuner.ops.core.tensor import TensorInfo
 from tuner.plan.dims import MAX_SIZE, Dims, DimValues
 from tuner.plan.expressions import Dims as Sizes
 from tuner.plan.joining import memory_of
-from tuner.runtime.loaded_model import LoadedModel, SizedModel, Temporaries
-from tuner.runtime.model_plans import ModelPlanner, TooManyPlansError, range_choices
+from tuner.runtime.models.loaded_model import LoadedModel, SizedModel, Temporaries
+from tuner.runtime.models.model_plans import ModelPlanner, TooManyPlansError, range_choices
 from tuner.runtime.runtime import Runtime
 
 _KEPT_PLANS = 32

@@ -1,7 +1,7 @@
 /* Going down each layer's configs to the first that the driver takes, as tuner/runtime/fallback.py does.
  *
  * A config's weights are prepared for it alone, so it is tried before they arrive, on memory that holds anything. */
-#include "runtime/model.h"
+#include "model/model.h"
 
 #define HARMLESS_PRIVATE_BYTES 32 /* as in tuner/device/probes.py */
 

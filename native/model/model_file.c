@@ -1,5 +1,5 @@
 /* Reading a model's file from its start to its end, and checking what comes. */
-#include "runtime/model.h"
+#include "model/model.h"
 
 INTERNAL cltune_status damaged_model(cltune_runtime *rt, const char *fault) {
     return fail(rt, CLTUNE_ERROR_PLAN, "the model is damaged: %s", fault);

@@ -9,7 +9,7 @@ from tuner.graph.layout import Schedule
 from tuner.graph.tensor import Array
 from tuner.measure.models import DeviceModel, RefusedStepError
 from tuner.runtime.fallback import Fallback
-from tuner.runtime.model_plans import model_plan
+from tuner.runtime.models.model_plans import model_plan
 from tuner.table.lookup import Lookup
 
 

@@ -1,5 +1,5 @@
 /* Building a model's programs on several threads. */
-#include "runtime/model.h"
+#include "model/model.h"
 
 /* Under BUILDS_LOCK. */
 typedef struct {

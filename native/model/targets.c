@@ -1,5 +1,5 @@
 /* Choosing among the devices that a bundle was made for, and reading that one's plans. */
-#include "runtime/model.h"
+#include "model/model.h"
 
 typedef struct {
     const char *name, *vendor;

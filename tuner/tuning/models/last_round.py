@@ -19,8 +19,8 @@ from tuner.ops.core.context import CallKey, context_of
 from tuner.ops.core.family import default_config, estimate
 from tuner.table.entry import Entry
 from tuner.table.lookup import Lookup
-from tuner.tuning.model_loading import ModelLoader
-from tuner.tuning.model_result import ModelResult
+from tuner.tuning.models.model_loading import ModelLoader
+from tuner.tuning.models.model_result import ModelResult
 from tuner.tuning.store import ResultStore
 from tuner.tuning.winner import Policy
 from tuner.workloads.workload import RunnableModel

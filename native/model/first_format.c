@@ -1,5 +1,5 @@
 /* Models of format 1, which hold one plan for one size. */
-#include "runtime/model.h"
+#include "model/model.h"
 
 /* The index of the buffer of the next name, which the plan must declare with its size. */
 static unsigned read_buffer(cltune_executable *exe, Reader *in) {

@@ -1,5 +1,5 @@
 /* Loading a bundle's model. */
-#include "runtime/model.h"
+#include "model/model.h"
 
 static void decode_dims(Model *model) {
     Decoder *d = &model->d;

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from tuner.device.capabilities import Capabilities
-from tuner.ops.core.constants import constants
+from tuner.ops.core.estimates.constants import constants
 from tuner.ops.core.tensor import ceil_div
 
 

@@ -26,7 +26,7 @@ from tuner.plan.expressions import Dims as Sizes
 from tuner.plan.expressions import compiled
 from tuner.plan.plan import Plan
 from tuner.plan.sizes import frozen
-from tuner.runtime.model_plans import require_allocatable, temporaries_of
+from tuner.runtime.models.model_plans import require_allocatable, temporaries_of
 
 _IDLE_STATUSES = 512
 _SPARE = 0.125

@@ -1,5 +1,5 @@
 /* The system's libraries, files and threads, for Windows. It is the last part, so that windows.h reaches no other. */
-#include "runtime/platform.h"
+#include "platform/platform.h"
 
 #ifdef _WIN32
 #ifndef _WIN64

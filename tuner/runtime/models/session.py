@@ -28,12 +28,12 @@ from tuner.plan.sizes import at_size
 from tuner.runtime.checks import check_tensor
 from tuner.runtime.events import LazyEvents, make_lazy, pending_on
 from tuner.runtime.forks import refuse_forked
-from tuner.runtime.loaded_model import Rerun, RunStatus, SizedModel, read_array
-from tuner.runtime.model_plans import ModelPlanner
+from tuner.runtime.models.loaded_model import Rerun, RunStatus, SizedModel, read_array
+from tuner.runtime.models.model_plans import ModelPlanner
+from tuner.runtime.models.results import CheckedArray, Float16Verdict, Origin, Verdict, unsettled
+from tuner.runtime.models.session_plans import SessionPlans
 from tuner.runtime.operands import describe, host_array
-from tuner.runtime.results import CheckedArray, Float16Verdict, Origin, Verdict, unsettled
 from tuner.runtime.runtime import Runtime
-from tuner.runtime.session_plans import SessionPlans
 from tuner.table.models import Tuning, untuned_notice
 from tuner.table.table import PathLike, Table
 

@@ -1,7 +1,7 @@
 """How much a GPU's work-item can keep in registers, for shortlists and for copies."""
 
 from tuner.device.capabilities import Capabilities
-from tuner.ops.core.constants import constants
+from tuner.ops.core.estimates.constants import constants
 
 ROOMY = 64
 """With fewer `kept_floats`, shortlists spare registers, and leave it to more work-items to hide latency."""

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pyopencl as cl
 
-from tuner.device.build_process import CrashGuard
+from tuner.device.builds.build_process import CrashGuard
 from tuner.device.cache import CacheSlot
 from tuner.device.capabilities import Capabilities
 from tuner.device.nvidia.packing import packed_ptx

@@ -21,10 +21,10 @@ from tuner.ops.core.dtypes import itemsize
 from tuner.ops.core.fields import whole_number
 from tuner.plan.dims import DimValues
 from tuner.runtime.forks import refuse_forked
-from tuner.runtime.model_plans import ModelPlanner
+from tuner.runtime.models.model_plans import ModelPlanner
+from tuner.runtime.models.sampling import Sampler
+from tuner.runtime.models.step_plans import StepPlans
 from tuner.runtime.runtime import Runtime
-from tuner.runtime.sampling import Sampler
-from tuner.runtime.step_plans import StepPlans
 from tuner.table.table import PathLike, Table
 
 if TYPE_CHECKING:

@@ -1,0 +1,1 @@
+"""Reasons to take another config than the first: its launches, its work-groups or its spills."""

@@ -1,0 +1,1 @@
+"""What families' estimates and shortlists are made of."""

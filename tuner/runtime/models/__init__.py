@@ -1,0 +1,1 @@
+"""Running whole models."""

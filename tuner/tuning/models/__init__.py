@@ -1,0 +1,1 @@
+"""What a job does for a whole model, beyond tuning its calls."""
