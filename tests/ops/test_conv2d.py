@@ -10,6 +10,8 @@ from scipy.signal import correlate
 
 from tests.random_calls import DTYPES, check_reduction, generator, legal_example, pick, require_family, seeds
 from tuner import Conv2d, InputError
+from tuner.device.capabilities import Capabilities
+from tuner.ops.core.family import default_config
 
 
 def reference(problem, x, weights):
@@ -109,3 +111,9 @@ def test_an_input_one_pixel_wide_may_be_a_slice_of_channels(rt, family, shape):
 
 def test_same_padding_puts_the_odd_pixel_after():
     assert Conv2d(1, 6, 7, 1, 1, 3, 3, stride=2, padding="same").padding == (0, 1, 1, 1)
+
+
+@pytest.mark.parametrize(("size", "stride"), [(3, 2), (5, 1), (5, 2), (7, 1), (13, 1)])
+def test_a_cpus_default_for_a_depthwise_layer_of_any_filter_is_depthwise(size, stride):
+    problem = Conv2d(1, 64, 64, 40, 40, size, size, stride=(stride, stride), groups=40, const_weights=True)
+    assert default_config(problem, Capabilities("a CPU", kind="cpu", vector_width=16)).family == "depthwise"

@@ -213,7 +213,8 @@ class RuntimeFallback(Fallback):
         executor, ends_at = self._executor, time.monotonic() + seconds
         if not self.device.parallel_builds and not executor.debug:
             fill_cache(launches, executor.queue.device, self.device, progress, seconds)
-        build_all(executor.program, launches, progress=progress, seconds=ends_at - time.monotonic())
+        threads = 1 if "simulator" in self.device.quirks else None  # its compiler crashes in several
+        build_all(executor.program, launches, progress=progress, threads=threads, seconds=ends_at - time.monotonic())
 
     def executable(self, call: Call[Any]) -> Executable:
         """For the lookup's config, or the next that builds. Pass an error from its launch to `launch_failed`."""

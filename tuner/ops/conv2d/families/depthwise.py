@@ -100,6 +100,11 @@ class Depthwise(Family[Conv2d]):
         if problem.group_channels != 1:
             return
         kept = kept_floats(device)
+        if (
+            device.kind == "cpu" and problem.kh * problem.kw > 9
+        ):  # a whole filter of vectors would not fit its registers
+            yield from (self.config(rows=1, m0=4, n0=n0, row_loop=True) for n0 in (8, 4, 1))
+            return
         if kept >= ROOMY:
             for rows, m0, n0 in ((4, 2, 4), (2, 2, 4), (1, 2, 8), (2, 2, 1)):
                 yield self.config(rows=rows, m0=m0, n0=n0)

@@ -65,7 +65,8 @@ class Packed(Family[GemmProblem]):
         )
 
     def shortlist(self, problem: GemmProblem, device: Capabilities) -> Iterator[Config]:
-        if device.kind != "cpu":
+        is_depthwise = problem.gemm_shape.channels == 1 and problem.gemm_shape.batch > 1  # it would pack single values
+        if device.kind != "cpu" or is_depthwise:
             return
         shape, width = _shape(problem), native_width(device)
         vectors = vector_registers(device) // 8
