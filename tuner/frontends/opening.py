@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tuner.errors import InputError, os_errors, require_extra
+from tuner.graph.language import StepModel
 from tuner.graph.model import Model
 
 if TYPE_CHECKING:
@@ -31,9 +32,21 @@ def model_format(path: Path, start: bytes) -> str | None:
     return next(fitting, None)
 
 
+def is_language_model(path: Path) -> bool:
+    return path.is_file() and model_format(path, file_start(path)) == "GGUF"
+
+
+def open_language_model(path: Path, context: int | None = None, dtype: str | None = None) -> StepModel:
+    require_extra("gguf", path)
+    from tuner.frontends.gguf.file import read_header
+    from tuner.frontends.gguf.model import GgufModel
+
+    return GgufModel(path, read_header(path), context, dtype)
+
+
 def require_runnable(path: Path) -> None:
     """A GGUF file holds weights, and no graph."""
-    if path.is_file() and model_format(path, file_start(path)) == "GGUF":
+    if is_language_model(path):
         raise InputError(
             f"{path} is a GGUF model, which can be tuned with `cltune run` "
             "and run only by `cltune generate` and LanguageModel"

@@ -9,7 +9,8 @@ from pathlib import Path
 from tuner.errors import InputError, UnsupportedError, printable
 from tuner.frontends.gguf.contents import FLOAT_FORMATS
 from tuner.frontends.gguf.file import Header, StoredTensor, read_header
-from tuner.frontends.gguf.model import CHUNK, GgufModel, usual_floats
+from tuner.frontends.gguf.model import GgufModel, usual_floats
+from tuner.graph.language import CHUNK
 from tuner.graph.model import NO_OPERATOR
 from tuner.graph.samples import example_inputs, model_inputs
 from tuner.graph.scheduling import schedule_model

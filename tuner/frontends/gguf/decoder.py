@@ -9,9 +9,9 @@ from tuner.errors import InputError, printable
 from tuner.frontends.gguf.contents import Contents
 from tuner.frontends.gguf.file import StoredTensor
 from tuner.frontends.gguf.rotary import USUAL_BASE, Rotary, read_rotary, unscaled
+from tuner.graph.language import USUAL_CONTEXT
 from tuner.graph.tensor import Array
 
-USUAL_CONTEXT = 2048
 _GEMMA_27B_LAYERS = 62
 """That model scales its scores otherwise, and its file does not say so."""
 

@@ -1,4 +1,4 @@
-"""A GGUF language model as a `Model`, whose graph is one step."""
+"""A GGUF language model as a `StepModel`, whose graph is one step."""
 
 import math
 from collections import Counter
@@ -12,12 +12,11 @@ from tuner.frontends.gguf.decoder import Decoder
 from tuner.frontends.gguf.file import Header, StoredTensor
 from tuner.frontends.gguf.step import Step, cache_names
 from tuner.graph.builder import Builder
-from tuner.graph.model import Added, Model, ModelInput
+from tuner.graph.language import StepModel
+from tuner.graph.model import Added, ModelInput
 from tuner.graph.tensor import Array, Tensor, digest
 from tuner.ops.core.dtypes import itemsize
 
-CHUNK = 512
-"""The most tokens in a step, by default."""
 _ENDS = ("eos", "eot", "eom")
 
 
@@ -27,16 +26,7 @@ def usual_floats(tensors: Iterable[StoredTensor]) -> str:
     return FLOAT_FORMATS.get(usual, "float32")
 
 
-class GgufModel(Model):
-    """A step takes the last `tokens` of a `sequence`. Its state has a row for each token of that sequence.
-
-    Attributes:
-        dtype: Of the activations and the state. It is part of the graph, and not the work of a pass.
-        end_tokens: Those with which the model ends a text or its turn.
-    """
-
-    outputs = ("logits", "token")
-
+class GgufModel(StepModel):
     def __init__(self, path: Path, header: Header, context: int | None = None, dtype: str | None = None) -> None:
         self.path, self.header = path, header
         try:
@@ -47,7 +37,8 @@ class GgufModel(Model):
             self.decoder = decoder = Decoder(Contents(header), context)
         except InputError as reason:
             raise InputError(f"{path} cannot run, because {reason}") from None
-        usual = usual_floats(header.tensors)
+        self.context, self.trained_context = decoder.context, decoder.trained_context
+        self.vocabulary, usual = decoder.vocabulary, usual_floats(header.tensors)
         self.dtype = dtype or ("float32" if usual == "float16" and not decoder.architecture.fits_float16 else usual)
         cache = ModelInput(self.dtype, ("sequence", decoder.kv_heads * decoder.depth))
         caches = {name: cache for layer in range(len(decoder.layers)) for name in cache_names(layer)}
@@ -57,7 +48,7 @@ class GgufModel(Model):
 
     @property
     def weight_bytes(self) -> int:
-        """On a device, where floats take the activations' type."""
+        """Floats take the activations' type."""
         return sum(
             math.prod(own.shape) * itemsize(self.dtype) if own.format in FLOAT_FORMATS else own.nbytes
             for own in self.header.tensors

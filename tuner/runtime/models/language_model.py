@@ -7,14 +7,16 @@ from collections.abc import Iterable, Iterator
 from itertools import count
 from numbers import Integral
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pyopencl as cl
 
 from tuner.device.capabilities import Capabilities
-from tuner.errors import CltuneWarning, InputError, require_extra
+from tuner.errors import CltuneWarning, InputError
+from tuner.frontends.opening import open_language_model
 from tuner.graph.joining import ModelPlan
+from tuner.graph.language import CHUNK, StepModel
 from tuner.graph.scheduling import float_type
 from tuner.graph.tensor import Array
 from tuner.ops.core.dtypes import itemsize
@@ -27,12 +29,9 @@ from tuner.runtime.models.step_plans import StepPlans
 from tuner.runtime.runtime import Runtime
 from tuner.table.table import PathLike, Table
 
-if TYPE_CHECKING:
-    from tuner.frontends.gguf.model import GgufModel
 
-
-def _require_room(model: "GgufModel", device: Capabilities) -> None:
-    weights, context = model.weight_bytes, model.decoder.context
+def _require_room(model: StepModel, device: Capabilities) -> None:
+    weights, context = model.weight_bytes, model.context
     cache = sum(map(math.prod, model.shapes({"sequence": context}).values())) * itemsize(model.dtype)
     if weights + cache > device.global_memory:
         raise InputError(
@@ -71,18 +70,14 @@ class LanguageModel:
         progress: bool = True,
         **runtime: Any,
     ) -> None:
-        require_extra("gguf", model)
-        from tuner.frontends.gguf.file import read_header
-        from tuner.frontends.gguf.model import CHUNK, GgufModel
-
         context = None if context is None else whole_number("context", context)
-        self._model = opened = GgufModel(path := Path(model), read_header(path), context, float_type(dtype))
-        self.context, self.vocabulary = opened.decoder.context, opened.decoder.vocabulary
+        self._model = opened = open_language_model(path := Path(model), context, float_type(dtype))
+        self.context, self.vocabulary = opened.context, opened.vocabulary
         self.end_tokens, self.dtype = opened.end_tokens, opened.dtype
         self._chunk = min(self.context, whole_number("chunk", CHUNK if chunk is None else chunk))
         self.runtime = Runtime(table, **runtime)
         _require_room(opened, self.runtime.device)
-        if self.context > (trained := opened.decoder.trained_context):
+        if self.context > (trained := opened.trained_context):
             warnings.warn(f"{path} was trained for a context of only {trained:,} tokens", CltuneWarning, stacklevel=2)
         dims = {"tokens": DimValues.of([(1, self._chunk)]), "sequence": DimValues.of([(1, self.context)])}
         try:
