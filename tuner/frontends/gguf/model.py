@@ -62,7 +62,8 @@ class GgufModel(StepModel):
     def add_nodes(
         self, graph: Builder, inputs: Mapping[str, Tensor], *, whole: bool, samples: Mapping[str, Array]
     ) -> Added:
-        return Added(Step(self.decoder, graph, inputs, self.dtype).outputs())
+        step = Step(self.decoder, graph, inputs, self.dtype)
+        return Added(step.outputs(step.logits()))
 
     def reference_tensors(self, arrays: Mapping[str, Array]) -> dict[str, Array]:
         raise InputError("GGUF has no reference runtime here")

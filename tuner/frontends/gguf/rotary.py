@@ -20,10 +20,10 @@ class Rotary:
     magnitude: float = 1.0
 
     def tables(self, positions: int) -> tuple[Array, Array]:
-        """The cosines as [position, 1, pair], and the sines as [position, 2, pair], of which the first are negated."""
-        angles = np.outer(np.arange(positions), self.frequencies)[:, None]
+        """The cosines and the sines, as [position, pair]."""
+        angles = np.outer(np.arange(positions), self.frequencies)
         cosines, sines = (np.asarray(turn(angles) * self.magnitude, np.float32) for turn in (np.cos, np.sin))
-        return cosines, np.concatenate([-sines, sines], axis=1)
+        return cosines, sines
 
 
 def unscaled(base: float, pairs: int) -> Rotary:

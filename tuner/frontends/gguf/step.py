@@ -10,23 +10,15 @@ from tuner.frontends.gguf.contents import FLOAT_FORMATS
 from tuner.frontends.gguf.decoder import Decoder, Layer, Projection
 from tuner.frontends.gguf.file import StoredTensor
 from tuner.frontends.gguf.rotary import Rotary
+from tuner.frontends.spelling.decoding import Decoding
 from tuner.graph.builder import Builder
-from tuner.graph.nodes.attention import Attention
-from tuner.graph.nodes.axes import Normalize, Reduce
+from tuner.graph.nodes.axes import Normalize
 from tuner.graph.nodes.blocks import BlockMatMul
 from tuner.graph.nodes.indexing import BlockGather, Gather
-from tuner.graph.nodes.node import require
 from tuner.graph.nodes.products import MatMul
-from tuner.graph.nodes.state import Store
-from tuner.graph.nodes.views import Slice, Span
+from tuner.graph.nodes.views import Span
 from tuner.graph.tensor import ABSENT, Array, Tensor, constant, digest
-from tuner.ops.attention.masking import Masking
-from tuner.ops.map.expression import Expression, apply
-from tuner.plan.sizes import maximum
-
-NO_TOKEN = -1
-"""The choice among logits of which the largest is not finite."""
-_HEADS_FIRST = (0, 2, 1, 3)
+from tuner.ops.map.expression import apply
 
 
 def cache_names(layer: int) -> tuple[str, str]:
@@ -41,28 +33,16 @@ def _constant(stored: StoredTensor, order: Array | None = None) -> Tensor:
     return Tensor(digest("gguf", stored.name), shape, dtype, lambda: stored.mapped().view(dtype).reshape(shape)[rows])
 
 
-class _TableRows(Slice):
-    """A view even at plain sizes, so that the call that is tuned is the one that runs."""
-
-    folds = False
-
-
-def _turned(x: Expression, partner: Expression, cosine: Expression, sine: Expression) -> Expression:
-    return apply("add", apply("mul", x, cosine), apply("mul", partner, sine))
-
-
-class Step:
+class Step(Decoding):
     """`inputs` has the `ids` of [tokens], and each cache as [sequence, its heads' elements], with the new rows last."""
 
     def __init__(self, decoder: Decoder, graph: Builder, inputs: Mapping[str, Tensor], dtype: str) -> None:
-        self.decoder, self.graph, self.inputs, self.dtype = decoder, graph, inputs, dtype
-        self.tokens, self.sequence = inputs["ids"].shape[0], inputs[cache_names(0)[0]].shape[0]
-        require(self.tokens <= self.sequence, "a step has more tokens than its sequence")
-        self.past = self.sequence - self.tokens
+        super().__init__(graph, inputs["ids"].shape[0], inputs[cache_names(0)[0]].shape[0])
+        self.decoder, self.inputs, self.dtype = decoder, inputs, dtype
         self._angles: dict[Rotary, list[Tensor]] = {}
 
-    def outputs(self) -> dict[str, Tensor]:
-        """The last token's `logits`, and the likeliest `token` to follow."""
+    def logits(self) -> Tensor:
+        """Of the last token."""
         decoder, graph = self.decoder, self.graph
         x = self._embedded()
         for number, layer in enumerate(decoder.layers):
@@ -74,12 +54,8 @@ class Step:
         logits = self._product(last, [decoder.logits])
         graph.name = "logits"
         logits = graph.cast(logits, "float32")
-        if cap := decoder.logit_cap:
-            logits = graph.apply("scaled_tanh", logits, cap, 1 / cap)
-        graph.name = "token"
-        best, largest = (graph.add(Reduce((logits,), reduction, (1,))) for reduction in ("argmax", "max"))
-        token = graph.apply("where", graph.apply("less", graph.apply("abs", largest), math.inf), best, NO_TOKEN)
-        return {"logits": graph.reshape(logits, (decoder.vocabulary,)), "token": graph.reshape(token, ())}
+        cap = decoder.logit_cap
+        return graph.apply("scaled_tanh", logits, cap, 1 / cap) if cap else logits
 
     def _floats(self, stored: StoredTensor) -> Tensor:
         return self.graph.cast(_constant(stored), self.dtype)
@@ -140,34 +116,9 @@ class Step:
         return self.graph.map(lambda gate, up: apply("mul", apply(activation, gate), up), gate, up)
 
     def _rotated(self, x: Tensor, rotary: Rotary) -> Tensor:
-        """Of [tokens, heads, depth]. The two of a pair get an axis of their own, which the result may keep."""
-        graph, (tokens, heads, depth), rotated = self.graph, x.shape, self.decoder.rotated
         if rotary not in self._angles:
-            whole = (constant(table[:, None]) for table in rotary.tables(self.decoder.context))
-            self._angles[rotary] = [graph.add(_TableRows((table,), 0, Span(self.past, tokens))) for table in whole]
-        own = graph.reshape(graph.slice(x, 2, Span(0, rotated)), (tokens, heads, 2, rotated // 2))
-        partners = graph.slice(own, 2, Span(1, 2, -1))
-        turned = graph.map(_turned, own, partners, *self._angles[rotary], dtype=self.dtype)
-        if rotated == depth:
-            return turned
-        rest = graph.slice(x, 2, Span(rotated, depth - rotated))
-        return graph.concat([graph.reshape(turned, (tokens, heads, rotated)), rest], 2)
-
-    def _window(self, window: int) -> tuple[Span, Tensor]:
-        """The keys that any of the tokens sees, and a mask if some see fewer of the earlier ones."""
-        graph = self.graph
-        first = maximum(self.past + 1 - window, 0) if window else 0
-        seen = Span(first, self.sequence - first)
-        if not window or self.tokens == 1 or self.sequence <= window:
-            return seen, ABSENT
-        keys, queries = graph.positions(seen.count), graph.reshape(graph.positions(self.tokens), (self.tokens, 1))
-        mask = graph.map(
-            lambda key, query, shift: apply("greater", key, apply("add", query, shift)),
-            keys,
-            queries,
-            graph.sizes(self.past - first - window),
-        )
-        return seen, graph.with_rank(mask, 4)
+            self._angles[rotary] = self.angles(*map(constant, rotary.tables(self.decoder.context)))
+        return self.rotated(x, self._angles[rotary])
 
     def _attention(self, x: Tensor, layer: Layer, number: int) -> Tensor:
         decoder, graph, tokens, depth = self.decoder, self.graph, self.tokens, self.decoder.depth
@@ -178,16 +129,11 @@ class Step:
             graph.name = f"blk.{number}.rotary_{role}"
             return self._rotated(heads, layer.rotary)
 
-        def by_heads(rows: Tensor, heads: int) -> Tensor:
-            return graph.transpose(graph.reshape(rows, (1, rows.shape[0], heads, depth)), _HEADS_FIRST)
-
         q, k, v = self._projected(x, layer.qkv, [decoder.heads * depth, *[decoder.kv_heads * depth] * 2])
-        operands, k = [by_heads(positioned(q, "q"), decoder.heads)], positioned(k, "k")
+        operands, k = [self.by_heads(positioned(q, "q"), depth)], positioned(k, "k")
         graph.name = f"blk.{number}.window"
-        seen, mask = self._window(layer.window)
+        seen, mask = self.window(layer.window)
         for graph.name, rows in zip(cache_names(number), (k, v), strict=True):
-            cache = graph.add(Store((self.inputs[graph.name], rows)))
-            operands.append(by_heads(graph.slice(cache, 0, seen), decoder.kv_heads))
-        graph.name = f"blk.{number}.attention"
-        attended = graph.add(Attention((*operands, mask, ABSENT), decoder.scale, Masking(), causal=True))
-        return graph.reshape(graph.transpose(attended, _HEADS_FIRST), (tokens, decoder.heads * depth))
+            operands.append(self.cached(self.inputs[graph.name], rows, seen, depth))
+        graph.name, (q, k, v) = f"blk.{number}.attention", operands
+        return self.attended(q, k, v, mask, decoder.scale)
