@@ -225,6 +225,8 @@ cltune_status cltune_read_model(cltune_runtime *runtime, size_t (*next)(void *so
                                 void *source, cltune_model *model);
 /* Needed for each dimension that has several values, before the inputs are written. It builds nothing. */
 cltune_status cltune_set_dim(cltune_executable *executable, const char *name, size_t size);
+/* Starts the random operators anew. Those without a seed of their own take this one, in place of one from the clock. */
+void cltune_set_seed(const cltune_model *model, uint32_t seed);
 /* Waits for the latest run, and gives the error that reading all its outputs would. For outputs in your own buffers. */
 cltune_status cltune_check(const cltune_model *model);
 

@@ -29,6 +29,11 @@ INTERNAL cltune_status check_input(cltune_executable *exe, unsigned index, const
     return CLTUNE_OK;
 }
 
+void cltune_set_seed(const cltune_model *shown, uint32_t seed) {
+    shown->executable->model->seed = seed;
+    shown->executable->model->draws = 0;
+}
+
 INTERNAL cltune_status begin_run(cltune_executable *exe) {
     Model *model = exe->model;
     EACH(Port, input, model->inputs, model->shown.input_count) {
@@ -44,6 +49,8 @@ INTERNAL cltune_status begin_run(cltune_executable *exe) {
         input->is_fetched = input->found && input->is_callers;
         if (input->is_fetched) TRY(read_at(exe, input->buffer, 0, 0, input->found, input->tensor->bytes));
     }
+    const uint64_t draw = (uint64_t)model->seed << 32 | ++model->draws; /* as in tuner/ops/random/problem.py */
+    if (has_value(exe, "draw")) TRY(cltune_set_value(exe, "draw", &draw, sizeof draw));
     return model->status ? cltune_set_value(exe, "run", &model->run, sizeof model->run) : CLTUNE_OK;
 }
 

@@ -106,6 +106,7 @@ struct Model {
     size_t status_bytes;
     unsigned status_buffer;
     uint32_t run;
+    uint32_t seed, draws; /* of the random operators, and the runs since that was set */
     const Variant *ran;
     int status_fetched, status_passed, reported; /* of the latest run */
 };

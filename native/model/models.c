@@ -1,4 +1,6 @@
 /* Loading a bundle's model. */
+#include <time.h>
+
 #include "model/model.h"
 
 static void decode_dims(Model *model) {
@@ -116,6 +118,7 @@ static cltune_status read_model(cltune_executable *exe, ModelFile *file) {
     cltune_status status;
     if (!model || !file->chunk) return no_memory(rt);
     model->d.exe = model->shown.executable = exe;
+    model->seed = (uint32_t)time(NULL) * 2654435761u ^ (uint32_t)clock() << 12 ^ (uint32_t)((uintptr_t)model >> 4);
     TRY(report_progress(rt, rt->done = 0));
     TRY(read_description(exe, file, &model->d.in));
     status = (file->version == 1 ? read_first_format : read_second_format)(model, file);

@@ -158,6 +158,7 @@ INTERNAL void record_when_due(cltune_executable *exe);
 
 /* ---- steps.c ---- */
 
+INTERNAL int has_value(const cltune_executable *exe, const char *name);
 /* Passes on a number that has changed, or leaves that to `make_ready`. */
 INTERNAL void update_argument(cltune_executable *exe, Step *step, const cltune_arg *arg);
 /* `after` and `done` may be NULL. */

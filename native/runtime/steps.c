@@ -7,15 +7,23 @@ static uint64_t bits_of(const void *value, size_t size) {
     return size == 1 ? scalar.u8 : size == 2 ? scalar.u16 : size == 4 ? scalar.u32 : scalar.u64;
 }
 
+INTERNAL int has_value(const cltune_executable *exe, const char *name) {
+    EACH_STEP(step, exe) {
+        EACH(cltune_arg, arg, step->args, step->has_values ? step->plan.arg_count : 0) {
+            if (arg->kind >= CLTUNE_ARG_VALUE && strcmp(arg->name, name) == 0) return 1;
+        }
+    }
+    return 0;
+}
+
 cltune_status cltune_set_value(cltune_executable *exe, const char *name, const void *value, size_t size) {
-    int found = 0;
+    if (!has_value(exe, name)) return fail(exe->runtime, CLTUNE_ERROR_USAGE, "the plan has no value called '%s'", name);
     EACH_STEP(step, exe) {
         EACH(cltune_arg, arg, step->args, step->has_values ? step->plan.arg_count : 0) {
             if (arg->kind < CLTUNE_ARG_VALUE || strcmp(arg->name, name) != 0) continue;
             if (arg->size != size) {
                 return fail(exe->runtime, CLTUNE_ERROR_USAGE, "the value '%s' has %u bytes", name, (unsigned)arg->size);
             }
-            found = 1;
             if (step->prepares) continue; /* a preparation depends on no value */
             arg->kind = CLTUNE_ARG_VALUE;
             if (size > sizeof arg->bits) {
@@ -26,7 +34,7 @@ cltune_status cltune_set_value(cltune_executable *exe, const char *name, const v
             step->arguments_set = 0;
         }
     }
-    return found ? CLTUNE_OK : fail(exe->runtime, CLTUNE_ERROR_USAGE, "the plan has no value called '%s'", name);
+    return CLTUNE_OK;
 }
 
 static cltune_status set_arguments(cltune_executable *exe, Step *step) {

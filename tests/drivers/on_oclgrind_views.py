@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.ops import test_indexing, test_map, test_nhwc, test_slices
+from tests.ops import test_indexing, test_map, test_nhwc, test_selection, test_slices
 from tests.ops.test_few_registers import *  # noqa: F403 - they run on this driver too
 from tests.random_calls import seeds
 
@@ -14,6 +14,8 @@ CHECKS = (
     test_slices.test_reduction,
     test_indexing.test_gather,
     test_indexing.test_pad,
+    test_selection.test_top_k,
+    test_selection.test_scatter,
     test_nhwc.test_pooling,
     test_nhwc.test_resize,
     test_nhwc.test_transposed_convolution,

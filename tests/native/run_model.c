@@ -3,6 +3,7 @@
  *   write:N:FILE   input N gets the file's bytes         own:N:FILE     so does a buffer of the caller's in its place
  *   poke:N:FILE    they go into that buffer, unseen      read:N:FILE    output N goes into the file
  *   dim:N:NAME     that dimension gets the size N
+ *   seed:N:ANY     the random operators get the seed N
  *   run, finish, check, reset
  *
  * With CANCEL_AT, it first prints each progress of the loading, and cancels at the first that is at least that. */
@@ -27,6 +28,7 @@ static cltune_status carry_out(cltune_runtime *rt, const cltune_model *model, co
         if (strcmp(verb, "reset") == 0) return cltune_reset(model->executable);
         return *verb == 'r' ? cltune_run(model->executable) : *verb == 'f' ? cltune_finish(rt) : cltune_check(model);
     }
+    if (*verb == 's') return cltune_set_seed(model, number), CLTUNE_OK;
     if (*verb == 'd') return cltune_set_dim(model->executable, path, number);
     if (*verb == 'r') {
         const cltune_tensor *output = &model->outputs[number];

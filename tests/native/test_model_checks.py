@@ -6,6 +6,7 @@ import pytest
 from tests.graph.models import expected, model_of
 from tests.graph.overflows import BOUNDED, HIDDEN, PLAIN, filled, overflowing
 from tests.native.bundles import OK
+from tuner import Session
 
 NAMED = "7 the step big leaves the range of float16"
 
@@ -91,3 +92,13 @@ def test_an_overflow_names_its_step_at_any_size(app, nodes):
     good = ("dim:3:rows write:0:good run read:0:y", OK)
     changed = ("dim:7:rows write:0:large run dim:8:rows read:0:y", "7 the run gave values that are not finite")
     app.check(good, ("dim:7:rows write:0:large run read:0:y", NAMED), good, changed, good)
+
+
+def test_a_bundle_draws_a_sessions_random_numbers(app, rt):
+    model = model_of("g () => (float[] y) { y = RandomUniform<shape = [50]>() }")
+    app.export(model)
+    app.check(("run read:0:unseeded seed:7:_ run read:0:first run read:0:second seed:7:_ run read:0:again", OK))
+    session = Session(model, queue=rt.queue, seed=7)
+    first, second = (session.run({})["y"].tolist() for _ in range(2))
+    assert [app.floats(name).tolist() for name in ("first", "second", "again")] == [first, second, first]
+    assert app.floats("unseeded").tolist() not in (first, second)

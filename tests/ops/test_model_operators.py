@@ -6,7 +6,21 @@ import subprocess
 import numpy as np
 import pytest
 
-from tuner import ConvTranspose, Gather, Map, Normalize, Pad, Pool, Reduce, Resize, Softmax, Table
+from tuner import (
+    ConvTranspose,
+    Gather,
+    Map,
+    Normalize,
+    Pad,
+    Pool,
+    Random,
+    Reduce,
+    Resize,
+    Scatter,
+    Softmax,
+    Table,
+    TopK,
+)
 from tuner.device.capabilities import Capabilities
 from tuner.ops.core.family import default_config, estimate, make_plan
 from tuner.ops.core.registry import problem_from_json
@@ -23,6 +37,9 @@ SMALL = (
     Gather(2, 30, 9, 7, "float16"),
     Pad(1, 4, 5, 6, (0, 1, 2, 3), "reflect"),
     ConvTranspose(1, 4, 5, 6, 6, 3, 3, "float16", stride=2, padding=1, groups=6),
+    Random(1001),
+    TopK(3, 200, 2, 30, "float16"),
+    Scatter(2, 30, 9, 50, "float16", reduction="add"),
 )
 LARGE = (
     Map(1, 2**30, "x0 + x1"),
@@ -32,6 +49,8 @@ LARGE = (
     Normalize(1, 65_536, 64, "float16"),
     Reduce(1, 2**26),
     Reduce(1, 2**20, 48, "argmax", "int8"),
+    TopK(1, 2**24, 1, 2**24, "int64"),
+    Scatter(1, 1000, 1, 2**24, reduction="max"),
 )
 DEVICES = (
     Capabilities("small", max_group_size=96, local_memory=4096),

@@ -10,7 +10,7 @@ from tests.drivers.hopper.emulator import CAPABILITIES
 from tests.drivers.profiles import ADRENO, MALI
 from tests.random_calls import FILLER, generator, legal_config, pick, seeds, unsuited
 from tests.view_calls import device_for, random_config
-from tuner import Conv2d, MatMul
+from tuner import Conv2d, MatMul, Random, Scatter, TopK
 from tuner.device.executor import Executable
 from tuner.ops.attention.problem import Attention
 from tuner.ops.conv_transpose.problem import ConvTranspose
@@ -69,6 +69,9 @@ PROBLEMS = {
     "resize": lambda a, b, t: Resize(1, a, b, 6, 2 * a, 3 * b, 2, floating(t)),
     "activation": lambda a, b, t: Activate(a * b, floating(t)),
     "floor": lambda a, b, t: Floor(a, floating(t)),
+    "random": lambda a, b, t: Random(a * b),
+    "top_k": lambda a, b, t: TopK(b, 9 * a, 2, a, t),
+    "scatter": lambda a, b, t: Scatter(2, b, 5, a, t, reduction="add"),
     "select": lambda a, b, t: Select(3 * a, t),
 }
 FAMILIES = [(kind, name) for kind, make in PROBLEMS.items() for name in make(2, 2, "float32").families()]

@@ -11,7 +11,7 @@ from tuner.errors import InputError
 from tuner.graph.graph import Graph, is_view
 from tuner.graph.nodes.axes import Concat, Pad, Softmax
 from tuner.graph.nodes.elementwise import Map, literals
-from tuner.graph.nodes.indexing import Gather
+from tuner.graph.nodes.indexing import Gather, Scatter
 from tuner.graph.nodes.node import Node, Operation, View
 from tuner.graph.nodes.products import MatMul
 from tuner.graph.tensor import Array, Shape, Tensor
@@ -90,8 +90,8 @@ def _uses(graph: Graph, source: Tensor) -> _Uses:
     uses, reached = _Uses(added=source.dtype in FLOATS and _is_added_to_scores(graph, source)), {source}
     for result, node in graph.nodes.items():
         for tensor in (tensor for tensor in node.inputs if tensor in reached):
-            if isinstance(node, Gather) and node.inputs[1] == tensor:
-                uses.rows.append(node.length)
+            if isinstance(node, Gather | Scatter) and node.inputs[1] == tensor:
+                uses.rows.append(node.inputs[0].shape[node.axis])
             elif isinstance(node, Map):
                 _note_map(uses, node, tensor)
             if _passes_on(node, tensor):

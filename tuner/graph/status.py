@@ -1,6 +1,6 @@
 """A model's status buffer, which the host reads with a result, and what it needs to find the step behind a fault.
 
-The buffer has a word for each gather, which gets the number of the run if an index is out of range. So it is never
+The buffer has a word for each gather or scatter, which gets the number of the run for a bad index. So it is never
 cleared. Where a step could hide an overflow of float16, one more word follows, which gets that number for an overflow.
 """
 
@@ -13,9 +13,10 @@ import numpy as np
 from tuner.graph.graph import Graph
 from tuner.graph.nodes.axes import Concat, Pad, Reduce
 from tuner.graph.nodes.elementwise import Map, literals
-from tuner.graph.nodes.indexing import Gather
+from tuner.graph.nodes.indexing import Gather, Scatter
 from tuner.graph.nodes.node import Node, Operation, View, Views
 from tuner.graph.nodes.products import Product
+from tuner.graph.nodes.selection import TopPlaces
 from tuner.graph.tensor import Tensor
 from tuner.ops.core.dtypes import FLOATS
 from tuner.ops.core.problem import Call
@@ -75,13 +76,13 @@ def uses_float16(graph: Graph) -> bool:
 
 def _hides(node: Node) -> bool:
     if not isinstance(node, Map):
-        return isinstance(node, Reduce) and node.reduction.startswith("arg")
+        return isinstance(node, TopPlaces) or (isinstance(node, Reduce) and node.reduction.startswith("arg"))
     parts = (part for part in nodes_of(cast(node.expression, node.dtype)) if isinstance(part, Apply))
     return any(part.dtype not in FLOATS if part.function == CAST else part.function not in _HARMLESS for part in parts)
 
 
 def _moves(node: Node) -> bool:
-    return isinstance(node, View | Concat | Gather | Pad)
+    return isinstance(node, View | Concat | Gather | Pad) or (isinstance(node, Scatter) and node.reduction == "none")
 
 
 def _narrowed_tensors(graph: Graph) -> set[Tensor]:
@@ -134,8 +135,8 @@ class StatusLayout:
     """Hands out the buffer's words while a graph is scheduled."""
 
     def __init__(self, graph: Graph) -> None:
-        gathers = (result for result, node in graph.nodes.items() if isinstance(node, Gather) and node.complaint)
-        self._words = {result: word for word, result in enumerate(gathers)}
+        indexing = (result for result, node in graph.nodes.items() if isinstance(node, Operation) and node.complaint)
+        self._words = {result: word for word, result in enumerate(indexing)}
         self._outputs = set(graph.outputs.values())
         self._hidden = hidden_tensors(graph)
         self._unchecked = _unchecked_tensors(graph, self._hidden)
@@ -169,9 +170,9 @@ class StatusLayout:
 
     def check(self, result: Tensor, node: Operation, call: Call[Any], views: Views) -> Check:
         out = views["out"]
-        plain = Check(out, hidden=result in self._hidden, is_watched=result in self._watched_outputs)
+        plain = Check(out, node.complaint, hidden=result in self._hidden, is_watched=result in self._watched_outputs)
         if isinstance(node, Gather):
-            return replace(plain, complaint=node.complaint)
+            return plain
         narrows = result.dtype == "float16" and result not in self._outputs  # an output's type is the model's choice
         if isinstance(node, Map) and result.dtype in FLOATS and (narrows or _rounds(node)):
             wide = TensorInfo(out.shape, "float32" if narrows else out.dtype, buffer=WIDE)

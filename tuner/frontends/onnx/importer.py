@@ -91,7 +91,8 @@ class Importer:
         try:
             if op not in READERS:
                 raise InputError(no_operator(node))
-            read = READERS[op].read(OnnxNode(op, self.opsets.get("", 1), operands, attributes, outputs), self.builder)
+            given = OnnxNode(op, self.opsets.get("", 1), operands, attributes, outputs, *node.output[:1])
+            read = READERS[op].read(given, self.builder)
         except InputError as reason:
             if not folds or isinstance(reason, BadIndexError | TooLargeError | UnreadableWeightsError):
                 raise

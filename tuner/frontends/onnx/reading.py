@@ -26,6 +26,8 @@ class OnnxNode:
     attributes: MutableMapping[str, Any]
     outputs: int
     """Up to the last one that is used."""
+    result_name: str = ""
+    """Of its first output, which no other node shares."""
 
     def __getitem__(self, index: int) -> Tensor:
         return self.inputs[index] if index < len(self.inputs) else ABSENT

@@ -34,6 +34,7 @@ WITHOUT_EFFECT = {
     ("RMSNormalization", "stash_type"): _PRECISION,
     ("Range", "stash_type"): _PRECISION,
     ("SimplifiedLayerNormalization", "stash_type"): _PRECISION,
+    ("TopK", "sorted"): "it only allows another order",
 }
 """The attributes that a reader may leave untaken, each with the reason."""
 _RUNTIME_DEFAULTS = {("MatMulNBits", "weight_prepacked"): 0}

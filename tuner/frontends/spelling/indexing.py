@@ -1,13 +1,16 @@
-"""Gathers."""
+"""Gathers and scatters."""
 
 import math
 
+import numpy as np
+
 from tuner.frontends.spelling.axes import reduced
 from tuner.graph.builder import Builder
-from tuner.graph.nodes.indexing import Gather, check_constant_indices
+from tuner.graph.nodes.indexing import Gather, Scatter, check_constant_indices
+from tuner.graph.nodes.node import require
 from tuner.graph.nodes.views import Span
 from tuner.graph.positions import first_of_run
-from tuner.graph.tensor import Shape, Tensor
+from tuner.graph.tensor import Shape, Tensor, constant
 from tuner.ops.core.tensor import MAX_ELEMENTS
 from tuner.ops.map.expression import Expression, apply, cast
 
@@ -36,6 +39,23 @@ def gathered_tuples(graph: Builder, x: Tensor, indices: Tensor, shared: int = 0)
         flat = graph.apply("add", flat, graph.reshape(starts, x.shape[:shared] + (1,) * (flat.rank - shared)))
     rows = graph.reshape(x, (math.prod(x.shape[:end]), *x.shape[end:]))
     return graph.add(Gather((rows, flat), 0, merged=x.shape[shared:end]))
+
+
+def scattered_tuples(graph: Builder, x: Tensor, indices: Tensor, updates: Tensor, reduction: str) -> Tensor:
+    """Where known indices replace rows, each row of the result is gathered from x or from the updates."""
+    sizes, row = x.shape[: indices.shape[-1]], x.shape[indices.shape[-1] :]
+    fits = 0 < indices.shape[-1] <= x.rank and updates.shape == (*indices.shape[:-1], *row)
+    require(fits, f"updates of shape {updates.shape} do not fit indices of {indices.shape} into {x.shape}")
+    if not updates.size:
+        return x
+    flat, count = flat_indices(graph, indices, sizes), math.prod(sizes)
+    rows, updates = graph.reshape(x, (count, *row)), graph.reshape(updates, (flat.size, *row))
+    if not flat.is_constant or reduction != "none":
+        node = Scatter((rows, graph.reshape(flat, (flat.size,)), updates), 0, reduction, sizes)
+        return graph.reshape(graph.add(node), x.shape)
+    sources = np.arange(count)
+    sources[flat.value.reshape(-1)] = count + np.arange(flat.size)
+    return graph.reshape(graph.add(Gather((graph.concat([rows, updates], 0), constant(sources)), 0)), x.shape)
 
 
 def gathered(graph: Builder, gather: Gather) -> Tensor:

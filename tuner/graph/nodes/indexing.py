@@ -1,4 +1,4 @@
-"""Nodes that pick elements by indices."""
+"""Nodes that pick or place elements by indices."""
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from tuner.errors import InputError
-from tuner.graph.nodes.node import Operation, Order, Views, row_major
+from tuner.graph.nodes.node import Operation, Order, Views, require, row_major
 from tuner.graph.tensor import Array, Shape, Tensor, UnreadableWeightsError
 from tuner.ops.core.problem import Call
 from tuner.ops.gather.problem import block_gather_call, gather_call
+from tuner.ops.scatter.problem import scatter_call, scattered
 
 
 class BadIndexError(InputError):
@@ -34,6 +35,11 @@ def check_constant_indices(indices: Tensor, sizes: Shape, *, negative: bool = Tr
         raise BadIndexError(out_of_range(sizes))
 
 
+def _complaint(node: Operation, sizes: Shape) -> str:
+    """Empty for constant indices, which are checked as the node is made."""
+    return "" if node["indices"].is_constant else f"in the node {node.name}, {out_of_range(sizes)}"
+
+
 @dataclass(frozen=True)
 class Gather(Operation):
     axis: int
@@ -43,6 +49,8 @@ class Gather(Operation):
     """A negative index counts from the end. If not, it is out of range."""
     merged: Shape = ()
     """For messages: the sizes of the model's own axes that `axis` stands for."""
+    trusted: bool = False
+    """The indices are in range by the way they come about."""
 
     roles = ("x", "indices")
     folds = True
@@ -53,10 +61,7 @@ class Gather(Operation):
 
     @property
     def complaint(self) -> str:
-        """For a run in which the kernel meets a bad index. Empty for constant ones, which `result` has checked."""
-        if self.inputs[1].is_constant:
-            return ""
-        return f"in the node {self.name}, {out_of_range(self.merged or (self.length,))}"
+        return "" if self.trusted else _complaint(self, self.merged or (self.length,))
 
     def result(self) -> tuple[Shape, str]:
         x, indices = self.inputs
@@ -95,3 +100,38 @@ class BlockGather(Gather):
     def call(self, views: Views) -> Call[Any]:
         call = block_gather_call(views["x"], views["indices"], views["out"], self.weights)
         return replace(call, values={"lowest": -self.length * self.negative})
+
+
+@dataclass(frozen=True)
+class Scatter(Operation):
+    """x with the updates at their indices along an axis. The indices have one axis, or the shape of the updates."""
+
+    axis: int
+    reduction: str = "none"
+    merged: Shape = ()
+
+    roles = ("x", "indices", "updates")
+    folds = True
+
+    @property
+    def complaint(self) -> str:
+        return _complaint(self, self.merged or (self.inputs[0].shape[self.axis],))
+
+    def result(self) -> tuple[Shape, str]:
+        (x, indices, updates), axis = self.inputs, self.axis
+        check_constant_indices(indices, (x.shape[axis],))
+        picks = indices.shape[axis if indices.rank > 1 else 0]
+        fits = updates.shape == (*x.shape[:axis], picks, *x.shape[axis + 1 :]) and updates.dtype == x.dtype
+        require(fits and (indices.rank == 1 or indices.shape == updates.shape), "the updates do not fit the indices")
+        return x.shape, x.dtype
+
+    def evaluate(self, *arrays: Array) -> Array:
+        x, indices, updates = arrays
+        indices = indices.reshape(-1, *[1] * (x.ndim - self.axis - 1)) if indices.ndim == 1 else indices
+        return scattered(x, indices, updates, self.axis, self.reduction)
+
+    def call(self, views: Views) -> Call[Any]:
+        return scatter_call(views["x"], views["indices"], views["updates"], views["out"], self.axis, self.reduction)
+
+    def result_order(self, views: Views) -> Order:
+        return row_major(self.inputs[0].rank)

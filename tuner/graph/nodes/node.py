@@ -69,6 +69,13 @@ class Operation(Node):
 
     roles: ClassVar[tuple[str, ...]] = ("x",)
     """What the operator calls the inputs."""
+    wide_roles: ClassVar[tuple[str, ...]] = ()
+    """The inputs that stay in float32 where a model runs in 16 bits, as rounding them would change too much."""
+
+    @property
+    def complaint(self) -> str:
+        """For a run in which its kernel meets a bad index. Empty where none can."""
+        return ""
 
     @property
     def operands(self) -> dict[str, Tensor]:

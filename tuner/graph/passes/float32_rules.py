@@ -61,15 +61,26 @@ def _map_needs(node: Map, need: int) -> Iterator[tuple[Tensor, int]]:
                     needs[operand] = max(needs[operand], needs[part], _operand_need(part, place))
 
 
+def wide_places(node: Node) -> list[int]:
+    """Of the float inputs that it reads in float32, whatever it runs in."""
+    wide = (
+        (place for place, role in enumerate(node.roles) if role in node.wide_roles)
+        if isinstance(node, Operation)
+        else ()
+    )
+    return [place for place in wide if node.inputs[place].dtype in FLOATS]
+
+
 def values_of(node: Node) -> dict[int, Tensor]:
     """By their places, the float inputs that must have the type that the node runs in."""
     if isinstance(node, Product) and node.quantization:
         return {}
     roles = dict(enumerate(node.roles)) if isinstance(node, Operation) else {}
+    others = ("mask", "y_weight", "x_weight", *map(roles.get, wide_places(node)))
     return {
         place: tensor
         for place, tensor in enumerate(node.inputs)
-        if tensor and tensor.dtype in FLOATS and roles.get(place) not in ("mask", "y_weight", "x_weight")
+        if tensor and tensor.dtype in FLOATS and roles.get(place) not in others
     }
 
 
@@ -121,6 +132,8 @@ class _Rules:
         extreme = self.is_extreme(result) or self.reads_extremes(node) or (bool(need) and self.has_epsilon(node))
         if isinstance(node, Operation) and self.may_hold_a_mask(node["mask"]):
             self.require(node["mask"], _UP_TO_LAYERS)
+        for place in wide_places(node):
+            self.require(node.inputs[place], _ONE_PRODUCT)
         if isinstance(node, Map | Reduce):
             for tensor in node.inputs:
                 self.keep_if_grown(tensor)

@@ -14,9 +14,11 @@ from tuner.graph.nodes.attention import Attention
 from tuner.graph.nodes.axes import Normalize, Pad, Reduce, Softmax
 from tuner.graph.nodes.elementwise import Map, SizeValue
 from tuner.graph.nodes.images import Resize
-from tuner.graph.nodes.indexing import Gather
+from tuner.graph.nodes.indexing import Gather, Scatter
 from tuner.graph.nodes.node import Node, View
 from tuner.graph.nodes.products import Product
+from tuner.graph.nodes.random import RandomWords
+from tuner.graph.nodes.selection import TopPlaces
 from tuner.graph.tensor import Tensor, UnreadableWeightsError
 from tuner.ops.core.dtypes import FLOATS, INTEGERS
 from tuner.ops.core.functions import FUNCTIONS
@@ -243,6 +245,13 @@ def _of_reduction(node: Reduce, x: Magnitude) -> Magnitude:
     return replace(value, is_statistic=True, inverse=None)
 
 
+def _of_scatter(node: Scatter, x: Magnitude, updates: Magnitude) -> Magnitude:
+    """All updates may meet in one place."""
+    if node.reduction == "add":
+        return _derived((x, updates), x.size + updates.size * _bound(node["updates"].shape[node.axis]))
+    return _derived((x, updates), _UNBOUNDED) if node.reduction == "mul" else _any_of((x, updates))
+
+
 def _layer(size: float) -> Magnitude:
     """A layer's result is ordinary unless it is extreme. Else a deep network would multiply its weights' sizes."""
     return Magnitude(size) if Magnitude(size).is_extreme else Magnitude()
@@ -302,6 +311,12 @@ class Magnitudes:
                 return self._new_source(_layer(max(weights.get("scale", 1), weights.get("bias", 0))))
             case Gather():
                 return x if x.sources else self._new_source(x)
+            case Scatter():
+                return _of_scatter(node, x, self(node["updates"]))
+            case TopPlaces():
+                return self._new_source(_any_of((_number(0), _number(_bound(node["x"].shape[node.axis])))))
+            case RandomWords():
+                return self._new_source(_of_type("uint32"))
             case Pad() | Resize():
                 return _any_of((x, _number(float(node.fill))))
         return _any_of([self(tensor) for tensor in node.inputs])

@@ -8,7 +8,7 @@ from tuner.graph.nodes.axes import Concat, Pad, Reduce
 from tuner.graph.nodes.elementwise import Map, substituted
 from tuner.graph.nodes.indexing import Gather
 from tuner.graph.nodes.node import Node, Operation, View
-from tuner.graph.passes.float32_rules import kept_in_float32, values_of
+from tuner.graph.passes.float32_rules import kept_in_float32, values_of, wide_places
 from tuner.graph.tensor import Tensor
 from tuner.ops.core.dtypes import FLOATS
 from tuner.ops.map.expression import CAST, Apply, Expression
@@ -34,6 +34,8 @@ def _others(node: Node, inputs: list[Tensor], dtype: str, new: Builder, *, stays
         stays = stays and not (only_moves and all(inputs[place].dtype == dtype for place in places))
         for place in places:
             inputs[place] = new.cast(inputs[place], "float32" if stays else dtype)
+    for place in wide_places(node):
+        inputs[place] = new.cast(inputs[place], "float32")
     if isinstance(node, Operation) and "mask" in node.operands:
         place = node.roles.index("mask")
         if inputs[place].dtype in FLOATS and inputs[place].dtype != inputs[0].dtype:

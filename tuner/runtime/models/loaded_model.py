@@ -21,6 +21,7 @@ from tuner.graph.model import Inputs
 from tuner.graph.status import STATUS, span
 from tuner.graph.tensor import Array
 from tuner.ops.core.tensor import TensorInfo, dense_strides
+from tuner.ops.random.problem import DRAW, Random, draw_bytes
 from tuner.ops.views.status import RUN
 from tuner.plan.expressions import Dims as Sizes
 from tuner.plan.expressions import compiled
@@ -74,6 +75,8 @@ class Temporaries:
     def __init__(self, executor: Executor) -> None:
         self.executor, self.buffers, self.users = executor, Buffers(), WeakSet[LoadedModel]()
         self._sizes: dict[str, int] = {}
+        self.runs = self.seed = 0
+        """Of the session. Random numbers follow from them, so a run that is repeated gets the same ones."""
 
     def reserve(self, needs: Iterable[tuple[str, int]], spare: float = 0) -> None:
         """One that grows again gets that part more, so that a text that gets longer seldom has it made anew."""
@@ -106,6 +109,7 @@ class LoadedModel:
         self.memory = {scratch.name: executor.allocate(scratch.nbytes) for scratch in own} | self.weights
         self._executable = Executable(executor, replace(plan.plan, preparation=tuple(plan.plan.setup.values())))
         self._sizes: Sizes | None = None
+        self._draws = any(isinstance(step.problem, Random) for step in plan.steps)
         self._scalars: dict[tuple[str, type[cla.Array]], cla.Array] = {}
 
     def scalar_like(self, name: str, kind: type[cla.Array]) -> cla.Array:
@@ -142,6 +146,8 @@ class LoadedModel:
         """Enqueues it, with `memory` as its inputs and outputs. Where the plan has a status buffer, that is added."""
         if sizes is not self._sizes:
             self.resize(sizes)
+        if self._draws:
+            self._executable.set({DRAW: draw_bytes(self._temporaries.runs, self._temporaries.seed)})
         if not self.plan.status_bytes:
             self._executable.run(memory)
             return None

@@ -1,5 +1,6 @@
 """`Session`: a whole model, run as one plan on the device."""
 
+import secrets
 import threading
 import warnings
 from collections.abc import Hashable, Mapping, Sequence
@@ -22,6 +23,7 @@ from tuner.graph.model import Model
 from tuner.graph.scheduling import float_type
 from tuner.graph.tensor import Tensor
 from tuner.ops.core.dtypes import FLOATS
+from tuner.ops.core.fields import whole_number
 from tuner.ops.core.tensor import TensorInfo
 from tuner.plan.dims import DimValues, given_dims
 from tuner.plan.sizes import at_size
@@ -59,6 +61,7 @@ class Session:
         signature: An entry point of a TFLite file, whose names the inputs and outputs then have.
         dtype: The type that takes the place of the model's floats inside it. Inputs and outputs keep theirs.
         precision: `strict` applies to every matmul and convolution.
+        seed: For random operators without one of their own: under 2**32, and by default another for each session.
         fuse: False gives every node a launch of its own, to tell a fault of a fusion from one of an operator.
         progress: False keeps a terminal from showing how many programs are built.
 
@@ -85,9 +88,12 @@ class Session:
         fuse: bool = True,
         progress: bool = True,
         objective: str = "time",
+        seed: int | None = None,
     ) -> None:
         if outputs is not None and not (isinstance(outputs, list | tuple) and {*map(type, outputs)} == {str}):
             raise InputError(f"outputs must be a list of one or more tensors' names, not {printable(repr(outputs))}")
+        if (seed := secrets.randbits(32) if seed is None else whole_number("seed", seed, 0)) >= 2**32:
+            raise InputError(f"seed must be under 2**32, not {seed}")
         self._model = open_model(model, signature, outputs or ())
         floats, ranges = float_type(dtype), given_dims(dims or {}, self._model.symbols)
         self._model.require_supported()
@@ -107,6 +113,7 @@ class Session:
         if ranges.keys() == set(self._model.symbols):  # no run can have other sizes
             self._options = None
         self._plans = SessionPlans(planner, self.runtime, ranges)
+        self._plans.temporaries.seed = seed
         shapes = self._model.shapes({})
         if shapes.keys() == self.inputs.keys() and not self._model.size_inputs:
             dense = {name: TensorInfo(shape, self.inputs[name].dtype) for name, shape in shapes.items()}
@@ -129,6 +136,7 @@ class Session:
         arrays = self._checked(inputs)
         on_device = any(map(isinstance, inputs.values(), repeat(Array)))
         with self._lock:
+            self._plans.temporaries.runs += 1
             while True:
                 sized = self._sized(arrays)
                 try:

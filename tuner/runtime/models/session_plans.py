@@ -56,7 +56,7 @@ class SessionPlans:
 
     def __init__(self, planner: ModelPlanner, runtime: Runtime, dims: Dims) -> None:
         self._planner, self._runtime, self._dims = planner, runtime, dims
-        self._temporaries = Temporaries(runtime.executor)
+        self.temporaries = Temporaries(runtime.executor)
         self._kinds: dict[LoadedModel, Hashable] = {}
         """Each plan's, in the order in which they are tried."""
         self._prepared: set[LoadedModel] = set()
@@ -71,7 +71,7 @@ class SessionPlans:
 
     @property
     def nbytes(self) -> int:
-        held = ChainMap(self._temporaries.buffers, *(loaded.memory for loaded in self._kinds))
+        held = ChainMap(self.temporaries.buffers, *(loaded.memory for loaded in self._kinds))
         return _bytes(held.values())
 
     def recent(self, key: Hashable) -> SizedModel | None:
@@ -185,7 +185,7 @@ class SessionPlans:
         if len(droppable := [other for other in self._kinds if other not in self._prepared]) >= _KEPT_PLANS:
             last_runs = {sized.loaded: turn for turn, sized in enumerate(self._recent.values())}
             self._drop(min(droppable, key=lambda other: last_runs.get(other, -1)))
-        self._kinds[loaded := LoadedModel(plan, self._temporaries, shared)] = kind
+        self._kinds[loaded := LoadedModel(plan, self.temporaries, shared)] = kind
         return loaded
 
     def _prepare(self) -> None:
@@ -199,7 +199,7 @@ class SessionPlans:
         while not self._prepared:
             self._choices = range_choices(dims, fallback)
             plans = self._planner.cover(dims, {}, fallback, self._choices, partly=dims.keys() != self._dims.keys())
-            self._temporaries.reserve(plans.temporaries.items())
+            self.temporaries.reserve(plans.temporaries.items())
             try:
                 for plan in plans.plans:
                     self._prepared.add(loaded := self._loaded(kind, plan))

@@ -1,20 +1,18 @@
-"""Operators that are spelled with gathers and sums."""
+"""Gathers and scatters by tuples, and operators that are spelled with sums."""
 
-import math
 from collections.abc import Sequence
 from itertools import pairwise
 
-import numpy as np
-
 from tuner.frontends.onnx.reading import OnnxNode, reads
 from tuner.frontends.spelling.axes import local_response, running_sums
-from tuner.frontends.spelling.indexing import flat_indices, gathered_tuples
+from tuner.frontends.spelling.indexing import gathered_tuples, scattered_tuples
 from tuner.graph.builder import Builder
-from tuner.graph.nodes.indexing import Gather
+from tuner.graph.nodes.indexing import Scatter
 from tuner.graph.nodes.node import require
 from tuner.graph.nodes.views import Span
 from tuner.graph.positions import corner_of_box
-from tuner.graph.tensor import FROM_DATA, Tensor, constant
+from tuner.graph.tensor import FROM_DATA, Tensor
+from tuner.ops.scatter.problem import REDUCTIONS
 from tuner.ops.views.axes import axis_number
 
 
@@ -34,18 +32,28 @@ def _with_box(graph: Builder, x: Tensor, box: Tensor, corner: Sequence[int], axi
     return graph.concat([before, _with_box(graph, inside, box, corner, axis + 1), after], axis)
 
 
-@reads("ScatterND", static=(1,))
+@reads("ScatterND")
 def _scatter_tuples(node: OnnxNode, graph: Builder) -> Tensor:
-    """With known indices, each row of the result is gathered from the data or from the updates."""
-    require(node.get("reduction", "none") == "none", "scattering with a reduction is not supported")
-    x, indices, updates = node.inputs
-    if not indices.is_constant and (corner := corner_of_box(graph, indices)):
+    (x, indices, updates), reduction = node.inputs, node.choice("reduction", *REDUCTIONS)
+    if reduction == "none" and not indices.is_constant and (corner := corner_of_box(graph, indices)):
         return _with_box(graph, x, updates, corner)
-    sizes, row = x.shape[: indices.shape[-1]], x.shape[indices.shape[-1] :]
-    targets, sources = flat_indices(graph, indices, sizes).value.reshape(-1), np.arange(math.prod(sizes))
-    sources[targets] = len(sources) + np.arange(len(targets))
-    rows = graph.concat([graph.reshape(x, (len(sources), *row)), graph.reshape(updates, (len(targets), *row))], 0)
-    return graph.reshape(graph.add(Gather((rows, constant(sources)), 0)), x.shape)
+    return scattered_tuples(graph, x, indices, updates, reduction)
+
+
+@reads("ScatterElements", "Scatter")
+def _scatter_elements(node: OnnxNode, graph: Builder) -> Tensor:
+    """On the other axes, the indices may cover only the start of x."""
+    (x, indices, updates), axis, reduction = node.inputs, node.axis(0), node.choice("reduction", *REDUCTIONS)
+    fits = indices.rank == x.rank and all(
+        other == axis or count <= x.shape[other] for other, count in enumerate(indices.shape)
+    )
+    require(fits, f"indices of shape {indices.shape} cannot place elements in {x.shape}")
+    if not indices.size:
+        return x
+    part = x
+    for other, count in enumerate(indices.shape):
+        part = part if other == axis else graph.slice(part, other, Span(0, count))
+    return _with_box(graph, x, graph.add(Scatter((part, indices, updates), axis, reduction)), [0] * x.rank)
 
 
 @reads("CumSum", static=(1,))
