@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -99,6 +99,14 @@ class Tensor:
     def widened(self) -> "Tensor":
         """With the dtype of its `exact` value."""
         return Tensor(digest(self, "exact"), self.shape, "float32", self.load) if self.unrounded else self
+
+
+class Padded(NamedTuple):
+    """A result whose size depends on data: the first `count` places of `tensor` along the axis."""
+
+    tensor: Tensor
+    axis: int
+    count: Tensor  # type: ignore[assignment]
 
 
 def converted(array: Array, dtype: str) -> Array:

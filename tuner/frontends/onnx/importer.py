@@ -20,7 +20,7 @@ from tuner.frontends.taken import Attributes, Inputs
 from tuner.graph.builder import Builder
 from tuner.graph.model import SHAPES_LOST, LeftOut
 from tuner.graph.nodes.indexing import BadIndexError
-from tuner.graph.tensor import ABSENT, Tensor, UnreadableWeightsError
+from tuner.graph.tensor import ABSENT, FROM_DATA, Padded, Tensor, UnreadableWeightsError
 from tuner.ops.core.tensor import TensorInfo
 
 _SHAPES_SHOWN = 6
@@ -93,14 +93,16 @@ class Importer:
                 raise InputError(no_operator(node))
             given = OnnxNode(op, self.opsets.get("", 1), operands, attributes, outputs, *node.output[:1])
             read = READERS[op].read(given, self.builder)
+            made = [read] if isinstance(read, Tensor | Padded) else read
+            if len(results := [x for x in made if isinstance(x, Tensor)]) < len(made):
+                raise InputError(FROM_DATA)
         except InputError as reason:
             if not folds or isinstance(reason, BadIndexError | TooLargeError | UnreadableWeightsError):
                 raise
-            read = self.by_reference(node, known, reason if op in READERS else None)
+            results = self.by_reference(node, known, reason if op in READERS else None)
         else:
             require_understood(node, self.opsets, operands, attributes)
         varies = any(x.varies for x in known) or (op in ("Shape", "Size") and self.sizes_vary)
-        results = [read] if isinstance(read, Tensor) else read
         return [replace(x, varies=True) if varies and x and x.is_constant else x for x in results]
 
     def by_reference(self, node: onnx.NodeProto, inputs: Sequence[Tensor], refused: InputError | None) -> list[Tensor]:

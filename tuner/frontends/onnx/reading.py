@@ -9,7 +9,7 @@ from tuner.errors import printable
 from tuner.graph.builder import Builder
 from tuner.graph.nodes.node import require
 from tuner.graph.size_arithmetic import numbers_of
-from tuner.graph.tensor import ABSENT, Tensor
+from tuner.graph.tensor import ABSENT, Padded, Tensor
 from tuner.ops.views.axes import axis_number
 
 RUNTIME = "com.microsoft."
@@ -50,7 +50,7 @@ class OnnxNode:
         return axis_number(self.get("axis", default), self[0].rank)
 
 
-Read = Callable[[OnnxNode, Builder], Tensor | Sequence[Tensor]]
+Read = Callable[[OnnxNode, Builder], Tensor | Padded | Sequence[Tensor | Padded]]
 R = TypeVar("R", bound=Read)
 
 
@@ -59,14 +59,16 @@ class Reader:
     read: Read
     static: tuple[int, ...]
     """The inputs whose values must be known when the plan is made."""
+    counted: bool = False
+    """Its results may be `Padded`."""
 
 
 READERS: dict[str, Reader] = {}
 
 
-def reads(*ops: str, static: tuple[int, ...] = ()) -> Callable[[R], R]:
+def reads(*ops: str, static: tuple[int, ...] = (), counted: bool = False) -> Callable[[R], R]:
     def register(read: R) -> R:
-        READERS.update(dict.fromkeys(ops, Reader(read, static)))
+        READERS.update(dict.fromkeys(ops, Reader(read, static, counted)))
         return read
 
     return register
@@ -75,4 +77,6 @@ def reads(*ops: str, static: tuple[int, ...] = ()) -> Callable[[R], R]:
 def read_as(op: str, node: OnnxNode, graph: Builder, *inputs: Tensor, **attributes: Any) -> Tensor:
     """The first result of another operator on these inputs, with the node's attributes and these."""
     results = READERS[op].read(OnnxNode(op, node.opset, inputs, ChainMap(attributes, node.attributes), 1), graph)
-    return results if isinstance(results, Tensor) else results[0]
+    first = results if isinstance(results, Tensor) else results[0]
+    assert isinstance(first, Tensor)
+    return first
