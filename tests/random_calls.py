@@ -74,7 +74,7 @@ def unsuited(name, device):
         return f"the device has no {INSTRUCTIONS[needed]}"
     return (
         "a family for CPUs"
-        if name.endswith(("packed", "dots", "strips", "block_cpu")) and device.kind != "cpu"
+        if (name.endswith(("packed", "dots", "strips")) or "_cpu" in name) and device.kind != "cpu"
         else None
     )
 

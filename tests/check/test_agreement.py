@@ -93,11 +93,11 @@ def test_a_decision_may_differ_only_at_a_near_tie(body, near, far):
     assert reference.errors({"y": np.array(far)})["y"] > 0.1
 
 
-def four_bit_model():
+def four_bit_model(level=3):
     model = model_of(
         """g (float[4, 64] x, float[16] scales) => (float[] y) {
-            y = com.microsoft.MatMulNBits<K = 64, N = 8, bits = 4, block_size = 32, accuracy_level = 4>(x, w, scales)
-        }""",
+            y = com.microsoft.MatMulNBits<K = 64, N = 8, bits = 4, block_size = 32, accuracy_level = ?>(x, w, scales)
+        }""".replace("?", str(level)),
         "scales",
     )
     model.graph.initializer.append(numpy_helper.from_array(RNG.integers(0, 256, (8, 2, 16), np.uint8), "w"))
@@ -114,6 +114,7 @@ QUANTIZING = """g (float[4, 8] x, uint8[8, 8] w) => (int32[] y) {
     ("proto", "dtype", "limit"),
     [
         (four_bit_model(), None, 1e-3),
+        (four_bit_model(4), None, 1e-1),
         (four_bit_model(), "float16", 5e-2),
         (model_of(PIXELS, "w"), None, 1e-3),
         (model_of(PIXELS, "w"), "bfloat16", 1e-1),
@@ -133,7 +134,7 @@ def test_with_8_bit_activations_only_far_larger_values_are_outliers():
 
 
 def test_the_reference_does_not_round_the_input_of_a_4_bit_product():
-    model = open_model(proto := four_bit_model())
+    model = open_model(proto := four_bit_model(4))
     x = inputs_of(proto)["x"]
     one, other, both = (
         reference_of(model, {"x": values}, integer_products=False).outputs["y"] for values in (x, x[::-1], x + x[::-1])

@@ -1,5 +1,7 @@
 """Each architecture's logits against NumPy, past its window and over several chunks, and the files that are refused."""
 
+from collections import Counter
+
 import gguf
 import numpy as np
 import pytest
@@ -14,13 +16,22 @@ ONES = np.ones(64, np.float32), "f32"
 
 @pytest.mark.parametrize("name", MODELS)
 def test_logits_agree_with_numpy(tmp_path, name):
-    model = LanguageModel(MODELS[name].write(tmp_path / "m.gguf"), context=32, chunk=4)
+    model = LanguageModel(MODELS[name].write(tmp_path / "m.gguf"), context=32, chunk=4, precision="strict")
     assert_follows(model, MODELS[name].logits(TOKENS, context=32))
+
+
+def test_activations_are_rounded_by_default_and_a_steps_norms_take_no_launch(tmp_path):
+    tiny = Tiny(formats={"": "q4_0"})
+    model = LanguageModel(tiny.write(tmp_path / "m.gguf"), context=32, chunk=4)
+    assert_follows(model, tiny.logits(TOKENS), tolerance=3e-2)
+    kernels = Counter(launch.kernel for launch in model.plan(1, 5).plan.launches)
+    if model.runtime.device.kind == "cpu":
+        assert (kernels["block_int8_cpu_gemv"], kernels["normalize_slices"]) == (4 * tiny.layers + 1, 0)
 
 
 def test_a_short_context_takes_longropes_short_factors(tmp_path):
     tiny = MODELS["phi3"]
-    model = LanguageModel(tiny.write(tmp_path / "m.gguf"), context=16, chunk=4)
+    model = LanguageModel(tiny.write(tmp_path / "m.gguf"), context=16, chunk=4, precision="strict")
     assert_follows(model, tiny.logits(TOKENS, context=16), (9, 1, 6))
     assert np.abs(tiny.logits(TOKENS, context=16) - tiny.logits(TOKENS, context=17)).max() > 0.05
 
@@ -28,7 +39,7 @@ def test_a_short_context_takes_longropes_short_factors(tmp_path):
 def test_a_model_in_parts_runs_from_its_first(tmp_path):
     MODELS["llama"].write(tmp_path / "m.gguf", split_max_tensors=8)
     first, second, *_ = sorted(tmp_path.iterdir())
-    assert_follows(LanguageModel(first, context=32, chunk=4), MODELS["llama"].logits(TOKENS))
+    assert_follows(LanguageModel(first, context=32, chunk=4, precision="strict"), MODELS["llama"].logits(TOKENS))
     with pytest.raises(InputError, match="later part"):
         LanguageModel(second)
 

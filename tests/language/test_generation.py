@@ -32,7 +32,7 @@ def path(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def loaded(path):
-    return LanguageModel(path, context=CONTEXT, chunk=4)
+    return LanguageModel(path, context=CONTEXT, chunk=4, precision="strict")
 
 
 @pytest.fixture
@@ -73,7 +73,7 @@ def test_no_token_costs_a_plan_or_a_build(model, monkeypatch):
 def test_the_cache_is_written_in_place_and_tied_weights_are_kept_once(model):
     plan = model.plan(3, 20)
     assert not [step.name for step in plan.steps if "copy" in step.name]
-    assert Counter(step.name[:5] for step in plan.steps)["blk.1"] == 11
+    assert Counter(step.name[:5] for step in plan.steps)["blk.1"] == 10
     gather, logits = (step.plan for step in plan.steps if step.name == "token_embd")
     assert [s for s in gather.scratch if s.constant] == [s for s in logits.scratch if s.constant] != []
 
@@ -137,8 +137,9 @@ def test_draws_follow_the_chances(temperature, top_k, top_p, weights):
     np.testing.assert_allclose(shares, np.divide(weights, sum(weights)), rtol=0.2)
 
 
-def test_the_calls_that_are_tuned_are_those_that_run(model, path):
+def test_the_calls_that_are_tuned_are_those_that_run(path):
     tasks = read_workloads([path], dims={"sequence": 4, "generated": 3}).tasks
+    model = LanguageModel(path, context=CONTEXT, chunk=4)
     steps = [*model.plan(4, 4).steps, *model.plan(1, 4).steps * 3]
     assert all(key.context for key in tasks)
     assert Counter(key.problem for key in tasks.elements()) == Counter(step.problem for step in steps)
@@ -146,9 +147,12 @@ def test_the_calls_that_are_tuned_are_those_that_run(model, path):
 
 
 def test_a_batch_and_a_file_that_cannot_run_give_their_products(path, tmp_path):
-    assert MatMul(10, 96, 64, weights="q4_0") in read_workloads([path], dims={"sequence": 5, "batch": 2}).counts
+    assert (
+        MatMul(10, 96, 64, weights="q4_0", activations="int8")
+        in read_workloads([path], dims={"sequence": 5, "batch": 2}).counts
+    )
     workload = read_workloads([TINY.write(tmp_path / "m.gguf", {"logit_scale": 2.0})], dims={"sequence": 5})
-    assert MatMul(5, 96, 64, weights="q4_0") in workload.counts
+    assert MatMul(5, 96, 64, weights="q4_0", activations="int8") in workload.counts
     assert "llama.logit_scale" in workload.notices[0]
 
 

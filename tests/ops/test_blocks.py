@@ -22,7 +22,8 @@ from tuner.table.entry import Entry, RunnerUp
 
 GGUF = ("q4_0", "q8_0", "q4_k", "q6_k", "q5_0", "q5_k", "q4_1", "q5_1", "q2_k", "q3_k", "iq4_nl")
 NBITS = ("nbits4_16_f16_zp", "nbits8_64_f32", "nbits4_128_bf16_fzp")
-FAMILIES = MatMul(1, 1, 32, weights="q4_0").families()
+FAMILIES = [name for name in MatMul(1, 1, 32, weights="q4_0").families() if "int8" not in name]
+"""The exact ones."""
 FLOATS = ("float32", "float16", "bfloat16")
 
 

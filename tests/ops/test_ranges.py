@@ -51,6 +51,7 @@ PROBLEMS = {
     "sums": lambda a, b, t: MatMul(a, 24, 5 * b + 32, 2, t),
     "turned": lambda a, b, t: MatMul(a, b + 2, 40, b, t, adj_lhs=True),
     "blocks": lambda a, b, t: MatMul(a, 48, 256, dtype=floating(t), weights="q4_0"),
+    "rounded": lambda a, b, t: MatMul(b, 48, 256, dtype=floating(t), weights="q4_0", activations="int8"),
     "conv": lambda a, b, t: Conv2d(1, a, b, 16, 24, 3, 3, t, padding=1, const_weights=True),
     "strided": lambda a, b, t: Conv2d(2, a, b, 8, 8, 3, 3, t, stride=2, padding="same"),
     "pointwise": lambda a, b, t: Conv2d(b, a, 3, 64, 16, 1, 1, t, const_weights=True),

@@ -22,11 +22,12 @@ import click
 
 from tests.drivers.mesa import LLVMPIPE, PYTHON_ON_LLVMPIPE
 from tests.drivers.mmul import mmul_runtime
-from tests.ops import test_attention, test_blocks, test_conv2d, test_elementwise, test_matmul
+from tests.ops import test_attention, test_block_rounding, test_blocks, test_conv2d, test_elementwise, test_matmul
 from tests.random_calls import DTYPES, generator, legal_example, pick, unsuited
 from tuner import Attention, Conv2d, MatMul, Runtime
 from tuner.device.discovery import all_devices, describe, matching_devices
 from tuner.measure.pool import default_workers
+from tuner.ops.blocks.formats import FORMATS
 from tuner.ops.core.family import why_illegal
 
 INTEL = Path(__file__).parents[2] / ".drivers/intel/lib/libintelocl.so"
@@ -81,6 +82,10 @@ def try_attention(family, rt, seed, shapes):
 
 
 def try_blocks(family, rt, seed, shapes):
+    if family in test_block_rounding.ROUNDING:
+        test_block_rounding.check_family(rt, family, pick(generator("stress", seed), *FORMATS), seed)
+        return 1
+
     def grown(rng, problem):
         return replace(
             problem,

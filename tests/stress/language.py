@@ -88,7 +88,7 @@ def main():
     deeper = replace(MODELS["qwen2"], depth=64, rotated=64, original=512, base=1e4)
     for name, tiny in {**MODELS, "qwen2 with YaRN's whole ramp": deeper}.items():
         with tempfile.TemporaryDirectory() as folder:
-            model = LanguageModel(tiny.write(Path(folder, "m.gguf")), context=32, chunk=4)
+            model = LanguageModel(tiny.write(Path(folder, "m.gguf")), context=32, chunk=4, precision="strict")
             assert_follows(model, reference_logits(tiny))
         print(f"{name} agrees")
 

@@ -44,11 +44,11 @@ def write(path, layer=LAYER, settings=SETTINGS, others=(), **options):
 
 
 def decoder(dtype="float32", batch=1):
-    counts = Counter({MatMul(batch, 100, WIDTH, dtype=dtype, weights="q8_0"): 4})
+    counts = Counter({MatMul(batch, 100, WIDTH, dtype=dtype, weights="q8_0", activations="int8"): 4})
     for tokens, count in ((10, 2), (1, 6)):
         counts[Attention(batch, 8, tokens, 10, 32, 2, True, dtype)] += count
         for shape, kind in list(LAYER.values())[1:]:
-            counts[MatMul(batch * tokens, *shape, dtype=dtype, weights=kind)] += count
+            counts[MatMul(batch * tokens, *shape, dtype=dtype, weights=kind, activations=kind and "int8")] += count
     return counts
 
 
@@ -90,7 +90,10 @@ def test_an_encoder_of_floats_has_no_steps_and_no_logits(tmp_path):
 def test_tokens_spread_over_the_experts(tmp_path):
     path = write(tmp_path / "m.gguf", {"ffn_up_exps": ((4, 32, WIDTH), "q4_0")}, {"expert_used_count": 2})
     counts = read_workloads([path], dims=DIMS).counts
-    assert [counts[MatMul(rows, 32, WIDTH, weights="q4_0")] for rows in (5, 1)] == [2 * 4, 2 * 2 * 3]
+    assert [counts[MatMul(rows, 32, WIDTH, weights="q4_0", activations="int8")] for rows in (5, 1)] == [
+        2 * 4,
+        2 * 2 * 3,
+    ]
 
 
 def test_what_has_no_kernel_is_named(tmp_path):
@@ -187,7 +190,7 @@ def test_layers_that_share_keys_or_only_draft_do_less(tmp_path):
     def counts(settings):
         path = write(tmp_path / "m.gguf", settings=SETTINGS | {"block_count": 2} | settings)
         found = read_workloads([path], dims=DIMS).counts
-        return found[MatMul(10, 64, WIDTH, weights="q8_0")], found[PROMPT], found[STEP]
+        return found[MatMul(10, 64, WIDTH, weights="q8_0", activations="int8")], found[PROMPT], found[STEP]
 
     assert counts({"attention.shared_kv_layers": 1}) == (1, 2, 6)
     assert counts({"nextn_predict_layers": 1}) == (1, 1, 3)
@@ -198,7 +201,10 @@ def test_experts_in_tensors_of_their_own_share_the_tokens(tmp_path):
     layer = {f"ffn_up.{expert}": ((32, WIDTH), "q4_0") for expert in range(4)}
     path = write(tmp_path / "m.gguf", layer, {"expert_count": 4, "expert_used_count": 2})
     counts = read_workloads([path], dims=DIMS).counts
-    assert [counts[MatMul(rows, 32, WIDTH, weights="q4_0")] for rows in (5, 1)] == [2 * 4, 2 * 2 * 3]
+    assert [counts[MatMul(rows, 32, WIDTH, weights="q4_0", activations="int8")] for rows in (5, 1)] == [
+        2 * 4,
+        2 * 2 * 3,
+    ]
 
 
 def test_no_generated_tokens_give_only_the_prompt(tmp_path):

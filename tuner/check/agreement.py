@@ -38,7 +38,7 @@ def _quantizes(step: Step) -> bool:
     """It rounds to 8 bits. Weights or inputs that are stored in few bits are the same for the reference."""
     views = step.call.tensors
     rounds = "rhs" in views or any(view.dtype in FLOATS for view in views.values())
-    return rounds and views["out"].dtype in EIGHT_BIT
+    return (rounds and views["out"].dtype in EIGHT_BIT) or bool(getattr(step.call.problem, "activations", None))
 
 
 def limit_of(schedule: Schedule, *, reference_quantizes: bool = False) -> Limit:

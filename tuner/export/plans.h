@@ -135,7 +135,7 @@ static inline const cltune_plan *cltune_matmul_(const cltune_table *table, const
     return cltune_find_matmul_(table, p->m, p->n, p->k, cltune_or_one_(p->batch), p->dtype, p->adj_lhs, p->adj_rhs,
                                p->const_rhs, p->half_sums ? CLTUNE_FLOAT16 : CLTUNE_FLOAT32,
                                p->batch > 1 && p->broadcast ? side : NULL, cltune_result_(p->dtype, out), variant,
-                               NULL);
+                               NULL, NULL);
 }
 
 static inline const cltune_plan *cltune_conv2d_(const cltune_table *table, const cltune_conv2d *p, cltune_dtype out,
@@ -165,7 +165,7 @@ static inline const cltune_plan *cltune_find_block_matmul(const cltune_table *ta
     if (!weights || p->adj_lhs || rows > INT32_MAX) return NULL;
     return cltune_find_matmul_(table, (int32_t)rows, p->n, p->k, 1, p->dtype, 0, 1, 1,
                                p->half_sums ? CLTUNE_FLOAT16 : CLTUNE_FLOAT32, NULL, cltune_result_(p->dtype, p->dtype),
-                               "", weights);
+                               "", weights, NULL);
 }
 
 /* The plans of problems with strict precision, which the other functions do not find. */

@@ -121,6 +121,7 @@ class MatMulOperator(_Product):
     alpha: float = 1.0
     out_dtype: Any = None
     precision: str = "default"
+    activations: str | None = None
 
     operands = _Product.plan_names
 
@@ -165,7 +166,8 @@ class MatMulOperator(_Product):
 
     @property
     def _fields(self) -> dict[str, Any]:
-        return {"accumulate": self.accumulate, "precision": self.precision, "fixed_layout": self.config is not None}
+        fields = {name: getattr(self, name) for name in ("accumulate", "precision", "activations")}
+        return fields | {"fixed_layout": self.config is not None}
 
     def _call(self, views: Tensors, epilogue: EpilogueOptions) -> Call[Any]:
         (adj_lhs, adj_rhs), (lhs, rhs) = self._layout(), self._matrices(views)

@@ -86,11 +86,13 @@ class Runtime:
         residual: Any = None,
         out_dtype: Any = None,
         precision: str = "default",
+        activations: str | None = None,
     ) -> Any:
         """`activation(alpha * a @ b + bias + residual)`. The residual broadcasts, and it may be `out`.
 
         An `adj_` operand is stored with its last two axes exchanged. For 8-bit operands, `out_dtype` may be int32 for
-        the exact sums, or float32 for their real values.
+        the exact sums, or float32 for their real values. With block-quantized weights, `activations="int8"` lets a be
+        rounded to 8 bits.
         """
         config = config if config is None else frozen(config)
         options = (
@@ -104,6 +106,7 @@ class Runtime:
             alpha,
             out_dtype,
             precision,
+            activations,
         )
         operands = (a, b, bias, out) if residual is None else (a, b, bias, residual, out)
         if type(b) is BlockQuantized:

@@ -54,7 +54,8 @@ class _Model:
             raise UnsupportedError("cltune has no kernel for this format of weights")
         lhs, rhs, out = (TensorInfo(shape, self.dtype) for shape in ((rows, k), (n, k), (rows, n)))
         views = {"lhs": lhs, "rhs": replace(rhs, constant=True), "out": out}
-        return matmul_call(views, adj_rhs=True, weights=tensor.format if tensor.format in FORMATS else None).problem
+        weights = tensor.format if tensor.format in FORMATS else None
+        return matmul_call(views, adj_rhs=True, weights=weights, activations=weights and "int8").problem
 
     def layer_product(self, tensor: StoredTensor, layer: Layer, role: str, rows: int) -> MatMul:
         layer.require_product(role)

@@ -93,7 +93,7 @@ class Step(Decoding):
         rows = graph.concat([_constant(part.weights, part.order) for part in parts], 0)
         if form in FLOAT_FORMATS:
             return graph.add(MatMul((x, graph.cast(rows, self.dtype), bias, residual), adj_rhs=True))
-        return graph.add(BlockMatMul((x, rows, bias, residual), form))
+        return graph.add(BlockMatMul((x, rows, bias, residual), form, "int8"))
 
     def _projected(self, x: Tensor, parts: Sequence[Projection], widths: Sequence[int]) -> Iterator[Tensor]:
         """The parts' columns, so many at a time. Neighbours of one format share a product."""

@@ -28,7 +28,6 @@ WITHOUT_EFFECT = {
     ("Dropout", "seed"): "it is for training",
     ("GroupNormalization", "stash_type"): _PRECISION,
     ("LayerNormalization", "stash_type"): _PRECISION,
-    ("MatMulNBits", "accuracy_level"): _PRECISION,
     ("MaxPool", "storage_order"): "it concerns the indices, which are refused",
     ("QuantizeLinear", "saturate"): _FLOAT8,
     ("RMSNormalization", "stash_type"): _PRECISION,

@@ -1,6 +1,6 @@
 """The product with block-quantized weights."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from tuner.graph.nodes.node import Views
@@ -13,9 +13,17 @@ from tuner.ops.matmul.problem import matmul_call
 
 @dataclass(frozen=True)
 class BlockMatMul(Product):
-    """lhs is [..., K], and rhs is constant uint8 [N, bytes of a row] in the format `weights`."""
+    """lhs is [..., K], and rhs is constant uint8 [N, bytes of a row] in the format `weights`.
+
+    With the K weights `norm`, the rows of lhs first go through an RMS norm with that `epsilon`.
+    """
 
     weights: str
+    activations: str | None = None
+    """int8 where the rows may be rounded to that."""
+    epsilon: float = 0.0
+
+    roles = (*Product.roles, "norm")  # type: ignore[assignment]
 
     @property
     def shape(self) -> Shape:
@@ -34,4 +42,7 @@ class BlockMatMul(Product):
         return view.has_rows and bool(view.reshaped((view.size // view.shape[-1], view.shape[-1])))
 
     def call(self, views: Views) -> Call[Any]:
-        return matmul_call(self._with_constant(views), self.epilogue, weights=self.weights)
+        call = matmul_call(
+            self._with_constant(views), self.epilogue, weights=self.weights, activations=self.activations
+        )
+        return replace(call, values={**call.values, "epsilon": self.epsilon}) if "norm" in views else call

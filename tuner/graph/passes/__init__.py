@@ -12,6 +12,7 @@ from tuner.graph.passes.norms import NormBias, NormScale, SpelledLayerNorm, Spel
 from tuner.graph.passes.padding import PaddedConv
 from tuner.graph.passes.precision import with_floats_as
 from tuner.graph.passes.projections import SiblingProjections
+from tuner.graph.passes.prologues import NormedProduct
 from tuner.graph.passes.quantized import IntegerProduct, MovedIntegers, Requantized, SpelledQuantization
 from tuner.graph.passes.rotary import RotatedHalves
 from tuner.graph.passes.scales import ScaledOperand, SizedScale
@@ -38,4 +39,6 @@ def optimised(graph: Graph, dtype: str | None = None, *, fuse: bool = True) -> G
     if dtype:
         graph = with_floats_as(graph, dtype)
     graph = with_masks_unfused(graph)
-    return fuse_chains(graph) if dtype and fuse else graph
+    if not fuse:
+        return graph
+    return fused(fuse_chains(graph) if dtype else graph, NormedProduct)

@@ -8,6 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tuner.ops.blocks.formats import BlockFormat
+from tuner.ops.blocks.packing import CHUNK
+from tuner.ops.blocks.rounding import LARGEST_LEVEL, rounded
 from tuner.ops.core.activations import Activation
 from tuner.ops.core.epilogue import Epilogue, epilogue_values
 from tuner.ops.core.problem import Case, Expected
@@ -16,6 +18,7 @@ from tuner.ops.gemm.cases import tolerance
 from tuner.ops.gemm.operands import GemmShape
 
 _FUSED = Activation("leaky_relu", a=0.5)
+_EPSILON = 0.125
 _EXPANDED_AT_ONCE = 1 << 22
 _DISTINCT_ROWS = 257
 """Of the whole-numbered weights, which only have to show a missing step."""
@@ -56,14 +59,25 @@ def _products(form: BlockFormat, x: NDArray[Any], rows: NDArray[Any]) -> NDArray
     return np.concatenate([wide @ part.T for part in parts], axis=-1)
 
 
-def block_cases(form: BlockFormat, shape: GemmShape, rng: np.random.Generator) -> list[Case]:
+def _in_whole_steps(rng: np.random.Generator, m: int, k: int, least: int, off: float = 0) -> NDArray[np.float64]:
+    """Magnitudes that rounding to 8 bits moves by at most `off` steps. Each chunk has its largest in another place."""
+    levels = rng.integers(least, LARGEST_LEVEL, (1, m, k)) + rng.uniform(-off, off, (1, m, k))
+    starts = np.arange(0, k, CHUNK)
+    places = np.minimum(starts + rng.integers(0, CHUNK, (1, m, len(starts))), k - 1)
+    np.put_along_axis(levels, places, LARGEST_LEVEL, -1)
+    return np.asarray(levels * 2.0 ** rng.integers(-8, -6, places.shape).repeat(CHUNK, -1)[..., :k])
+
+
+def block_cases(form: BlockFormat, shape: GemmShape, rng: np.random.Generator, *, rounds: bool = False) -> list[Case]:
+    """Where the problem `rounds` its activations a family need not, so the cases hold for either way."""
     m, n, k, dtype = shape.m, shape.n, shape.k, shape.lhs_type
     plain, signs = epilogue_values(Activation()), rng.choice((-1, 1), (1, m, k))
 
     def expect(values: Any, absolute: float, relative: float = 0.0) -> dict[str, Expected]:
         return {"out": Expected(values.astype(np.float32), dtype.name, absolute, relative)}
 
-    x, rows = (signs * rng.uniform(0.5, 1, signs.shape)).astype(dtype.numpy), random_rows(form, n, k, rng)
+    magnitudes = _in_whole_steps(rng, m, k, 64) if rounds else rng.uniform(0.5, 1, signs.shape)
+    x, rows = (signs * magnitudes).astype(dtype.numpy), random_rows(form, n, k, rng)
     inputs, sums = {"lhs": x, "rhs": rows[None]}, _products(form, x, rows)
     largest = max(float(np.abs(sums).max()), math.sqrt(k) / 2 if sums.size < 64 else 0)  # few sums may all cancel
     allowed = tolerance(shape) * largest
@@ -80,7 +94,39 @@ def block_cases(form: BlockFormat, shape: GemmShape, rng: np.random.Generator) -
     bias = (rng.uniform(-1, 1, n) * largest / 4).astype(dtype.numpy)
     fused = expect(_FUSED.reference(sums + bias.astype(np.float64)), allowed)
     cases.append(Case(inputs | {"bias": bias}, fused, epilogue_values(_FUSED), Epilogue(_FUSED.function, bias=True)))
-    return [*cases, _with_infinities(form, cases[0])]
+    if not rounds:
+        return [*cases, _with_infinities(form, cases[0])]
+
+    # Rounding in any other way than to the nearest step errs several times as much as not rounding at all.
+    between = (signs * _in_whole_steps(rng, m, k, 0, 0.125)).astype(dtype.numpy)
+    exact, nearest = _products(form, np.concatenate([between, rounded(between)]), rows)[:, None]
+    either = expect((exact + nearest) / 2, allowed + float(np.abs(exact - nearest).max()) / 2)
+    return [*cases, Case(inputs | {"lhs": between}, either, plain, winners_only=True), _with_nans(cases[0])]
+
+
+def with_norm(case: Case, rng: np.random.Generator) -> Case:
+    """After an RMS norm. Its weights and the rows' own sizes are powers of two, so that they change no rounding."""
+    lhs, expected = case.inputs["lhs"], case.outputs["out"]
+    weights = rng.choice((-2, -1, -0.5, 0.5, 1, 2), lhs.shape[-1])
+    sizes = 2.0 ** -(np.arange(lhs.shape[1]) % 3)[:, None]
+    x = lhs.astype(np.float64) * sizes / weights
+    with np.errstate(invalid="ignore"):
+        factors = sizes / np.sqrt((x * x).mean(-1, keepdims=True) + _EPSILON)
+        values = (expected.values * factors).astype(np.float32)
+    # A norm in a launch of its own rounds its result once more.
+    absolute = expected.absolute * float(np.nanmax(factors, initial=1))
+    scaled = replace(expected, values=values, absolute=absolute, relative=2 * expected.relative)
+    inputs = {**case.inputs, "lhs": x.astype(lhs.dtype), "norm": weights.astype(lhs.dtype)}
+    return replace(case, inputs=inputs, outputs={"out": scaled}, values={**case.values, "epsilon": _EPSILON})
+
+
+def _with_nans(plain: Case) -> Case:
+    """At both ends of the reduction. An infinity would stay one where a family is exact, and be NaN where it rounds."""
+    x, expected = plain.inputs["lhs"].copy(), plain.outputs["out"]
+    values = expected.values.copy()
+    x[0, 0, 0] = x[0, -1, -1] = values[0, [0, -1]] = np.nan
+    outputs = {"out": replace(expected, values=values)}
+    return replace(plain, inputs={**plain.inputs, "lhs": x}, outputs=outputs, winners_only=True)
 
 
 def _with_infinities(form: BlockFormat, plain: Case) -> Case:

@@ -70,10 +70,11 @@ def _with_epilogue(cases: list[Case], call: Call[Any], rng: np.random.Generator)
 
 
 def _scaled(case: Case, factor: float) -> Case:
-    """By a power of two, which rounds nothing."""
-    lhs, out = case.inputs["lhs"], case.outputs["out"]
+    """By a power of two, which rounds nothing. A norm would undo that of its rows."""
+    role = "norm" if "norm" in case.inputs else "lhs"
+    lhs, out = case.inputs[role], case.outputs["out"]
     scaled = replace(out, values=out.values * np.float32(factor), absolute=out.absolute * factor)
-    inputs = {**case.inputs, "lhs": (lhs.astype(np.float32, copy=False) * np.float32(factor)).astype(lhs.dtype)}
+    inputs = {**case.inputs, role: (lhs.astype(np.float32, copy=False) * np.float32(factor)).astype(lhs.dtype)}
     return replace(case, inputs=inputs, outputs={"out": scaled})
 
 

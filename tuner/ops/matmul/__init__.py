@@ -9,6 +9,7 @@ OPERATORS = (
             "--shape 1024x1024x1024",
             "--shape 384x384x64x96 --adj-rhs --dtype fp16 --time 2m",
             "--shape 1x11008x4096 --dtype fp16 --weights q4_0",
+            "--shape 512x2048x2048 --weights q4_k --activations int8",
             "--sweep --all-layouts",
         ),
         options=(

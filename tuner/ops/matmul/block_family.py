@@ -11,8 +11,9 @@ from tuner.ops.core.config import Config
 from tuner.ops.core.family import Adaptation, Family
 from tuner.ops.core.plan_builder import PlanBuilder, why_buffer_image_illegal, why_image_illegal
 from tuner.ops.core.problem import Call
-from tuner.ops.core.tensor import MAX_ALIGN, round_up
+from tuner.ops.core.tensor import round_up
 from tuner.ops.gemm.operands import Gemm, open_bias, open_residual, unsplit
+from tuner.ops.matmul.block_prologue import in_chunks, normalized
 from tuner.ops.matmul.problem import MatMul
 from tuner.plan.plan import Argument
 from tuner.plan.sources import Defines
@@ -22,19 +23,28 @@ def format_of(problem: MatMul) -> BlockFormat:
     return FORMATS[str(problem.weights)]
 
 
+def why_rounding_illegal(problem: MatMul) -> str | None:
+    return None if problem.activations else "it rounds lhs to 8 bits, which only activations=int8 allows"
+
+
+def why_weights_image_illegal(config: Config, problem: MatMul, device: Capabilities) -> str | None:
+    if not config.get("rhs_image"):
+        return None
+    return why_buffer_image_illegal("rhs", packed_info(format_of(problem), problem.n, problem.k).size, device)
+
+
 def expansion_work(problem: MatMul) -> float:
     """Instructions that turn a level into a float."""
     form = format_of(problem)
     return 2.4 + (form.bits in (5, 6) or form.bits < form.level_bits) + (form.zero in ("minimum", "scale"))
 
 
-def open_blocks(call: Call[MatMul], builder: PlanBuilder) -> tuple[Gemm, Defines]:
+def open_blocks(call: Call[MatMul], builder: PlanBuilder, *, takes_norm: bool = False) -> tuple[Gemm, Defines]:
     """The operands as `block_weights.h` takes them, and the options that describe the weights."""
+    call = call if takes_norm else normalized(call, builder)
     problem, form = call.problem, format_of(call.problem)
     m, n, k = problem.m, problem.n, problem.k
-    lhs = builder.input(call["lhs"], (1, m, k))
-    if lhs.align < MAX_ALIGN or k % CHUNK:
-        lhs = builder.aligned(lhs, CHUNK)
+    lhs = in_chunks(builder.input(call["lhs"], (1, m, k)), builder)
     rhs, out = open_weights(builder, form, call["rhs"], n, k), builder.output(call["out"], (1, m, n))
     gemm = Gemm(problem.gemm_shape, lhs, rhs, out, lhs.align, call.epilogue, open_bias(call, builder))
     return replace(gemm, residual=open_residual(call, builder, out.shape)), layout_defines(form)
@@ -65,11 +75,9 @@ class SplitFamily(Family[MatMul]):
             reason := why_image_illegal("lhs", shape.lhs_type, round_up(shape.k, CHUNK), shape.m, device)
         ):
             return reason
-        if config.get("rhs_image") and (
-            reason := why_buffer_image_illegal("rhs", packed_info(format_of(problem), shape.n, shape.k).size, device)
-        ):
-            return reason
-        return shape.why_split_illegal(config.split_k, self.step, device)
+        return why_weights_image_illegal(config, problem, device) or shape.why_split_illegal(
+            config.split_k, self.step, device
+        )
 
     def split_pays(self, config: Config, problem: MatMul, device: Capabilities) -> bool:
         return problem.gemm_shape.split_pays(config.split_k, self.step, self.group_count(config, problem), device)

@@ -7,11 +7,12 @@ from typing import Annotated, Any, Self
 import numpy as np
 
 from tuner.errors import InputError
-from tuner.ops.blocks.cases import block_cases
+from tuner.ops.blocks.cases import block_cases, with_norm
 from tuner.ops.blocks.formats import FORMAT_HELP, FORMATS, format_name
 from tuner.ops.core.activations import Floats
 from tuner.ops.core.declaration import families_in
 from tuner.ops.core.dtypes import EIGHT_BIT, FLOATS, dtype_name
+from tuner.ops.core.epilogue import PLAIN
 from tuner.ops.core.family import Family
 from tuner.ops.core.fields import Choice, ElementType, Size, Switch
 from tuner.ops.core.plan_builder import PlanBuilder
@@ -30,6 +31,10 @@ FEW_ROWS = 32
 WeightFormat = Annotated[
     str | None,
     Choice(tuple(FORMATS), True, format_name, help=f"rhs is constant [N, K] weights in blocks: {FORMAT_HELP}."),
+]
+Activations = Annotated[
+    str | None,
+    Choice(("int8",), True, help="With --weights: lhs may be rounded to 8 bits in blocks of 32, as llama.cpp does."),
 ]
 FactorType = Annotated[str, ElementType(FLOATS + EIGHT_BIT)]
 SumType = Annotated[
@@ -103,6 +108,7 @@ class MatMul(GemmProblem):
     out_dtype: ResultType = None
     precision: Precision = "default"
     weights: WeightFormat = None
+    activations: Activations = None
 
     op = "matmul"
     always_written = ("batch", "dtype", "adj_lhs", "adj_rhs")
@@ -112,6 +118,8 @@ class MatMul(GemmProblem):
         self._check_fields()
         if self.weights:
             self._settle_weights(self.weights)
+        elif self.activations:
+            raise InputError("activations=int8 is for a matmul with block-quantized weights")
         broadcast = self.broadcast if most(self.batch) > 1 else None
         self._settle(accumulate=accumulator(self.accumulate, self.dtype, self.precision), broadcast=broadcast)
         self._settle(out_dtype=result_type(self.out_dtype, self.dtype))
@@ -123,6 +131,7 @@ class MatMul(GemmProblem):
         if self.adj_lhs or (self.broadcast != "rhs" and self.batch > 1):
             raise InputError("a matmul with block-quantized weights takes no adj_lhs, and a batch only as more rows")
         self._settle(m=self.m * self.batch, batch=1, adj_rhs=True, const_rhs=True)
+        self._settle(activations=None if self.is_strict else self.activations)
 
     def families(self) -> Mapping[str, Family[Any]]:
         return families_in("tuner.ops.matmul.block_families") if self.weights else super().families()
@@ -133,6 +142,7 @@ class MatMul(GemmProblem):
             self.dtype,
             *(name for name in ("adj_lhs", "adj_rhs", "const_rhs") if getattr(self, name) and not self.weights),
             *([f"weights={self.weights}"] if self.weights else []),
+            *([f"activations={self.activations}"] if self.activations else []),
             *(["accumulate=float16"] if DTYPES[self.accumulate].is_half else []),
             *([f"broadcast={self.broadcast}"] if self.broadcast else []),
             *([f"out_dtype={self.out_dtype}"] if self.out_dtype else []),
@@ -170,11 +180,13 @@ class MatMul(GemmProblem):
         return [replace(case, cold=self.is_cold) for case in self._cases(rng)]
 
     def call_cases(self, call: Call[Self], rng: np.random.Generator) -> list[Case]:
+        if "norm" in call.tensors:
+            return [with_norm(case, rng) for case in self.cases(rng) if case.epilogue == PLAIN]
         return integer_call_cases(call, self.product, rng) if DTYPES[self.dtype].is_integer else self.cases(rng)
 
     def _cases(self, rng: np.random.Generator) -> list[Case]:
         if self.weights:
-            return block_cases(FORMATS[self.weights], self.gemm_shape, rng)
+            return block_cases(FORMATS[self.weights], self.gemm_shape, rng, rounds=bool(self.activations))
         first_and_last = dict.fromkeys((0, self.k - 1))
         return reduction_cases(self, self.product, rng, [self._step(at) for at in first_and_last])
 
@@ -220,7 +232,8 @@ def matmul_call(
     """lhs and rhs are as they are stored, and their batches broadcast to that of out. `fields` go to the problem.
 
     Unless the layout is fixed, a transposed view runs as the other layout, with no copy. With `weights`, rhs holds
-    [N, K] weights in that format, and all of lhs is one matrix. An empty sum has the problem of one term.
+    [N, K] weights in that format, all of lhs is one matrix, and `views` may have the weights of an RMS `norm` of its
+    rows. An empty sum has the problem of one term.
     """
     lhs, rhs, out = views["lhs"], views["rhs"], views["out"]
     k, stored = lhs.shape[-1 - adj_lhs] or 1, {}

@@ -163,7 +163,7 @@ def _scaled_integer_product(node: OnnxNode, graph: Builder) -> Tensor:
 
 @reads(RUNTIME + "MatMulNBits")
 def _block_product(node: OnnxNode, graph: Builder) -> Tensor:
-    """`accuracy_level` would allow x to be quantized too, which is not done."""
+    """An `accuracy_level` of 4 lets x be rounded to 8 bits. The others allow only less precision than is used."""
     x, levels, scales, zeros, groups, bias = map(node.__getitem__, range(6))
     n, k, bits, block_size = node.get("N"), node.get("K"), node.get("bits", 4), node.get("block_size")
     require(all(tensor.is_constant for tensor in (levels, scales, zeros)), "its weights must be constant")
@@ -175,7 +175,7 @@ def _block_product(node: OnnxNode, graph: Builder) -> Tensor:
         return nbits_rows(levels.value, scales.value, zeros.value if zeros else None, k, bits, block_size)[1]
 
     weights = Tensor(digest(levels, scales, zeros, k, bits, block_size), (n, form.row_bytes(k)), "uint8", rows)
-    product = graph.add(BlockMatMul((x, weights), form.name))
+    product = graph.add(BlockMatMul((x, weights), form.name, "int8" if node.get("accuracy_level", 0) == 4 else None))
     return graph.apply("add", product, bias) if bias else product
 
 
