@@ -21,7 +21,7 @@ stress: .venv/.dev drivers mesa models lowest
 	CLTUNE_STRESS=1 $(BIN)/pytest tests/native/test_format.py
 	$(BIN)/python -m tests.stress.onnx_cases
 	CLTUNE_STRESS=1 $(BIN)/pytest -s tests/remote tests/measure/test_heat.py -k "fuzz or kills or slows"
-	CLTUNE_STRESS=1 $(BIN)/pytest tests/graph tests/energy tests/measure/test_governor.py tests/drivers/test_recordings.py
+	CLTUNE_STRESS=1 $(BIN)/pytest tests/graph tests/language tests/energy tests/measure/test_governor.py tests/drivers/test_recordings.py
 	CLTUNE_STRESS=1 $(BIN)/pytest tests/libraries -k real_library
 	$(BIN)/python -m tests.stress.compilers
 	$(BIN)/python benchmarks/growth.py

@@ -63,8 +63,11 @@ def attention(node, q, k, v, mask=None, kept=True):
     if (masking := node.masking).future:
         seen = np.tri(q.shape[2], k.shape[2], k.shape[2] - q.shape[2], bool)
         mask, kept = np.where(seen, 0, masking.future), seen | masking.future_kept
-    weights = softmax(masked(node.scale * q @ k.swapaxes(2, 3), mask, kept), 3)
-    zeros = {"no": False, "nan": np.isnan(weights), "unkept": np.logical_not(kept)}[masking.zero_rows]
+    scores = masked(node.scale * q @ k.swapaxes(2, 3), mask, kept)
+    if node.causal:
+        scores = masked(scores, np.tri(q.shape[2], k.shape[2], k.shape[2] - q.shape[2], bool))
+    weights, empty = softmax(scores, 3), np.isneginf(scores).all(3, keepdims=True)
+    zeros = {"no": False, "nan": np.isnan(weights), "unkept": np.logical_not(kept), "empty": empty}[masking.zero_rows]
     return np.where(zeros, 0, weights) @ v
 
 

@@ -34,6 +34,7 @@ INDEX, TRUTH = TensorInfo((1, 1), "int64"), TensorInfo((4,), "bool")
 SCALE, ZERO, SCALES = np.float32(0.5), np.uint8(3), np.float32([1, 2, 3, 4])
 REAL, ZOOM, WINDOW = (SCALE, ZERO), np.float32([1, 1, 0.5, 2]), {"kernel_shape": [2, 2]}
 HEADS, QKV = {"q_num_heads": 2, "kv_num_heads": 2}, [floats(1, 3, 8)] * 3
+GROUPED = {"num_heads": 2, "kv_num_heads": 2, "do_rotary": 1}
 
 
 def branch(op):
@@ -49,6 +50,11 @@ NODES = {
         [QKV[0], floats(8, 12), None, ints(2), {"num_heads": 2}],
     ],
     "MultiHeadAttention": [[*QKV, None, ints(2), {"num_heads": 2}]],
+    "GroupQueryAttention": [
+        [*QKV, None, None, ints(2), ints(3), {"num_heads": 2, "kv_num_heads": 2}],
+        [*QKV, *[floats(1, 2, 2, 4)] * 2, ints(4), ints(5), *[floats(8, 2)] * 2, *[None] * 5, V, V, GROUPED],
+    ],
+    "GatherBlockQuantized": [[np.ones((4, 16), np.uint8), INDEX, SCALES[:, None], {"block_size": 32}]],
     "QAttention": [
         [
             TensorInfo((1, 3, 4), "uint8"),
@@ -108,7 +114,10 @@ NODES = {
     "Range": [[ints(0), ints(4), ints(1)]],
     "Reshape": [[M, ints(0, 4)]],
     "Resize Upsample": [[X, ZOOM], [X, ZOOM[:0], ZOOM], [X, ZOOM[:0], ZOOM, {"mode": "cubic"}]],
-    "RotaryEmbedding": [[floats(1, 3, 8), floats(1, 3, 2), floats(1, 3, 2), {"num_heads": 2}]],
+    "RotaryEmbedding": [
+        [floats(1, 3, 8), floats(1, 3, 2), floats(1, 3, 2), {"num_heads": 2}],
+        [floats(1, 3, 8), ints(0), floats(3, 2), floats(3, 2)],
+    ],
     "Scatter ScatterElements": [[floats(1, 1), INDEX, floats(1, 1)]],
     "TopK": [[M, ints(2), {"k": 2}]],
     "RandomNormal RandomUniform": [[{"shape": [2]}]],
@@ -122,7 +131,7 @@ NODES = {
 }
 NODES = {op: nodes for ops, nodes in NODES.items() for op in ops.split()}
 OTHER_VALUES = {
-    "INT": [0, 1, 2, 3],
+    "INT": [0, 1, 2, 3, 4],
     "FLOAT": [0.37],
     "STRING": ["other"],
     "INTS": [[1], [2, 2], [3, 1]],
@@ -233,7 +242,7 @@ def test_defaults_change_nothing_and_what_no_schema_has_is_refused(op):
         }
         assert not isinstance(refusal := reading(schema, inputs, defaults | attributes), str), refusal
         assert isinstance(reading(schema, inputs, attributes | {"novelty": 1}), str)
-        surplus = [*inputs, *[None] * (12 - len(inputs)), V]
+        surplus = [*inputs, *[None] * (20 - len(inputs)), V]
         assert reading(schema, surplus, attributes) != result
 
 

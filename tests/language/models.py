@@ -144,7 +144,7 @@ class Tiny:
     def slides(self, layer):
         return bool(self.window) and (not self.period or layer % self.period != self.period - 1)
 
-    def _rotations(self, count, layer, context):
+    def rotations(self, count, layer, context):
         """A complex factor for each position and pair."""
         is_local = self.architecture == "gemma3" and self.slides(layer)
         base, (kind, factor) = (10_000, ("none", 1)) if is_local else (self.base, self.scaling)
@@ -187,7 +187,7 @@ class Tiny:
         x = weights["token_embd.weight"][list(tokens)] * (math.sqrt(self.width) if is_gemma else 1)
         distance = np.arange(count)[:, None] - np.arange(count)
         for layer in range(self.layers):
-            at, rotations = f"blk.{layer}.", self._rotations(count, layer, context)
+            at, rotations = f"blk.{layer}.", self.rotations(count, layer, context)
             qkv = linear(norm(x, at + "attn_norm"), *(f"{at}attn_{name}" for name in ("q", "k", "v", "qkv")))
             q, k, v = np.split(qkv.reshape(count, -1, self.depth), [self.heads, self.heads + self.kv_heads], 1)
             q, k = (self._rotate(norm(own, f"{at}attn_{name}_norm"), rotations) for own, name in ((q, "q"), (k, "k")))

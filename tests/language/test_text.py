@@ -7,7 +7,7 @@ import pytest
 from tests.language.models import MODELS, VOCABULARY
 from tests.language.test_generation import generate, greedy
 from tuner import InputError
-from tuner.frontends.gguf.text import Text
+from tuner.frontends.text import Text
 
 pytest.importorskip("tokenizers")
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tuner.errors import InputError, os_errors, require_extra
+from tuner.frontends.genai.folder import CONFIG
 from tuner.graph.language import StepModel
 from tuner.graph.model import Model
 
@@ -33,10 +34,15 @@ def model_format(path: Path, start: bytes) -> str | None:
 
 
 def is_language_model(path: Path) -> bool:
-    return path.is_file() and model_format(path, file_start(path)) == "GGUF"
+    return (path / CONFIG).is_file() or (path.is_file() and model_format(path, file_start(path)) == "GGUF")
 
 
 def open_language_model(path: Path, context: int | None = None, dtype: str | None = None) -> StepModel:
+    if path.is_dir():
+        require_extra("onnx", path)
+        from tuner.frontends.genai.model import GenaiModel
+
+        return GenaiModel(path, context, dtype)
     require_extra("gguf", path)
     from tuner.frontends.gguf.file import read_header
     from tuner.frontends.gguf.model import GgufModel

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from tuner.cli.options import PATH, device_option, json_option, print_json
-from tuner.errors import InputError, printable, require_extra
+from tuner.errors import InputError, printable
 
 if TYPE_CHECKING:
-    from tuner.frontends.gguf.text import Text
+    from tuner.frontends.text import Text
 
 _USUAL_TOKENS = 256
 
@@ -23,7 +23,7 @@ def _ids(option: str, listed: str) -> list[int]:
 
 
 def _text(path: Path, tokenizer: Path | None, *, needed: bool) -> "Text | None":
-    from tuner.frontends.gguf.text import Text
+    from tuner.frontends.text import Text
 
     with suppress(*() if needed else (InputError,)):
         return Text(path, tokenizer)
@@ -65,7 +65,9 @@ def command(
     as_json: bool,
     **options: Any,
 ) -> None:
-    """Continue a prompt with a GGUF language model, and stream the answer.
+    """Continue a prompt with a language model, and stream the answer.
+
+    MODEL is a GGUF file, or a folder of onnxruntime-genai with its genai_config.json.
 
     \b
     Examples:
@@ -77,7 +79,6 @@ def command(
 
     if (prompt is None) == (tokens is None) or (chat and prompt is None):
         raise InputError("give either --prompt, with or without --chat, or --tokens")
-    require_extra("gguf", path)
     sampling = {name: options.pop(name) for name in ("temperature", "top_k", "top_p", "seed")}
     Sampler(**sampling)  # refuses a bad option before the model is loaded
     ends, needs_text = None if stop is None else _ids("--stop", stop), prompt is not None or bool(tokenizer)

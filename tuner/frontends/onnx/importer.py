@@ -12,7 +12,7 @@ from onnx import helper
 from tuner.errors import InputError, TooLargeError, printable
 from tuner.frontends.onnx.files import LIBRARY_ERRORS, dtype_of, inner_nodes
 from tuner.frontends.onnx.nodes import can_fold, in_order, left_out, names_read, no_operator, node_name, op_name
-from tuner.frontends.onnx.reading import READERS, OnnxNode
+from tuner.frontends.onnx.reading import READERS, OnnxNode, Reader
 from tuner.frontends.onnx.reference import evaluated, inferred
 from tuner.frontends.onnx.understanding import require_definition, require_understood
 from tuner.frontends.onnx.weights import Weights
@@ -47,6 +47,7 @@ class Importer:
     """Tensors' shapes from a run."""
     sizes: Mapping[str, int]
     sizes_vary: bool
+    readers: Mapping[str, Reader] = field(default_factory=lambda: READERS, kw_only=True)
     left_out: list[LeftOut] = field(default_factory=list)
     kept: list[Tensor] = field(default_factory=list)
 
@@ -73,7 +74,7 @@ class Importer:
         ]
         known = [tensor for tensor in inputs if isinstance(tensor, Tensor)]
         folds = can_fold(node) and all(tensor.is_constant for tensor in known)
-        if op not in READERS and op != "If" and not (folds and len(known) == len(inputs)):
+        if op not in self.readers and op != "If" and not (folds and len(known) == len(inputs)):
             raise InputError(no_operator(node))
         if lost := [tensor for tensor in inputs if isinstance(tensor, str)]:
             raise InputError(f"{SHAPES_LOST}{lost[0]} on")
@@ -89,17 +90,17 @@ class Importer:
             return self.branch(taken, scope)
         outputs = max((index + 1 for index, name in enumerate(node.output) if name), default=0)
         try:
-            if op not in READERS:
+            if op not in self.readers:
                 raise InputError(no_operator(node))
             given = OnnxNode(op, self.opsets.get("", 1), operands, attributes, outputs, *node.output[:1])
-            read = READERS[op].read(given, self.builder)
+            read = self.readers[op].read(given, self.builder)
             made = [read] if isinstance(read, Tensor | Padded) else read
             if len(results := [x for x in made if isinstance(x, Tensor)]) < len(made):
                 raise InputError(FROM_DATA)
         except InputError as reason:
             if not folds or isinstance(reason, BadIndexError | TooLargeError | UnreadableWeightsError):
                 raise
-            results = self.by_reference(node, known, reason if op in READERS else None)
+            results = self.by_reference(node, known, reason if op in self.readers else None)
         else:
             require_understood(node, self.opsets, operands, attributes)
         varies = any(x.varies for x in known) or (op in ("Shape", "Size") and self.sizes_vary)

@@ -36,7 +36,12 @@ WITHOUT_EFFECT = {
     ("TopK", "sorted"): "it only allows another order",
 }
 """The attributes that a reader may leave untaken, each with the reason."""
-_RUNTIME_DEFAULTS = {("MatMulNBits", "weight_prepacked"): 0}
+_RUNTIME_DEFAULTS = {
+    ("MatMulNBits", "weight_prepacked"): 0,
+    ("GroupQueryAttention", "k_quant_type"): b"NONE",
+    ("GroupQueryAttention", "v_quant_type"): b"NONE",
+    ("GroupQueryAttention", "qk_output"): 0,
+}
 """The onnx package has no schemas of ONNX Runtime's operators."""
 
 

@@ -21,8 +21,6 @@ from tuner.ops.views.axes import axis_number, require_shape
 from tuner.ops.views.slices import SliceProblem
 from tuner.plan.dtypes import DTYPES
 
-_GGUF_FORMATS = tuple(name for name, form in FORMATS.items() if form.loader != "nbits")
-
 
 @dataclass(frozen=True)
 class Gather(SliceProblem):
@@ -33,7 +31,7 @@ class Gather(SliceProblem):
     index_dtype: Annotated[str, ElementType(("int64", "int32"))] = "int64"
     per_element: Annotated[bool, Switch(help="Each element of the result has an index of its own.")] = False
     weights: Annotated[
-        str | None, Choice(_GGUF_FORMATS, True, format_name, help="x is constant rows in this format of GGUF's.")
+        str | None, Choice(tuple(FORMATS), True, format_name, help="x is constant rows in this format, as for matmul.")
     ] = None
 
     op = "gather"
@@ -41,8 +39,8 @@ class Gather(SliceProblem):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.weights:
-            if self.weights not in _GGUF_FORMATS or self.outer != 1 or self.per_element or self.dtype not in FLOATS:
-                raise InputError("a gather of weights takes whole rows of one matrix in a GGUF format, as floats")
+            if self.outer != 1 or self.per_element or self.dtype not in FLOATS:
+                raise InputError("a gather of weights takes whole rows of one matrix, as floats")
             FORMATS[self.weights].check_row(self.inner)
 
     def families(self) -> Mapping[str, Family[Any]]:

@@ -46,7 +46,7 @@ class LanguageModel:
     Every plan is made and built here, so no token waits for one.
 
     Args:
-        model: A GGUF file, or the first part of one.
+        model: A GGUF file or the first part of one, or a folder with a genai_config.json.
         table: As for `Runtime`, whose other keywords it takes too.
         context: The most tokens in the sequence. By default 2,048, or the model's own if that is less.
         chunk: The most tokens of a prompt in one step. Fewer take less memory.

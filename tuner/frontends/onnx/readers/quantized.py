@@ -14,6 +14,7 @@ from tuner.graph.nodes.node import require
 from tuner.graph.nodes.quantization import Dequantize, Quantize
 from tuner.graph.nodes.views import Span
 from tuner.graph.tensor import ABSENT, Array, Tensor, constant, digest
+from tuner.ops.blocks.formats import BlockFormat
 from tuner.ops.blocks.nbits import format_for, nbits_rows
 from tuner.ops.core.dtypes import FLOATS, INTEGERS
 from tuner.ops.gemm.integer_sums import reach, why_sum_overflows
@@ -161,6 +162,19 @@ def _scaled_integer_product(node: OnnxNode, graph: Builder) -> Tensor:
     return graph.cast(graph.apply("add", real, bias) if bias else real, rhs_scale.dtype)
 
 
+def block_rows(
+    graph: Builder, levels: Tensor, scales: Tensor, zeros: Tensor, k: int, bits: int, block_size: int
+) -> tuple[Tensor, BlockFormat]:
+    """An embedding that is tied to a product comes to the same tensor."""
+    form, n = format_for(bits, block_size, scales.dtype, zeros.dtype if zeros else None), levels.shape[0]
+    flat = graph.reshape(levels, (n, levels.size // n))
+
+    def rows() -> Array:
+        return nbits_rows(flat.value, scales.value, zeros.value if zeros else None, k, bits, block_size)[1]
+
+    return Tensor(digest(flat, scales, zeros, k, bits, block_size), (n, form.row_bytes(k)), "uint8", rows), form
+
+
 @reads(RUNTIME + "MatMulNBits")
 def _block_product(node: OnnxNode, graph: Builder) -> Tensor:
     """An `accuracy_level` of 4 lets x be rounded to 8 bits. The others allow only less precision than is used."""
@@ -169,12 +183,7 @@ def _block_product(node: OnnxNode, graph: Builder) -> Tensor:
     require(all(tensor.is_constant for tensor in (levels, scales, zeros)), "its weights must be constant")
     require(not groups, "g_idx is not supported")
     require(x.shape[-1] == k and levels.shape[0] == n, "the operands do not fit N and K")
-    form = format_for(bits, block_size, scales.dtype, zeros.dtype if zeros else None)
-
-    def rows() -> Array:
-        return nbits_rows(levels.value, scales.value, zeros.value if zeros else None, k, bits, block_size)[1]
-
-    weights = Tensor(digest(levels, scales, zeros, k, bits, block_size), (n, form.row_bytes(k)), "uint8", rows)
+    weights, form = block_rows(graph, levels, scales, zeros, k, bits, block_size)
     product = graph.add(BlockMatMul((x, weights), form.name, "int8" if node.get("accuracy_level", 0) == 4 else None))
     return graph.apply("add", product, bias) if bias else product
 

@@ -14,7 +14,7 @@ from tuner.graph.nodes.views import Span
 from tuner.graph.tensor import ABSENT, Tensor, constant
 
 
-def _parts(graph: Builder, x: Tensor, axis: int, sizes: list[int]) -> list[Tensor]:
+def parts_of(graph: Builder, x: Tensor, axis: int, sizes: list[int]) -> list[Tensor]:
     require(sum(sizes) == x.shape[axis], f"parts of the sizes {sizes[:8]} do not add up to {x.shape[axis]!r}")
     return [graph.slice(x, axis, Span.between(*ends)) for ends in pairwise(accumulate(sizes, initial=0))]
 
@@ -68,9 +68,9 @@ def _self_attention(node: OnnxNode, graph: Builder) -> list[Tensor]:
     require(projected.rank == 3, "the input must have three axes")
     projected = graph.apply("add", projected, node[2]) if node[2] else projected
     widths = node.get("qkv_hidden_sizes") or [projected.shape[2] // 3] * 3
-    q, k, v = (_heads(node, graph, part) for part in _parts(graph, projected, 2, widths))
+    q, k, v = (_heads(node, graph, part) for part in parts_of(graph, projected, 2, widths))
     if past:
-        old_keys, old_values = (graph.reshape(part, past.shape[1:]) for part in _parts(graph, past, 0, [1, 1]))
+        old_keys, old_values = (graph.reshape(part, past.shape[1:]) for part in parts_of(graph, past, 0, [1, 1]))
         k, v = graph.concat([old_keys, k], 2), graph.concat([old_values, v], 2)
     result = _attended(node, graph, q, k, v, past=past.shape[3] if past else 0, padding=padding, bias=bias)
     return [result, graph.concat([graph.with_rank(x, 5) for x in (k, v)], 0) if node.outputs > 1 else ABSENT]
@@ -83,7 +83,7 @@ def _multi_head_attention(node: OnnxNode, graph: Builder) -> list[Tensor]:
     require(q.rank == 3 and k.rank == v.rank and k.rank in (3, 4), "packed queries, keys and values are not supported")
     if node[3]:
         width = q.shape[2]
-        biases = _parts(graph, node[3], 0, [width, width, node[3].size - 2 * width])
+        biases = parts_of(graph, node[3], 0, [width, width, node[3].size - 2 * width])
         q, k, v = (graph.apply("add", x, bias) if x.rank == 3 else x for x, bias in zip((q, k, v), biases, strict=True))
     q, k, v = (_heads(node, graph, x) for x in (q, k, v))
     if past := node[6]:

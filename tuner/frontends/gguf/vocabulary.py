@@ -1,13 +1,13 @@
-"""Between text and tokens, by the `tokenizers` library, set up from a file's vocabulary or from a tokenizer.json."""
+"""A file's vocabulary as a tokenizer.json."""
 
-import importlib
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from tuner.errors import InputError, printable, require_extra
+from tuner.errors import InputError, printable
 from tuner.frontends.gguf.file import read_vocabulary
+from tuner.frontends.wording import Wording
 
 Document = Mapping[str, Any]
 
@@ -17,7 +17,6 @@ _SPACINGS = (" ", _SPACE), (_SPACE, " ")
 _WORDS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,%d}|"
 _WORDS += r" ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 """How Llama 3 and Qwen 2 split a text, but for the digits in a number."""
-_ADVICE = "give --tokenizer with its tokenizer.json, or ids with --tokens"
 
 
 def _part(kind: str, **options: Any) -> Document:
@@ -72,55 +71,15 @@ def _tokenizer_json(stored: Document) -> str:
     return json.dumps({"version": "1.0", "added_tokens": whole, **make(stored, ids)})
 
 
-class Text:
-    """Of the model at `path`. `given` is a tokenizer.json or its folder, which takes the place of its vocabulary."""
+def file_wording(path: Path) -> Wording:
+    stored = read_vocabulary(path)
 
-    def __init__(self, path: Path, given: Path | None = None) -> None:
-        require_extra("tokenizers", f"text for {path}")
-        specs, stored = importlib.import_module("tokenizers").Tokenizer, read_vocabulary(path)
-        self._path, self._stored, self._first = path, stored, list[int]()
-        try:
-            if given:
-                spec = specs.from_file(given / "tokenizer.json" if given.is_dir() else given)
-                spec.truncation = spec.padding = None
-            else:
-                spec = specs.from_str(_tokenizer_json(stored))
-                is_pieces = stored["ggml.model"] == "llama"
-                if stored.get("ggml.add_bos_token", is_pieces or stored.get("ggml.pre") == "llama-bpe"):
-                    self._first = [stored["ggml.bos_token_id"]]
-            self._tokenizer = spec.compile()
-        except InputError as reason:
-            raise InputError(f"{path} takes no text, because {reason}; {_ADVICE}") from None
-        except Exception as error:  # the library raises no narrower type
-            raise InputError(f"cannot read the tokenizer of {given or path}: {printable(repr(error), 200)}") from None
+    def tokenizer() -> tuple[str, list[int]]:
+        document, is_usual = (
+            _tokenizer_json(stored),
+            stored["ggml.model"] == "llama" or stored.get("ggml.pre") == "llama-bpe",
+        )
+        return document, [stored["ggml.bos_token_id"]] if stored.get("ggml.add_bos_token", is_usual) else []
 
-    def encode(self, text: str, *, chat: bool = False) -> list[int]:
-        """Special tokens may be spelled out in it. With `chat` it is a user's turn, in the file's template."""
-        if text != text.encode(errors="replace").decode():
-            raise InputError("the prompt is not valid Unicode")
-        ids: list[int] = self._tokenizer.encode(self._turn(text) if chat else text, add_special_tokens=not chat).ids
-        return ids if chat or ids[:1] == self._first else self._first + ids
-
-    def decode(self, tokens: Iterable[int]) -> str:
-        return str(self._tokenizer.decode([*tokens]))
-
-    def stream(self, tokens: Iterable[int]) -> Iterator[str]:
-        """Each piece of text, once its characters are whole."""
-        decoding = self._tokenizer.decode_stream(skip_special_tokens=True)
-        return filter(None, (decoding.step(token) for token in tokens))
-
-    def _turn(self, text: str) -> str:
-        from jinja2.sandbox import ImmutableSandboxedEnvironment
-
-        if not (template := self._stored.get("chat_template")):
-            raise InputError(f"{self._path} has no chat template")
-        try:
-            ends = ((name, self._stored.get(f"ggml.{name}_token_id")) for name in ("bos", "eos"))
-            names = {f"{name}_token": self._tokenizer.id_to_token(own) for name, own in ends if own is not None}
-            sandbox = ImmutableSandboxedEnvironment(
-                trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
-            )
-            messages = [{"role": "user", "content": text}]
-            return sandbox.from_string(template).render(messages=messages, add_generation_prompt=True, **names)
-        except Exception as error:  # a template is a program
-            raise InputError(f"the chat template of {self._path} fails: {printable(error)}") from None
+    marks = {name: stored[key] for name in ("bos_token", "eos_token") if (key := f"ggml.{name}_id") in stored}
+    return Wording(tokenizer, stored.get("chat_template"), marks)
