@@ -146,7 +146,7 @@ class Executable:
             self._geometry |= images
             if buffers:
                 self.bind({name: self._bound[name] for name in buffers & self._bound.keys()})
-            elif changed or interrupted:
+            elif changed.difference(self._setup.values()) or interrupted:
                 self._forget_recordings()
             self.dims = dict(dims)
 

@@ -7,7 +7,7 @@ import math
 import re
 import time
 import warnings
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -126,6 +126,18 @@ class Fallback:
         self.lookup.substitute(problem, None)
         failures = self._failures.pop(problem, None)
         raise failures.error if failures else BuildError(f"no config builds and launches for {problem}")
+
+    def serve_as_well(self, plans: Sequence[Plan], others: Sequence[Plan]) -> bool:
+        """Whether the driver builds these plans, and they spill no more than the others whose places they take."""
+
+        def spilled(plan: Plan) -> int:
+            return self.device.spilled_bytes(self._private_bytes(self._build(plan)))
+
+        pairs = {_kernels(plan): (plan, other) for plan, other in zip(plans, others, strict=True) if plan is not other}
+        self.build_all({k.program: k for plan, _ in pairs.values() for k in plan.launches}, False, math.inf)
+        with suppress(BuildError):
+            return all(spilled(plan) <= spilled(other) for plan, other in pairs.values())
+        return False
 
     def _unspilled(self, call: Call[Any], choice: Choice) -> Choice:
         """A config that was measured stays, whatever it spills."""
