@@ -50,6 +50,12 @@ CASES = [
     *(recurrence(op, 'clip = 0.4, direction = "reverse"', rest='b, "", h') for op in ("RNN", "GRU")),
     recurrence("RNN", 'activations = ["LeakyRelu"], activation_alpha = [0.3]', rest='""'),
     recurrence("GRU", "linear_before_reset = 1"),
+    recurrence("RNN", 'activations = ["Relu", "Tanh"]', directions=2),
+    ("float[1100, 1, 2] x, float[1, 2, 2] w", 'y = RNN<hidden_size = 2, activations = ["Sigmoid"]>(x, w, w)'),
+    *(
+        ("float[2, 3, 8, 9] x", f'y = RoiAlign<mode = "{mode}", output_height = 3, output_width = 2>(x, boxes, images)')
+        for mode in ("avg", "max")
+    ),
     recurrence("GRU", 'activations = ["HardSigmoid", "Softsign"]'),
     recurrence("LSTM", "clip = 0.4", rest='b, "", h, c, p'),
     recurrence("LSTM", "input_forget = 1", rest="b, lengths, h, c"),
@@ -132,9 +138,8 @@ def test_a_long_transform_agrees_with_numpy_and_needs_no_square_matrix(length):
 @pytest.mark.parametrize(
     ("given", "nodes", "cause"),
     [
-        ("float[1025, 1, 2] x, float[1, 2, 2] w", "y = RNN(x, w, w)", "1 to 1,024 steps, not 1025: RNN"),
         ("float[1, 2062, 1] x", "y = DFT(x)", "prime factor 1,031, over the limit of 1,024: DFT"),
-        ("float[2, 3, 8, 9] x", "y = RoiAlign(x, boxes, images)", "sampling_ratio = 0.*: RoiAlign"),
+        ("float[2, 3, 8, 9] x", "y = RoiAlign<sampling_ratio = 65>(x, boxes, images)", "0 to 64, not 65: RoiAlign"),
         ("float[1, 3, 8, 9] x", "y = RoiAlign<sampling_ratio = 1>(x, boxes, images)", "out of range.*: RoiAlign"),
         ("float[1, 1, 65, 1, 1] x", "y = Conv(x, x)", "65 planes, over the limit of 64: Conv"),
         (X, f"y = {SELF}, do_rotary = 1>(x, w, b)", "do_rotary is not supported: Attention"),
@@ -148,7 +153,7 @@ def test_what_is_past_a_limit_is_refused_by_name(given, nodes, cause):
 
 def test_one_plan_serves_every_size_of_a_range(rt):
     given = """float[n, 4, 8] x, float[8, 24] w, float[24] b, int32[n] e, float[1, n, 2, 2] g, float[1, 2, 3, n] image,
-        float[2, n, 2] s, float[1, 2, 2] r"""
+        float[n, n, 2] s, float[1, 2, 2] r"""
     nodes = f"y = {SELF}>(x, w, b, e) z = GridSample(image, g) u = RNN<hidden_size = 2>(s, r, r)"
     model = model_with(given, nodes, "w b r")
     session, steps = Session(model, queue=rt.queue, dims={"n": (2, 6)}), set()

@@ -1,6 +1,8 @@
 """Every attribute and optional input in the schema of every supported operator, at every opset, is read or refused."""
 
 from collections import defaultdict
+from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +19,7 @@ from tuner.frontends.onnx.reading import READERS
 from tuner.frontends.onnx.understanding import NEWEST_OPSET, OLDEST_OPSET, WITHOUT_EFFECT
 from tuner.frontends.opening import open_model
 from tuner.graph.samples import model_inputs
+from tuner.graph.tensor import Padded
 from tuner.ops.core.tensor import TensorInfo
 
 
@@ -121,7 +124,9 @@ NODES = {
     "Scatter ScatterElements": [[floats(1, 1), INDEX, floats(1, 1)]],
     "TopK": [[M, ints(2), {"k": 2}]],
     "RandomNormal RandomUniform": [[{"shape": [2]}]],
-    "Multinomial": [[M]],
+    "Multinomial NonZero Unique": [[M]],
+    "Compress": [[M, TRUTH]],
+    "NonMaxSuppression": [[floats(1, 4, 4), floats(1, 2, 4), ints(3)]],
     "ScatterND": [[M, np.int64([[1]]), floats(1, 4)]],
     "SkipLayerNormalization SkipSimplifiedLayerNormalization": [[M, M, V]],
     "Slice": [[M, ints(1), ints(3), {"starts": [1], "ends": [3]}]],
@@ -204,6 +209,19 @@ def sound_nodes(schema):
 
 
 SCHEMAS = schemas()
+
+
+@pytest.fixture(autouse=True)
+def _uncut_results(monkeypatch):
+    """A result whose size depends on data is taken at its full size, so that it is its own node's tensor."""
+
+    def whole(read, node, graph):
+        results = read(node, graph)
+        return (results if isinstance(results, Padded) else results[0]).tensor
+
+    for op, reader in READERS.items():
+        if reader.counted:
+            monkeypatch.setitem(READERS, op, replace(reader, read=partial(whole, reader.read)))
 
 
 def test_every_reader_has_a_schema():

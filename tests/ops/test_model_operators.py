@@ -14,10 +14,14 @@ from tuner import (
     Pad,
     Pool,
     Random,
+    Recurrent,
     Reduce,
     Resize,
+    RoiAlign,
+    Scan,
     Scatter,
     Softmax,
+    Suppress,
     Table,
     TopK,
 )
@@ -38,6 +42,10 @@ SMALL = (
     Pad(1, 4, 5, 6, (0, 1, 2, 3), "reflect"),
     ConvTranspose(1, 4, 5, 6, 6, 3, 3, "float16", stride=2, padding=1, groups=6),
     Random(1001),
+    Scan(2, 300, 3, "bool"),
+    Suppress(2, 3, 150, 20),
+    Recurrent(5, 3, 19, "lstm", "bidirectional", "float16", with_lengths=True),
+    RoiAlign(2, 9, 11, 6, 5, 2, 3),
     TopK(3, 200, 2, 30, "float16"),
     Scatter(2, 30, 9, 50, "float16", reduction="add"),
 )
@@ -49,6 +57,7 @@ LARGE = (
     Normalize(1, 65_536, 64, "float16"),
     Reduce(1, 2**26),
     Reduce(1, 2**20, 48, "argmax", "int8"),
+    Recurrent(100, 1, 2048, "gru", activations="hard_sigmoid(x0, 0.2, 0.5), relu(x0)"),
     TopK(1, 2**24, 1, 2**24, "int64"),
     Scatter(1, 1000, 1, 2**24, reduction="max"),
 )

@@ -10,7 +10,7 @@ from tests.drivers.hopper.emulator import CAPABILITIES
 from tests.drivers.profiles import ADRENO, MALI
 from tests.random_calls import FILLER, generator, legal_config, pick, seeds, unsuited
 from tests.view_calls import device_for, random_config
-from tuner import Conv2d, MatMul, Random, Scatter, TopK
+from tuner import Conv2d, MatMul, Random, Recurrent, RoiAlign, Scan, Scatter, Suppress, TopK
 from tuner.device.executor import Executable
 from tuner.ops.attention.problem import Attention
 from tuner.ops.conv_transpose.problem import ConvTranspose
@@ -73,6 +73,10 @@ PROBLEMS = {
     "random": lambda a, b, t: Random(a * b),
     "top_k": lambda a, b, t: TopK(b, 9 * a, 2, a, t),
     "scatter": lambda a, b, t: Scatter(2, b, 5, a, t, reduction="add"),
+    "scan": lambda a, b, t: Scan(b, 9 * a, 2, t),
+    "suppress": lambda a, b, t: Suppress(2, b, 9 * a, a),
+    "recurrent": lambda a, b, t: Recurrent(a, b, 10, dtype=floating(t), const_weights=True),
+    "roi_align": lambda a, b, t: RoiAlign(2, a, b, 6, a, 2, 3, dtype=floating(t)),
     "select": lambda a, b, t: Select(3 * a, t),
 }
 FAMILIES = [(kind, name) for kind, make in PROBLEMS.items() for name in make(2, 2, "float32").families()]

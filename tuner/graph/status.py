@@ -16,7 +16,7 @@ from tuner.graph.nodes.elementwise import Map, literals
 from tuner.graph.nodes.indexing import Gather, Scatter
 from tuner.graph.nodes.node import Node, Operation, View, Views
 from tuner.graph.nodes.products import Product
-from tuner.graph.nodes.selection import TopPlaces
+from tuner.graph.nodes.selection import Survivors, TopPlaces
 from tuner.graph.tensor import Tensor
 from tuner.ops.core.dtypes import FLOATS
 from tuner.ops.core.problem import Call
@@ -76,7 +76,9 @@ def uses_float16(graph: Graph) -> bool:
 
 def _hides(node: Node) -> bool:
     if not isinstance(node, Map):
-        return isinstance(node, TopPlaces) or (isinstance(node, Reduce) and node.reduction.startswith("arg"))
+        return isinstance(node, TopPlaces | Survivors) or (
+            isinstance(node, Reduce) and node.reduction.startswith("arg")
+        )
     parts = (part for part in nodes_of(cast(node.expression, node.dtype)) if isinstance(part, Apply))
     return any(part.dtype not in FLOATS if part.function == CAST else part.function not in _HARMLESS for part in parts)
 

@@ -6,16 +6,15 @@ from collections.abc import Iterable
 import numpy as np
 
 from tuner.graph.builder import Builder
-from tuner.graph.nodes.axes import Pad, Reduce
+from tuner.graph.nodes.axes import Reduce, Scan
 from tuner.graph.nodes.images import Pool, Window
+from tuner.graph.nodes.node import require
 from tuner.graph.nodes.views import Span
 from tuner.graph.tensor import Tensor, constant
 from tuner.ops.views.axes import axis_number
 
 _OF_NOTHING = {"prod": 1, "max": -np.inf, "min": np.inf, "log_sum": -np.inf, "log_sum_exp": -np.inf, "mean": np.nan}
 _OF_ONE = {"l1": "abs", "l2": "abs", "sum_square": "square", "log_sum": "log"}
-_MAX_TERMS = 2**20
-"""Up to which running sums are one reduction of a triangle of terms. Past it each launch doubles their reach."""
 
 
 def reduced(graph: Builder, reduction: str, x: Tensor, axes: Iterable[int], *, keep: bool = True) -> Tensor:
@@ -31,25 +30,10 @@ def reduced(graph: Builder, reduction: str, x: Tensor, axes: Iterable[int], *, k
     return graph.reshape(result, (size for axis, size in enumerate(shape) if keep or axis not in node.axes))
 
 
-def _shifted(graph: Builder, lines: Tensor, by: int) -> Tensor:
-    """Along the second of three axes, with zeros coming in."""
-    return graph.slice(graph.add(Pad((lines,), ((0, 0), (by, 0), (0, 0)))), 1, Span(0, lines.shape[1]))
-
-
-def running_sums(graph: Builder, x: Tensor, axis: int, *, exclusive: bool, reverse: bool) -> Tensor:
-    outer, length, inner = math.prod(x.shape[:axis]), x.shape[axis], math.prod(x.shape[axis + 1 :])
-    order = Span.between(length - 1, -1, -1) if reverse else Span(0, length)
-    lines = graph.slice(graph.reshape(x, (outer, length, inner)), 1, order)
-    if x.size * length <= _MAX_TERMS:
-        terms, places = (graph.along(graph.positions(length), axis, 3) for axis in (1, 0))
-        counts = graph.apply("less" if exclusive else "less_equal", terms, places)
-        terms = graph.apply("where", counts, graph.reshape(lines, (outer, 1, length, inner)), 0)
-        sums = reduced(graph, "sum", terms, [2], keep=False)
-    else:
-        sums = _shifted(graph, lines, 1) if exclusive else lines
-        for power in range((length - 1).bit_length()):
-            sums = graph.apply("add", sums, _shifted(graph, sums, 1 << power))
-    return graph.reshape(graph.slice(sums, 1, order), x.shape)
+def running_sums(graph: Builder, x: Tensor, axis: int, *, exclusive: bool = False, reverse: bool = False) -> Tensor:
+    require(x.dtype != "bool", "truth values have no sums")
+    order = Span.between(x.shape[axis] - 1, -1, -1) if reverse else Span(0, x.shape[axis])
+    return graph.slice(graph.add(Scan((graph.slice(x, axis, order),), axis, bool(exclusive))), axis, order)
 
 
 def local_response(graph: Builder, x: Tensor, size: int, alpha: float, beta: float, bias: float) -> Tensor:

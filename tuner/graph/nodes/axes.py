@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from tuner.graph.nodes.node import Node, Operation, Views, require
+from tuner.graph.nodes.node import Node, Operation, Order, Views, require, row_major
 from tuner.graph.tensor import Array, Shape
 from tuner.ops.core.dtypes import FLOATS
 from tuner.ops.core.problem import Call
 from tuner.ops.normalize.problem import normalize_call
 from tuner.ops.pad.problem import fill_values, pad_call
 from tuner.ops.reduce.problem import reduce_call
+from tuner.ops.scan.problem import scan_call, scanned
 from tuner.ops.softmax.problem import softmax_call
 from tuner.plan.sizes import is_symbolic
 
@@ -75,6 +76,30 @@ class Reduce(Operation):
 
 
 _REDUCTIONS: Mapping[str, Callable[..., Any]] = {name: getattr(np, name) for name in ("sum", "prod", "max", "min")}
+
+
+@dataclass(frozen=True)
+class Scan(Operation):
+    """Running sums. Of a mask, the places of its true elements, and then those of the others."""
+
+    axis: int
+    exclusive: bool = False
+
+    wide_roles = ("x",)
+    folds = True
+
+    def result(self) -> tuple[Shape, str]:
+        (x,) = self.inputs
+        return x.shape, "int64" if x.dtype == "bool" else x.dtype
+
+    def evaluate(self, *arrays: Array) -> Array:
+        return scanned(arrays[0], self.axis, exclusive=self.exclusive)
+
+    def call(self, views: Views) -> Call[Any]:
+        return scan_call(views["x"], views["out"], self.axis, exclusive=self.exclusive)
+
+    def result_order(self, views: Views) -> Order:
+        return row_major(self.inputs[0].rank)
 
 
 @dataclass(frozen=True)

@@ -11,14 +11,15 @@ import numpy as np
 from tuner.graph.folding import extent
 from tuner.graph.graph import Graph
 from tuner.graph.nodes.attention import Attention
-from tuner.graph.nodes.axes import Normalize, Pad, Reduce, Softmax
+from tuner.graph.nodes.axes import Normalize, Pad, Reduce, Scan, Softmax
 from tuner.graph.nodes.elementwise import Map, SizeValue
-from tuner.graph.nodes.images import Resize
+from tuner.graph.nodes.images import PooledRegions, Resize
 from tuner.graph.nodes.indexing import Gather, Scatter
 from tuner.graph.nodes.node import Node, View
 from tuner.graph.nodes.products import Product
 from tuner.graph.nodes.random import RandomWords
-from tuner.graph.nodes.selection import TopPlaces
+from tuner.graph.nodes.recurrent import Recurrence
+from tuner.graph.nodes.selection import Survivors, TopPlaces
 from tuner.graph.tensor import Tensor, UnreadableWeightsError
 from tuner.ops.core.dtypes import FLOATS, INTEGERS
 from tuner.ops.core.functions import FUNCTIONS
@@ -313,8 +314,17 @@ class Magnitudes:
                 return x if x.sources else self._new_source(x)
             case Scatter():
                 return _of_scatter(node, x, self(node["updates"]))
-            case TopPlaces():
+            case Scan() if node["x"].dtype != "bool":
+                return _any_of((x, _times(x, _number(_bound(node["x"].shape[node.axis]))), _number(0)))
+            case TopPlaces() | Scan():
                 return self._new_source(_any_of((_number(0), _number(_bound(node["x"].shape[node.axis])))))
+            case Survivors():
+                places = _any_of((_number(-1), _number(_bound(node["scores"].shape[2]))))
+                return _any_of((self(node["scores"]), _number(0))) if node.gives_scores else self._new_source(places)
+            case Recurrence():
+                return self._new_source(Magnitude())
+            case PooledRegions():
+                return _any_of((x, _number(0)))
             case RandomWords():
                 return self._new_source(_of_type("uint32"))
             case Pad() | Resize():

@@ -15,6 +15,12 @@ def axis_of(views: Views, number: int, name: str) -> Axis:
     return Axis(name, size, {key: view.strides[number] if most(size) > 1 else 0 for key, view in views.items()})
 
 
+def named_axis(views: Views, name: str, /, **numbers: int) -> Axis:
+    """One that has these numbers in those of the views that it moves. The first gives its size."""
+    own = [axis_of({key: views[key]}, number, name) for key, number in numbers.items()]
+    return Axis(name, own[0].size, {key: stride for axis in own for key, stride in axis.strides.items()})
+
+
 def permuted(view: TensorInfo, order: Sequence[int]) -> TensorInfo:
     return view.view([view.shape[axis] for axis in order], [view.strides[axis] for axis in order])
 

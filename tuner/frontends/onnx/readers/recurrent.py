@@ -1,22 +1,20 @@
-"""RNN, GRU and LSTM, unrolled. One product takes all steps' inputs, and each step is a product and a map or two."""
+"""RNN, GRU and LSTM."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Iterator, Sequence
 from itertools import islice
+from typing import Any
 
 from tuner.errors import printable
 from tuner.frontends.onnx.reading import OnnxNode, reads
-from tuner.frontends.spelling.arithmetic import matrix_product
+from tuner.frontends.spelling.recurrent import Layer, recurrent_layer
 from tuner.graph.builder import Builder
 from tuner.graph.nodes.indexing import Gather
 from tuner.graph.nodes.node import require
 from tuner.graph.nodes.views import Span
-from tuner.graph.tensor import ABSENT, Tensor, constant
-
-MAX_STEPS = 1024
-_JOINED = 16
-"""Placing a part of a concatenation looks at all of its parts, so long ones are nested."""
+from tuner.graph.tensor import ABSENT, Tensor
+from tuner.ops.map.expression import Expression, Input, apply
+from tuner.ops.recurrent.cells import CELLS
+from tuner.ops.recurrent.problem import DIRECTIONS
 
 _ACTIVATIONS: dict[str, tuple[str, tuple[float | None, ...]]] = {
     **{name: (name, ()) for name in ("relu", "tanh", "sigmoid", "softsign", "softplus")},
@@ -27,146 +25,69 @@ _ACTIVATIONS: dict[str, tuple[str, tuple[float | None, ...]]] = {
     "elu": ("elu", (1.0,)),
 }
 """Each function, and the defaults of the alpha and beta that it takes."""
-
-Activation = Callable[[Tensor], Tensor]
-State = tuple[Tensor, ...]
+_USUAL = {"RNN": ["tanh"], "GRU": ["sigmoid", "tanh"], "LSTM": ["sigmoid", "tanh", "tanh"]}
 
 
-def _activations(node: OnnxNode, graph: Builder, defaults: Sequence[str]) -> Iterator[Activation]:
-    """Each takes the next alpha and beta only if it has a use for them."""
-    given = [iter(node.get(f"activation_{name}", ())) for name in ("alpha", "beta")]
+def _activations(node: OnnxNode, defaults: Sequence[str]) -> Iterator[Expression]:
+    """Each takes the next alpha and beta only if it has a use for them. `clip` spares an LSTM's third."""
+    given, limit = [iter(node.get(f"activation_{name}", ())) for name in ("alpha", "beta")], node.get("clip")
     names = [name.decode(errors="replace").lower() for name in node.get("activations", ())] or defaults
     surplus = node.op == "RNN" and len(names) == 2  # its default names two, also for one direction
     require(len(names) == len(defaults) or surplus, f"it takes {len(defaults)} activations, not {len(names)}")
-    for name in names:
+    for place, name in enumerate(names):
         require(name in _ACTIVATIONS, f"the activation {printable(name)} is not supported")
         function, own = _ACTIVATIONS[name]
-        numbers = [next(numbers, default) for numbers, default in zip(given, own, strict=False)]
+        numbers: list[Any] = [next(numbers, default) for numbers, default in zip(given, own, strict=False)]
         require(None not in numbers, f"the activation {name} needs an alpha and a beta")
-        yield partial(lambda function, numbers, x: graph.apply(function, x, *numbers), function, numbers)
+        is_clipped = limit is not None and place % len(_USUAL[node.op]) < 2
+        yield apply(function, apply("clip", Input(0), -limit, limit) if is_clipped else Input(0), *numbers)
 
 
-def _picked(graph: Builder, x: Tensor, index: int) -> Tensor:
-    return x and graph.reshape(graph.slice(x, 0, Span(index, 1)), x.shape[1:])
+def _cell(node: OnnxNode) -> str:
+    if node.op == "GRU":
+        return "gru_linear" if node.get("linear_before_reset") else "gru"
+    return "lstm_coupled" if node.op == "LSTM" and node.get("input_forget") else node.op.lower()
 
 
-def _stacked(graph: Builder, parts: Sequence[Tensor]) -> Tensor:
-    parts = [graph.with_rank(part, part.rank + 1) for part in parts]
-    while len(parts) > 1:
-        parts = [graph.concat(parts[first : first + _JOINED], 0) for first in range(0, len(parts), _JOINED)]
-    return parts[0]
+def _biases(graph: Builder, both: Tensor, cell: str, hidden: int) -> tuple[Tensor, Tensor]:
+    """The state's bias joins the input's, but for the part that a reset gate scales."""
+    rows = both.shape[1] // 2
+    joined = rows - hidden * (cell == "gru_linear")
+    first, second = (graph.slice(both, 1, Span(start, joined)) for start in (0, rows))
+    rest, apart = (graph.slice(both, 1, Span(start + joined, rows - joined)) for start in (0, rows))
+    return graph.concat([graph.apply("add", first, second), rest], 1), apart if apart.size else ABSENT
 
 
-@dataclass(frozen=True)
-class _Cell:
-    """Of one direction. A step takes the projected input and the state, whose first tensor is its output."""
-
-    node: OnnxNode
-    graph: Builder
-    weights: Tensor
-    """With `bias`, for the state."""
-    bias: Tensor
-    peepholes: Tensor
-    activations: Sequence[Activation]
-
-    def gates(self, x: Tensor, first: int, count: int = 1, axis: int = -1) -> Tensor:
-        width = self.weights.shape[1]
-        return self.graph.slice(x, axis % x.rank, Span(first * width, count * width))
-
-    def recurrence(self, h: Tensor, first: int, count: int) -> Tensor:
-        product = matrix_product(self.graph, h, self.gates(self.weights, first, count, 0), adj_rhs=True)
-        return self.graph.apply("add", product, self.gates(self.bias, first, count)) if self.bias else product
-
-    def activated(self, which: int, x: Tensor) -> Tensor:
-        limit = self.node.get("clip")
-        return self.activations[which](x if limit is None else self.graph.apply("clip", x, -limit, limit))
-
-    def rnn(self, x: Tensor, h: Tensor) -> State:
-        return (self.activated(0, self.graph.apply("add", self.recurrence(h, 0, 1), x)),)
-
-    def gru(self, x: Tensor, h: Tensor) -> State:
-        apply, resets_after = self.graph.apply, self.node.get("linear_before_reset")
-        carried = self.recurrence(h, 0, 3 if resets_after else 2)
-        update, reset = (self.activated(0, apply("add", self.gates(carried, n), self.gates(x, n))) for n in (0, 1))
-        if resets_after:
-            kept = apply("mul", reset, self.gates(carried, 2))
-        else:
-            kept = self.recurrence(apply("mul", reset, h), 2, 1)
-        new = self.activated(1, apply("add", kept, self.gates(x, 2)))
-        return (apply("add", apply("mul", apply("sub", 1.0, update), new), apply("mul", update, h)),)
-
-    def lstm(self, x: Tensor, h: Tensor, c: Tensor) -> State:
-        apply = self.graph.apply
-        sums = apply("add", self.recurrence(h, 0, 4), x)
-
-        def gate(index: int, cell: Tensor) -> Tensor:
-            own = self.gates(sums, index)
-            seen = self.peepholes and apply("mul", self.gates(self.peepholes, index), cell)
-            return self.activated(0, apply("add", own, seen) if seen else own)
-
-        admitted = gate(0, c)
-        kept = apply("sub", 1.0, admitted) if self.node.get("input_forget") else gate(2, c)
-        c = apply("add", apply("mul", kept, c), apply("mul", admitted, self.activated(1, self.gates(sums, 3))))
-        return apply("mul", gate(1, c), self.activations[2](c)), c
-
-
-_KINDS: dict[str, tuple[Callable[..., State], int, list[str]]] = {
-    "RNN": (_Cell.rnn, 1, ["tanh"]),
-    "GRU": (_Cell.gru, 3, ["sigmoid", "tanh"]),
-    "LSTM": (_Cell.lstm, 4, ["sigmoid", "tanh", "tanh"]),
-}
-"""The step, the number of gates, and the default activations."""
-
-
-def _unrolled(cell: _Cell, inputs: Tensor, state: State, order: range, lengths: Tensor) -> State:
-    """All outputs, and the last state. Past a sequence's length the state stays, and the outputs are zeros."""
-    graph, outputs = cell.graph, {}
-    for time in order:
-        new = _KINDS[cell.node.op][0](cell, _picked(graph, inputs, time), *state)
-        if lengths:
-            running = graph.apply("greater", lengths, time)
-            new = tuple(graph.apply("where", running, *pair) for pair in zip(new, state, strict=True))
-        state, outputs[time] = new, new[0]
-    whole = _stacked(graph, [outputs[time] for time in sorted(order)])
-    if not lengths:
-        return whole, *state
-    running = graph.apply("greater", lengths, graph.along(graph.positions(len(order)), 0, 3))
-    started = graph.apply("greater", lengths, 0)  # in ONNX Runtime, an empty sequence ends in a state of zeros
-    return graph.apply("where", running, whole, 0), *(graph.apply("where", started, x, 0) for x in state)
-
-
-@reads(*_KINDS)
+@reads(*_USUAL)
 def _recurrent(node: OnnxNode, graph: Builder) -> list[Tensor]:
-    (_, gates, defaults), is_lstm = _KINDS[node.op], node.op == "LSTM"
-    batch_first, direction = (
-        node.choice("layout", 0, 1),
-        node.choice("direction", "forward", "reverse", "bidirectional"),
-    )
-    backwards = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}[direction]
-    given = (node[place] for place in (0, 5, 6)[: 2 + is_lstm])
-    x, *initial = (graph.transpose(tensor, (1, 0, 2)) if tensor and batch_first else tensor for tensor in given)
-    (steps, batch, depth), count, width = x.shape, len(backwards), node.get("hidden_size", node[2].shape[-1])
-    require(0 < steps <= MAX_STEPS, f"a recurrence is unrolled, so it takes 1 to {MAX_STEPS:,} steps, not {steps!r}")
-    peepholes, rows = node[7] if is_lstm else ABSENT, gates * width
-    shapes = [(node[1], (count, rows, depth)), (node[2], (count, rows, width)), (node[3], (count, 2 * rows))]
-    shapes += [(node[4], (batch,)), (peepholes, (count, 3 * width)), *((h, (count, batch, width)) for h in initial)]
+    cell, is_lstm, usual = _cell(node), node.op == "LSTM", _USUAL[node.op]
+    batch_first, direction = node.choice("layout", 0, 1), node.choice("direction", *DIRECTIONS)
+    given = (node[0], node[5], node[6] if is_lstm else ABSENT)
+    x, h, c = (graph.transpose(tensor, (1, 0, 2)) if tensor and batch_first else tensor for tensor in given)
+    (steps, batch, depth), ways = x.shape, 1 + (direction == "bidirectional")
+    hidden, peepholes = node.get("hidden_size", node[2].shape[-1]), node[7] if is_lstm else ABSENT
+    rows = CELLS[cell].gates * hidden
+    shapes = [(node[1], (ways, rows, depth)), (node[2], (ways, rows, hidden)), (node[3], (ways, 2 * rows))]
+    shapes += [(node[4], (batch,)), (peepholes, (ways, 3 * hidden)), *((s, (ways, batch, hidden)) for s in (h, c))]
     for tensor, shape in shapes:
         require(not tensor or tensor.shape == shape, f"an input has the shape {tensor.shape} in place of {shape}")
     # Looking the lengths up makes one that is out of range an error.
-    lengths = node[4] and graph.add(Gather((graph.positions(steps + 1), graph.along(node[4], 0, 2)), 0, negative=False))
-    zeros = graph.expand(constant(0, x.dtype), (batch, width))
-    activations, results = _activations(node, graph, defaults * count), []
-    for index, is_backward in enumerate(backwards):
-        w, r, biases, own_peepholes = (
-            _picked(graph, tensor, index) for tensor in (*node.inputs[1:3], node[3], peepholes)
+    lengths = node[4] and graph.add(Gather((graph.positions(steps + 1), node[4]), 0, negative=False))
+    input_bias, bias = _biases(graph, node[3], cell, hidden) if node[3] else (ABSENT, ABSENT)
+    layer, every = Layer(node[1], node[2], input_bias, h, c, bias, peepholes), _activations(node, usual * ways)
+    functions = [[*islice(every, len(usual)), *[Input(0)] * is_lstm] for _ in range(ways)]
+    if functions[0] == functions[-1]:
+        results = recurrent_layer(graph, x, layer, cell, direction, functions[0], lengths)
+    else:
+        halves = (Layer(*(part and graph.slice(part, 0, Span(way, 1)) for part in layer)) for way in range(2))
+        apart = (
+            recurrent_layer(graph, x, half, cell, way, own, lengths)
+            for half, way, own in zip(halves, DIRECTIONS, functions, strict=False)
         )
-        inputs = matrix_product(graph, x, w, adj_rhs=True)
-        inputs = graph.apply("add", inputs, graph.slice(biases, 0, Span(0, rows))) if biases else inputs
-        bias = biases and graph.slice(biases, 0, Span(rows, rows))
-        cell = _Cell(node, graph, r, bias, own_peepholes, [*islice(activations, len(defaults))])
-        state = tuple(_picked(graph, tensor, index) or zeros for tensor in initial)
-        results.append(_unrolled(cell, inputs, state, range(steps)[:: -1 if is_backward else 1], lengths))
-    whole, *last = (_stacked(graph, directions) for directions in zip(*results, strict=True))
-    if batch_first:
-        return [graph.transpose(whole, (2, 1, 0, 3)), *(graph.transpose(tensor, (1, 0, 2)) for tensor in last)]
-    return [graph.transpose(whole, (1, 0, 2, 3)), *last]
+        results = [graph.concat(pair, 2) for pair in zip(*apart, strict=True)]
+    whole, *last = results
+    last = [
+        graph.transpose(graph.reshape(state, state.shape[1:]), (0, 1, 2) if batch_first else (1, 0, 2))
+        for state in last
+    ]
+    return [graph.transpose(whole, (1, 0, 2, 3) if batch_first else (0, 2, 1, 3)), *last]

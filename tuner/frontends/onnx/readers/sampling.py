@@ -3,12 +3,12 @@
 import math
 from collections.abc import Sequence
 from functools import partial, reduce
-from itertools import product
 from typing import NamedTuple
 
 from tuner.frontends.onnx.reading import OnnxNode, reads
 from tuner.frontends.spelling.axes import reduced
 from tuner.graph.builder import Builder
+from tuner.graph.nodes.images import PooledRegions
 from tuner.graph.nodes.indexing import Gather
 from tuner.graph.nodes.node import channels_last, inverse, require
 from tuner.graph.nodes.views import Span
@@ -16,7 +16,7 @@ from tuner.graph.tensor import ABSENT, Tensor, constant
 from tuner.ops.map.expression import Expression, apply, cast
 from tuner.plan.sizes import maximum
 
-MAX_SAMPLING_RATIO = 8
+MAX_SAMPLING_RATIO = 64
 _OFFSETS = {"nearest": [0], "linear": [0, 1], "cubic": [-1, 0, 1, 2]}
 _CUBIC = -0.75
 
@@ -108,50 +108,15 @@ def _grid_sample(node: OnnxNode, graph: Builder) -> Tensor:
     return graph.transpose(result, inverse(channels_last(x.rank)))
 
 
-def _region_taps(node: OnnxNode, graph: Builder, axis: int, ratio: int, sample: int) -> _Taps:
-    """Of one sample in each bin, within [region, bin's row, bin's column, tap's row, tap's column]."""
-    modes = ("half_pixel", "output_half_pixel")
-    centred = node.choice("coordinate_transformation_mode", *modes[:: 1 if node.opset >= 16 else -1]) == modes[0]
-    bins, scale = node.get(("output_height", "output_width")[axis], 1), node.get("spatial_scale", 1.0)
-
-    def place(first: Expression, last: Expression, number: Expression) -> Expression:
-        start, end = (apply("sub", apply("mul", cast(x, "float32"), scale), 0.5 * centred) for x in (first, last))
-        extent = apply("sub", end, start)
-        step = apply("div", extent if centred else apply("max", extent, 1.0), float(bins))
-        within = apply("div", apply("mul", step, sample + 0.5), float(ratio))
-        return apply("add", apply("add", start, apply("mul", cast(number, "float32"), step)), within)
-
-    def clipped(size: Expression, *region: Expression) -> Expression:
-        return apply("clip", place(*region), 0.0, cast(apply("sub", size, 1), "float32"))
-
-    def index(offset: Expression, size: Expression, *region: Expression) -> Expression:
-        return apply("min", apply("add", cast(clipped(size, *region), "int64"), offset), apply("sub", size, 1))
-
-    def inside(size: Expression, *region: Expression) -> Expression:
-        return apply("equal", apply("clip", place(*region), -1.0, cast(size, "float32")), place(*region))
-
-    corners = (graph.along(graph.slice(node[1], 1, Span(first - axis, 1)), 0, 5) for first in (1, 3))
-    operands = (graph.sizes(node[0].shape[2 + axis]), *corners, graph.along(graph.positions(bins), 1 + axis, 5))
-    offsets = graph.along(constant(_OFFSETS["linear"], "int64"), 3 + axis, 5)
-    weights = graph.map(lambda offset, *others: _weight("linear", clipped(*others), offset), offsets, *operands)
-    return _Taps(graph.map(index, offsets, *operands), weights, graph.map(inside, *operands))
-
-
 @reads("RoiAlign")
 def _roi_align(node: OnnxNode, graph: Builder) -> Tensor:
-    """A sample of each bin at a time, so that only its four pixels are ever in memory."""
-    x, regions, ratio = node[0], node[1], node.get("sampling_ratio", 0)
-    require(ratio, "with sampling_ratio = 0, the number of samples depends on data")
-    require(0 < ratio <= MAX_SAMPLING_RATIO, f"sampling_ratio must be 1 to {MAX_SAMPLING_RATIO}, not {ratio}")
-    require(x.rank == 4 and regions.shape == (node[2].size, 4), "it takes images, and four numbers for each region")
+    x, boxes, samples = node[0], node[1], node.get("sampling_ratio", 0)
+    require(0 <= samples <= MAX_SAMPLING_RATIO, f"sampling_ratio must be 0 to {MAX_SAMPLING_RATIO}, not {samples}")
+    require(x.rank == 4 and boxes.shape == (node[2].size, 4), "it takes images, and four numbers for each region")
+    modes = ("half_pixel", "output_half_pixel")
+    centred = node.choice("coordinate_transformation_mode", *modes[:: 1 if node.opset >= 16 else -1]) == modes[0]
     # Looking the images up makes one that is out of range an error.
-    images = graph.add(Gather((graph.positions(x.shape[0]), graph.along(node[2], 0, 5)), 0, negative=False))
-    averages, total = node.choice("mode", "avg", "max") == "avg", ABSENT
-    for samples in product(range(ratio), repeat=2):
-        axes = [_region_taps(node, graph, axis, ratio, sample) for axis, sample in enumerate(samples)]
-        value = reduced(
-            graph, "sum" if averages else "max", _weighted_pixels(graph, x, images, axes), (3, 4), keep=False
-        )
-        total = graph.apply("add" if averages else "max", total, value) if total else value
-    total = graph.apply("div", total, ratio**2) if averages else total
-    return graph.transpose(graph.cast(total, x.dtype), inverse(channels_last(4)))
+    images = graph.add(Gather((graph.positions(x.shape[0]), graph.along(node[2], 0, 1)), 0, negative=False))
+    bins, pooling = (node.get("output_height", 1), node.get("output_width", 1)), node.choice("mode", "avg", "max")
+    options = (samples, "max" if pooling == "max" else "average", node.get("spatial_scale", 1.0), centred)
+    return graph.add(PooledRegions((x, graph.cast(boxes, "float32"), images), bins, *options))
