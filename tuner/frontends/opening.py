@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     import onnx
 
 NO_CUT = "only an ONNX model can be cut down to some outputs"
+NO_HOST = "only the nodes of an ONNX model can be computed on the host"
 _STARTS = {"GGUF": rb"GGUF.\0", "TFLite": rb"...\0TFL3", "ONNX": rb"\x08"}
 """ONNX's is the tag of a model's first field, its IR version. No text starts with it."""
 
@@ -63,13 +64,17 @@ def open_model(
     source: "Model | onnx.ModelProto | str | os.PathLike[str]",
     signature: str | None = None,
     outputs: Sequence[str] = (),
+    *,
+    host_nodes: bool = False,
 ) -> Model:
-    """With `outputs`, it is cut down to what those tensors need."""
+    """With `outputs`, it is cut down to what those tensors need. `host_nodes` is as for a `Session`."""
     is_tflite = (
         isinstance(source, str | os.PathLike) and model_format(path := Path(source), file_start(path)) == "TFLite"
     )
     if outputs and (is_tflite or isinstance(source, Model)):
         raise InputError(NO_CUT)
+    if host_nodes and (is_tflite or isinstance(source, Model)):
+        raise InputError(NO_HOST)
     if is_tflite:
         require_extra("tflite", source)
         from tuner.frontends.tflite.model import TfliteModel
@@ -84,4 +89,4 @@ def open_model(
         require_extra("onnx", source)
     from tuner.frontends.onnx.model import OnnxModel
 
-    return OnnxModel(source, outputs)
+    return OnnxModel(source, outputs, host_nodes=host_nodes)

@@ -63,14 +63,15 @@ class Builder:
         if node.folds and all(x.is_constant for x in node.inputs) and not tensor.is_symbolic:
             return folded(node, tensor)
         if (terms := computed_terms(node, tensor)) is not None:
-            return self._with_terms(terms, dtype)
+            return self.with_terms(terms, dtype)
         if not isinstance(node, Map) and any(map(rounding_loses, node.inputs)):  # a map reads exact values anyway
             inputs = tuple(self.cast(x, "float32") if x.dtype in NARROW_FLOATS else x for x in node.inputs)
             return self.cast(self.add(replace(node, inputs=inputs)), dtype)
         self.nodes.setdefault(tensor, node if node.name else replace(node, name=self.name))
         return tensor
 
-    def _with_terms(self, terms: Array, dtype: str) -> Tensor:
+    def with_terms(self, terms: Array, dtype: str) -> Tensor:
+        """A small tensor whose elements are numbers or follow from symbolic sizes."""
         if not any(map(depends_on_sizes, terms.flat)):
             return replace(constant(terms.tolist(), dtype), varies=True)
         expression, *others = (term_expression(term, dtype) for term in terms.flat)
@@ -86,7 +87,7 @@ class Builder:
         terms, shape = (sizes, [len(sizes)]) if isinstance(sizes, Sequence) else ([sizes], [])
         if not any(map(is_symbolic, terms := as_shape(terms))):
             return constant(np.reshape(terms, shape), "int64")
-        return self._with_terms(terms_array(terms, shape), "int64")
+        return self.with_terms(terms_array(terms, shape), "int64")
 
     def positions(self, count: int) -> Tensor:
         """0, 1, 2 and so on."""

@@ -8,6 +8,7 @@ from functools import cached_property
 from tuner.graph.builder import Builder
 from tuner.graph.nodes.node import Node, View
 from tuner.graph.tensor import Tensor
+from tuner.plan.handover import Handover
 
 
 def is_view(result: Tensor, node: Node) -> bool:
@@ -25,6 +26,8 @@ class Graph:
     """In a part of a model: what the rest reads, in whichever layout."""
     overflowing: frozenset[Tensor] = frozenset()
     """Measured to be too large for float16. That stops no fusion: one that is fused away never goes to memory."""
+    handover: Handover | None = None
+    """Of a stage."""
 
     @cached_property
     def readers(self) -> Mapping[Tensor, list[Tensor]]:

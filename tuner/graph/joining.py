@@ -13,6 +13,7 @@ from tuner.graph.tensor import Tensor
 from tuner.ops.core.problem import Call, Problem
 from tuner.ops.core.tensor import TensorInfo
 from tuner.plan.expressions import Dims as Sizes
+from tuner.plan.handover import Handover
 from tuner.plan.joining import memory_of, merged, preparation_of, recipe_of, renamed
 from tuner.plan.memory import shared_buffers
 from tuner.plan.plan import Image, Plan, Scratch
@@ -54,6 +55,7 @@ class ModelPlan:
     status_bytes: int
     """Of the scratch buffer `STATUS`, which must hold zeros before the first run. 0 where there is none."""
     float16_graph: Graph | None
+    handover: Handover | None = None
 
     @property
     def launches(self) -> int:
@@ -155,4 +157,27 @@ def joined(schedule: Schedule, chosen: Sequence[tuple[Choice, Plan]], trace: Tra
     used = memory_of((*plan.preparation, *plan.steps), plan.images)
     weights = {name: tensor for name, tensor in schedule.weights.items() if name in used}
     outputs = {name: _renamed_view(view, names) for name, view in schedule.outputs.items()}
-    return ModelPlan(plan, tuple(steps), schedule.inputs, outputs, weights, status_bytes, schedule.float16_graph)
+    whole = ModelPlan(plan, tuple(steps), schedule.inputs, outputs, weights, status_bytes, schedule.float16_graph)
+    return replace(whole, handover=schedule.handover)
+
+
+def in_turn(plans: Sequence[ModelPlan]) -> ModelPlan:
+    """The plans of a model's stages as one, to be looked at. It cannot run, as each has its own names for memory."""
+    if not plans:
+        return ModelPlan(Plan(()), (), {}, {}, {}, 0, None)
+    steps = tuple(step for plan in plans for step in plan.steps)
+    weights = {name: tensor for plan in plans for name, tensor in plan.weights.items()}
+    whole = merged([plan.plan for plan in plans])
+    return replace(plans[-1], plan=whole, steps=steps, inputs=plans[0].inputs, weights=weights)
+
+
+def renamed_plan(plan: ModelPlan, inputs: Mapping[str, str], outputs: Mapping[str, str]) -> ModelPlan:
+    """With these buffers for the inputs and outputs of those names."""
+    names = {view.buffer: inputs[name] for name, view in plan.inputs.items()}
+    names |= {view.buffer: outputs[name] for name, view in plan.outputs.items()}
+    steps = (
+        replace(x, call=renamed_call(x.call, names), plan=renamed(x.plan, names), check=_renamed_check(x.check, names))
+        for x in plan.steps
+    )
+    given, made = ({name: _renamed_view(x, names) for name, x in own.items()} for own in (plan.inputs, plan.outputs))
+    return replace(plan, plan=renamed(plan.plan, names), steps=tuple(steps), inputs=given, outputs=made)

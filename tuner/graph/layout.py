@@ -18,6 +18,7 @@ from tuner.ops.core.tensor import TensorInfo
 from tuner.ops.core.traversal import memory_order
 from tuner.ops.map.problem import copy_call
 from tuner.ops.views.axes import permuted
+from tuner.plan.handover import Handover
 from tuner.plan.sizes import example, same
 
 _MAX_VIEWS = 16
@@ -56,6 +57,7 @@ class Schedule:
     """The nodes that no operator takes, with the reason."""
     float16_graph: Graph | None = None
     """What it was made from, if float16 is in that. Its results are then looked at for overflows."""
+    handover: Handover | None = None
 
     def with_precision(self, precision: str | None) -> "Schedule":
         """For every problem whose operator has the choice."""
@@ -188,6 +190,7 @@ def schedule(graph: Graph, given: Mapping[str, TensorInfo] | None = None) -> Sch
     """`given` has the inputs that are views, and not dense."""
     scheduler = _Scheduler(graph, given or {})
     made = scheduler.schedule
+    made.handover = graph.handover
     for result, node in graph.nodes.items():
         try:
             scheduler.add(result, node)

@@ -15,6 +15,7 @@ from tuner.graph.builder import Builder
 from tuner.graph.graph import Graph
 from tuner.graph.tensor import Array, Shape, Tensor, constant
 from tuner.ops.core.tensor import TensorInfo
+from tuner.plan.handover import Handover
 
 NO_OPERATOR = "cltune has no such operator"
 SHAPES_LOST = "shapes are unknown from "
@@ -30,6 +31,10 @@ class LeftOut(NamedTuple):
     op: str
     reason: str
     name: str
+
+
+class RefusedNodesError(InputError):
+    nodes: Sequence[LeftOut] = ()
 
 
 @dataclass(frozen=True)
@@ -55,6 +60,7 @@ class Added(NamedTuple):
     left_out: Sequence[LeftOut] = ()
     kept: Sequence[Tensor] = ()
     """Where nodes are left out: what those read, and what nothing reads."""
+    handover: Handover | None = None
 
 
 class Model(ABC):
@@ -110,6 +116,19 @@ class Model(ABC):
     @property
     def symbols(self) -> list[str]:
         return list(dict.fromkeys(symbol for described in self.inputs.values() for symbol in described.symbols))
+
+    @property
+    def has_stages(self) -> bool:
+        """Then `graph` cannot give it whole."""
+        return False
+
+    def sizes_among(self, names: Iterable[str]) -> list[str]:
+        """Its `symbols`, and those of the names that a size may have which depends on data."""
+        return self.symbols
+
+    def advice(self, nodes: Sequence[LeftOut]) -> str:
+        """The end of a refusal."""
+        return ""
 
     def bind_sizes(self, shapes: Mapping[str, Shape]) -> dict[str, int]:
         """The symbolic sizes that inputs of these shapes have. Exporters give one name to sizes that may differ."""
@@ -167,14 +186,17 @@ class Model(ABC):
     def refusal(self, nodes: Iterable[LeftOut]) -> InputError:
         """Names every operator that is in the way."""
         groups: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
-        for node in (node for node in nodes if not node.reason.startswith(SHAPES_LOST)):
+        for node in (nodes := [node for node in nodes if not node.reason.startswith(SHAPES_LOST)]):
             groups[node.reason][node.op].append(node.name)
 
         def named(op: str, names: list[str]) -> str:
             return f"{op} ({', '.join(names[:_NAMED])}{f' and {len(names) - _NAMED} more' * (len(names) > _NAMED)})"
 
         causes = (f"{reason}: {', '.join(map(named, ops, ops.values()))}" for reason, ops in groups.items())
-        return InputError(f"{self.label} cannot run, because {'; '.join(causes) or 'a node reads what no node makes'}")
+        cause = "; ".join(causes) or "a node reads what no node makes"
+        error = RefusedNodesError(f"{self.label} cannot run, because {cause}{self.advice(nodes)}")
+        error.nodes = nodes
+        return error
 
     def require_supported(self) -> None:
         if self.unsupported:
@@ -195,7 +217,7 @@ class Model(ABC):
             builder.name = printable(name)
             tensor = replace(given, varies=True) if isinstance(given, Tensor) else builder.input(name, given)
             tensors[name] = builder.cast(tensor, self.inputs[name].dtype)
-        named, left_out, kept = self.add_nodes(builder, tensors, whole=whole, samples=samples or {})
+        named, left_out, kept, _ = self.add_nodes(builder, tensors, whole=whole, samples=samples or {})
         outputs = {name: named[name] for name in self.outputs if name in named}
         if whole and (left_out or outputs.keys() != set(self.outputs)):
             raise self.refusal(left_out)

@@ -71,7 +71,8 @@ def example_inputs(inputs: Inputs, samples: Mapping[str, Array], model: Model | 
     fitting = (name for name in inputs.keys() & samples.keys() if np.shape(samples[name]) == inputs[name].shape)
     given = {name: np.asarray(samples[name], inputs[name].dtype) for name in sorted(fitting)}
     if model:
-        return graph_examples(model.graph(inputs)[0], given) | given
+        arrays = graph_examples(model.graph(inputs, whole=not model.has_stages)[0], given)
+        return {name: array for name, array in arrays.items() if name in inputs} | given
     ones = {name: np.ones(tensor.shape, tensor.dtype) for name, tensor in inputs.items() if tensor.dtype not in FLOATS}
     tensors = {name: Tensor(name, tensor.shape, tensor.dtype) for name, tensor in inputs.items()}
     return graph_examples(Graph(tensors, {}, {}), ones | given)

@@ -53,21 +53,26 @@ class Importer:
 
     def read_all(self, nodes: Iterable[onnx.NodeProto], scope: Scope) -> None:
         for node in nodes:
-            self.builder.name = node_name(node)
             try:
-                results = self.read(node, scope)
-                if any(
-                    name and not result for name, result in zip(node.output, (*results, *[ABSENT] * 8), strict=False)
-                ):
-                    raise InputError("an optional output is not supported")
-                scope.update((name, result) for name, result in zip(node.output, results, strict=False) if name)
+                scope.update(self.results(node, scope))
             except InputError as reason:
                 self.leave_out(node, str(reason), scope)
-            except (*LIBRARY_ERRORS, AttributeError) as error:
-                inputs = [scope.get(name) for name in node.input if name]
-                self.leave_out(node, _why_failed(error, [x for x in inputs if isinstance(x, Tensor)]), scope)
 
-    def read(self, node: onnx.NodeProto, scope: Scope) -> Sequence[Tensor | str]:
+    def results(self, node: onnx.NodeProto, scope: Mapping[str, Any], *, padded: bool = False) -> dict[str, Any]:
+        """By name. Raises an `InputError` with the reason why it has none. With `padded`, they may be `Padded`."""
+        self.builder.name = node_name(node)
+        try:
+            results = self.read(node, scope, padded=padded)
+        except InputError:
+            raise
+        except (*LIBRARY_ERRORS, AttributeError) as error:
+            inputs = [scope.get(name) for name in node.input if name]
+            raise InputError(_why_failed(error, [x for x in inputs if isinstance(x, Tensor)])) from None
+        if any(name and not result for name, result in zip(node.output, (*results, *[ABSENT] * 8), strict=False)):
+            raise InputError("an optional output is not supported")
+        return {name: result for name, result in zip(node.output, results, strict=False) if name}
+
+    def read(self, node: onnx.NodeProto, scope: Mapping[str, Any], *, padded: bool) -> Sequence[Tensor | Padded | str]:
         op = op_name(node)
         inputs = [
             scope.get(name, f"{printable(name)}, which no node makes,") if name else ABSENT for name in node.input
@@ -94,8 +99,8 @@ class Importer:
                 raise InputError(no_operator(node))
             given = OnnxNode(op, self.opsets.get("", 1), operands, attributes, outputs, *node.output[:1])
             read = self.readers[op].read(given, self.builder)
-            made = [read] if isinstance(read, Tensor | Padded) else read
-            if len(results := [x for x in made if isinstance(x, Tensor)]) < len(made):
+            results = [read] if isinstance(read, Tensor | Padded) else read
+            if not padded and any(isinstance(x, Padded) for x in results):
                 raise InputError(FROM_DATA)
         except InputError as reason:
             if not folds or isinstance(reason, BadIndexError | TooLargeError | UnreadableWeightsError):
@@ -104,7 +109,9 @@ class Importer:
         else:
             require_understood(node, self.opsets, operands, attributes)
         varies = any(x.varies for x in known) or (op in ("Shape", "Size") and self.sizes_vary)
-        return [replace(x, varies=True) if varies and x and x.is_constant else x for x in results]
+        return [
+            replace(x, varies=True) if varies and isinstance(x, Tensor) and x and x.is_constant else x for x in results
+        ]
 
     def by_reference(self, node: onnx.NodeProto, inputs: Sequence[Tensor], refused: InputError | None) -> list[Tensor]:
         """Constants of any type can still be computed, as float64 sizes must be. A reader's reason says more."""
@@ -120,8 +127,8 @@ class Importer:
             return self.stored[value]
         return value.decode(errors="replace") if isinstance(value, bytes) else value
 
-    def branch(self, graph: onnx.GraphProto, outer: Scope) -> list[Tensor | str]:
-        scope: Scope = ChainMap({tensor.name: self.stored[tensor] for tensor in graph.initializer}, outer)
+    def branch(self, graph: onnx.GraphProto, outer: Mapping[str, Any]) -> list[Tensor | str]:
+        scope: Scope = ChainMap({tensor.name: self.stored[tensor] for tensor in graph.initializer}, dict(outer))
         self.read_all(in_order(graph.node), scope)
         return [scope[name.name] for name in graph.output]
 

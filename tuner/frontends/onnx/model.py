@@ -8,6 +8,7 @@ from copy import copy
 from functools import cached_property
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 import onnx
@@ -15,17 +16,35 @@ import onnx
 from tuner.errors import InputError, printable
 from tuner.frontends.onnx import readers as readers
 from tuner.frontends.onnx.cutting import cut
+from tuner.frontends.onnx.file_nodes import Flattening
 from tuner.frontends.onnx.files import LIBRARY_ERRORS, dtype_of, inlined, load_model, subgraphs
+from tuner.frontends.onnx.host import HostNodes
 from tuner.frontends.onnx.importer import Importer, Scope
-from tuner.frontends.onnx.nodes import can_fold, in_order, left_out, names_read, needed_for, no_operator, op_name
+from tuner.frontends.onnx.nodes import (
+    can_fold,
+    in_order,
+    is_layer,
+    is_random,
+    left_out,
+    names_read,
+    needed_for,
+    no_operator,
+    op_name,
+)
 from tuner.frontends.onnx.reading import READERS
 from tuner.frontends.onnx.reference import runtime_session
 from tuner.frontends.onnx.understanding import why_opset_unknown
 from tuner.frontends.onnx.weights import Weights
 from tuner.graph.builder import Builder
-from tuner.graph.model import NO_OPERATOR, Added, LeftOut, Model, ModelInput
-from tuner.graph.tensor import FROM_DATA, Array, Tensor, UnreadableWeightsError
+from tuner.graph.model import NO_OPERATOR, Added, LeftOut, ModelInput
+from tuner.graph.stages.divisible import DivisibleModel, HostFunction
+from tuner.graph.stages.divisible import Scope as StageScope
+from tuner.graph.stages.parts import FileNode, Part, divided
+from tuner.graph.tensor import Array, Tensor, UnreadableWeightsError
 from tuner.ops.core.tensor import TensorInfo
+
+_COMPUTED = ""
+"""Among the inputs that a tensor follows from, it stands for what only the device computes."""
 
 
 def _described(value: onnx.ValueInfoProto) -> ModelInput:
@@ -39,10 +58,17 @@ def _described(value: onnx.ValueInfoProto) -> ModelInput:
     return ModelInput(dtype_of(tensor.elem_type), tuple(dims) if tensor.HasField("shape") else None)
 
 
-class OnnxModel(Model):
-    """Its `nodes` are copies, which later edits of `proto` leave alone. Their tensors are in `stored`."""
+class OnnxModel(DivisibleModel):
+    """Its `nodes` are copies, which later edits of `proto` leave alone. Their tensors are in `stored`.
 
-    def __init__(self, source: onnx.ModelProto | str | os.PathLike[str], outputs: Sequence[str] = ()) -> None:
+    With `host_nodes`, ONNX Runtime computes the nodes that cltune cannot.
+    """
+
+    def __init__(
+        self, source: onnx.ModelProto | str | os.PathLike[str], outputs: Sequence[str] = (), *, host_nodes: bool = False
+    ) -> None:
+        if host_nodes and not find_spec("onnxruntime"):
+            raise InputError("computing nodes on the host needs ONNX Runtime: pip install onnxruntime")
         self.path = None if isinstance(source, onnx.ModelProto) else Path(source)
         self.proto = inlined(source if isinstance(source, onnx.ModelProto) else load_model(Path(source)), self.label)
         self.folder = self.path.absolute().parent if self.path else Path.cwd()
@@ -72,8 +98,49 @@ class OnnxModel(Model):
         self.needed_nodes, _ = needed_for(self.nodes, self.outputs)
         self.operators = [str(node.op_type) for node in self.nodes]
         self._sources = {name: frozenset([name]) for name in self.inputs}
+        self._may_host = self._needs_stages = host_nodes
         self._trace(self.needed_nodes)
+        if self._needs_stages:  # these read their small inputs back, as they do any other size
+            self.size_inputs = frozenset()
         self.unsupported = [left_out(node, reason) for node in self.needed_nodes if (reason := self._why_illegal(node))]
+        self._hosted = frozenset(node.name for node in self.unsupported if host_nodes)
+        if self._needs_stages and (host_nodes or not self.unsupported):
+            self.unsupported = []
+            self._divide()
+
+    def _divide(self) -> None:
+        names = {*self.inputs, *self.weights, *(name for node in self.nodes for name in node.output)}
+        flattening = Flattening(self.stored, dict(self.weights), self._hosted, names)
+        try:
+            flattening.add_all(self.needed_nodes, {})
+        except LIBRARY_ERRORS:
+            raise InputError(f"{self.label} is damaged: an If lacks its condition, a branch or a result") from None
+        self.constants, self.parts = flattening.constants, divided(flattening.nodes, self.inputs, self.outputs)
+
+    def with_host_nodes(self, nodes: Iterable[LeftOut]) -> Self | None:
+        if not self._may_host or (names := {node.name for node in nodes}) <= self._hosted:
+            return None
+        other = copy(self)
+        other._hosted |= names
+        other._divide()
+        return other
+
+    def add_file_node(self, graph: Builder, node: FileNode, scope: StageScope) -> None:
+        importer = Importer(graph, self.opsets, self.stored, {}, {}, {}, sizes_vary=True)
+        scope.update(importer.results(node.source, scope, padded=node.counted))
+
+    def _on_host(self, nodes: Iterable[onnx.NodeProto], wanted: Sequence[str]) -> HostNodes:
+        """With the tensors that `nodes` have only stubs of."""
+        stored = {tuple(node.output): node for node in self.proto.graph.node}
+        return HostNodes(self.proto, self.folder, [stored[tuple(node.output)] for node in nodes], wanted)
+
+    def host_function(self, part: Part) -> HostFunction:
+        return self._on_host((node.source for node in part.nodes), part.gives)
+
+    def reference_values(self, names: Sequence[str], arrays: Mapping[str, Any]) -> dict[str, Any]:
+        if not find_spec("onnxruntime"):
+            raise InputError("ONNX Runtime is not installed")
+        return self._on_host(needed_for(self.nodes, names)[0], names)(arrays)
 
     @cached_property
     def digest(self) -> str:
@@ -104,10 +171,11 @@ class OnnxModel(Model):
         ends = (tensor for name, tensor in tensors.items() if name not in read)
         return Added(tensors, importer.left_out, (*importer.kept, *ends))
 
-    def refusal(self, nodes: Iterable[LeftOut]) -> InputError:
-        nodes = list(nodes)
-        advice = ". To run the part before them, name its last tensors with outputs= or --output"
-        return InputError(f"{super().refusal(nodes)}{advice * any(NO_OPERATOR in node.reason for node in nodes)}")
+    def advice(self, nodes: Sequence[LeftOut]) -> str:
+        return (
+            ". To have ONNX Runtime compute them, give host_nodes=True or --host-nodes. "
+            "To run the part before them, name its last tensors with outputs= or --output"
+        ) * any(NO_OPERATOR in node.reason for node in nodes)
 
     def reference_tensors(self, arrays: Mapping[str, Array]) -> dict[str, Array]:
         return self._results(self.needed_nodes, arrays)
@@ -144,9 +212,15 @@ class OnnxModel(Model):
         for node in nodes:
             for graph in subgraphs(node):
                 self._trace(graph.node)
-            if all(self.inputs[name].may_hold_sizes for name in self._static_sources(node)):
-                self.size_inputs |= self._static_sources(node)
             sources = frozenset() if op_name(node) in ("Shape", "Size") else self._read_by(names_read(node))
+            if all(name in self.inputs and self.inputs[name].may_hold_sizes for name in self._static_sources(node)):
+                self.size_inputs |= self._static_sources(node)
+            else:
+                self._needs_stages = True
+            self._needs_stages |= bool(sources) and op_name(node) in READERS and READERS[op_name(node)].counted
+            has_floats = any("float" in self.inputs[name].dtype for name in sources & self.inputs.keys())
+            if is_random(node) or (sources and is_layer(node, of_floats=has_floats)):
+                sources |= {_COMPUTED}
             if op_name(node) == "If":
                 results = (name.name for graph in subgraphs(node) for name in graph.output)
                 sources = self._read_by((*node.input, *results))
@@ -156,5 +230,5 @@ class OnnxModel(Model):
         if reason := why_opset_unknown(node, self.opsets):
             return reason
         if op_name(node) in READERS or op_name(node) == "If":
-            return None if self._static_sources(node) <= self.size_inputs else FROM_DATA
+            return None
         return None if can_fold(node) and self._read_by(names_read(node)) <= self.size_inputs else no_operator(node)

@@ -9,7 +9,10 @@ from tuner.errors import InputError, printable
 from tuner.frontends.onnx.files import inner_nodes
 from tuner.graph.model import NO_OPERATOR, LeftOut
 
-_UNFOLDED = ("Random", "Bernoulli", "Multinomial", "Loop", "Scan", "SequenceMap")
+_RANDOM = ("Random", "Bernoulli", "Multinomial")
+_LAYERS = ("Arg", "Conv", "Einsum", "Gemm", "GRU", "LSTM", "MatMul", "Norm", "Pool", "RNN", "Softmax", "TopK", ".")
+"""Parts of their names."""
+_UNFOLDED = (*_RANDOM, "Loop", "Scan", "SequenceMap")
 
 
 def op_name(node: onnx.NodeProto) -> str:
@@ -41,6 +44,16 @@ def needed_for(nodes: Sequence[onnx.NodeProto], outputs: Iterable[str]) -> tuple
 
 def no_operator(node: onnx.NodeProto) -> str:
     return f"{NO_OPERATOR} in the domain {printable(node.domain or 'ai.onnx')}"
+
+
+def is_random(node: onnx.NodeProto) -> bool:
+    return op_name(node).startswith(_RANDOM)
+
+
+def is_layer(node: onnx.NodeProto, *, of_floats: bool) -> bool:
+    """It is no part of shape arithmetic, so what it reads is data, however small."""
+    op = op_name(node)
+    return any(word in op for word in _LAYERS) or (of_floats and op.startswith("Reduce"))
 
 
 def can_fold(node: onnx.NodeProto) -> bool:

@@ -123,6 +123,9 @@ class ModelPlans:
     dims: Dims
     plans: tuple[ModelPlan, ...]
     """Those of single sizes, and then the largest sizes first. The first whose region holds a size serves it."""
+    stages: tuple[int, ...] = ()
+    """For a model in stages: each plan's. Then `dims` ends with the `found` sizes that depend on data."""
+    found: int = 0
 
     def plan_for(self, sizes: Sizes) -> ModelPlan | None:
         return next((plan for plan in self.plans if plan.region and sizes in plan.region), None)
@@ -263,7 +266,7 @@ class ModelPlanner:
         if isinstance(error, TooLargeError) or not places:
             return error
         refusal = _RefusedSizeError(f"where {' and '.join(words)}, {error}")
-        refusal.region = region
+        refusal.region, refusal.__cause__ = region, error
         return refusal
 
     def cover(
@@ -294,7 +297,7 @@ class ModelPlanner:
 
             cover(ranges, make, _MAX_PLANS + 1)
         if not plans and not partly:
-            raise InputError(str(refusals[0]))
+            raise InputError(str(refusals[0])) from refusals[0].__cause__
         return ModelPlans(dims, tuple(sorted(plans, key=_is_for_many_sizes)))
 
 

@@ -1,9 +1,9 @@
-"""`Session`: a whole model, run as one plan on the device."""
+"""`Session`: a whole model, run on the device as one plan, or as one for each of its stages."""
 
 import secrets
 import threading
 import warnings
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import repeat
@@ -18,9 +18,10 @@ from tuner.device.discovery import DeviceChoice
 from tuner.device.executor import Buffers, flush_other_queues
 from tuner.errors import CltuneWarning, InputError, printable
 from tuner.frontends.opening import open_model
-from tuner.graph.joining import ModelPlan
+from tuner.graph.joining import ModelPlan, in_turn
 from tuner.graph.model import Model
 from tuner.graph.scheduling import float_type
+from tuner.graph.stages.divisible import staged
 from tuner.graph.tensor import Tensor
 from tuner.ops.core.dtypes import FLOATS
 from tuner.ops.core.fields import whole_number
@@ -34,6 +35,7 @@ from tuner.runtime.models.loaded_model import Rerun, RunStatus, SizedModel, read
 from tuner.runtime.models.model_plans import ModelPlanner
 from tuner.runtime.models.results import CheckedArray, Float16Verdict, Origin, Verdict, unsettled
 from tuner.runtime.models.session_plans import SessionPlans
+from tuner.runtime.models.session_stages import Enqueued, SessionStages
 from tuner.runtime.operands import describe, host_array
 from tuner.runtime.runtime import Runtime
 from tuner.table.models import Tuning, untuned_notice
@@ -58,6 +60,7 @@ class Session:
             at once, with 1 for a name that is left out, and a size outside them is refused.
         outputs: Tensors of an ONNX model, in place of its own outputs. Only what they need is read, so other nodes
             may be unsupported, and other inputs are ignored.
+        host_nodes: ONNX Runtime computes the nodes of an ONNX model that cltune cannot, and runs wait for that.
         signature: An entry point of a TFLite file, whose names the inputs and outputs then have.
         dtype: The type that takes the place of the model's floats inside it. Inputs and outputs keep theirs.
         precision: `strict` applies to every matmul and convolution.
@@ -77,6 +80,7 @@ class Session:
         *,
         dims: Mapping[str, int | tuple[int, int] | DimValues] | None = None,
         outputs: Sequence[str] | None = None,
+        host_nodes: bool = False,
         signature: str | None = None,
         dtype: Any = None,
         precision: str | None = None,
@@ -94,8 +98,9 @@ class Session:
             raise InputError(f"outputs must be a list of one or more tensors' names, not {printable(repr(outputs))}")
         if (seed := secrets.randbits(32) if seed is None else whole_number("seed", seed, 0)) >= 2**32:
             raise InputError(f"seed must be under 2**32, not {seed}")
-        self._model = open_model(model, signature, outputs or ())
-        floats, ranges = float_type(dtype), given_dims(dims or {}, self._model.symbols)
+        self._model = open_model(model, signature, outputs or (), host_nodes=host_nodes)
+        named = self._model.sizes_among(map(str, dims) if isinstance(dims, Mapping) else ())
+        floats, ranges = float_type(dtype), given_dims(dims or {}, named)
         self._model.require_supported()
         self.inputs, self.outputs = self._model.inputs, tuple(self._model.outputs)
         self.runtime = Runtime(
@@ -110,19 +115,32 @@ class Session:
         planner = ModelPlanner(self._model, floats, precision, self.runtime.lookup.models, fuse, progress)
         self._options: Tuning | None = Tuning(ranges or {}, floats, precision)
         self._warn_if_untuned({})
-        if ranges.keys() == set(self._model.symbols):  # no run can have other sizes
+        if ranges.keys() >= set(self._model.symbols):  # no run can have other sizes
             self._options = None
-        self._plans = SessionPlans(planner, self.runtime, ranges)
+        self._plans = (
+            SessionStages(divisible, planner, self.runtime, ranges, self._lock)
+            if (divisible := staged(self._model))
+            else SessionPlans(planner, self.runtime, ranges)
+        )
         self._plans.temporaries.seed = seed
         shapes = self._model.shapes({})
-        if shapes.keys() == self.inputs.keys() and not self._model.size_inputs:
+        if (
+            isinstance(self._plans, SessionPlans)
+            and shapes.keys() == self.inputs.keys()
+            and not self._model.size_inputs
+        ):
             dense = {name: TensorInfo(shape, self.inputs[name].dtype) for name, shape in shapes.items()}
             self._plans.find(tuple(_layout(view.shape, np.dtype(view.dtype)) for view in dense.values()), dense)
 
     def plan(self, inputs: Mapping[str, Any]) -> ModelPlan:
-        """What runs for such inputs: its `steps`, each with its problem and config, and its count of `launches`."""
+        """What runs for such inputs: its `steps`, each with its problem and config, and its count of `launches`.
+
+        A model in stages is run to find that.
+        """
+        if isinstance(self._plans, SessionStages):
+            return in_turn([sized.plan for sized, _, _ in self._run_stages(self._plans, self._checked(inputs))[1]])
         with self._lock:
-            return self._sized(self._checked(inputs)).plan
+            return self._sized(self._plans, self._checked(inputs)).plan
 
     @property
     def nbytes(self) -> int:
@@ -135,24 +153,49 @@ class Session:
         refuse_forked()
         arrays = self._checked(inputs)
         on_device = any(map(isinstance, inputs.values(), repeat(Array)))
+        if isinstance(plans := self._plans, SessionStages):
+            with self._lock:
+                plans.temporaries.runs += 1
+            return self._delivered(*self._run_stages(plans, arrays), on_device=on_device)
         with self._lock:
-            self._plans.temporaries.runs += 1
-            while True:
-                sized = self._sized(arrays)
-                try:
-                    outputs, verdict = self._enqueue(sized, arrays, on_device=on_device)
-                    break
-                except cl.Error as error:
-                    self._plans.pass_over(sized.loaded, error)
-            for step in sized.loaded.plan.steps if self.runtime.engine.misses else ():
-                if self.runtime.engine.misses and step.choice.source != "exact":
-                    self.runtime.engine.misses.note(at_size(step.problem, sized.sizes))
-        if on_device:
-            return outputs
+            plans.temporaries.runs += 1
+            _, outputs, verdict = self._launch(plans, partial(self._sized, plans, arrays), arrays, on_device=on_device)
+        return outputs if on_device else self._read(outputs, verdict)
+
+    def _read(self, outputs: Mapping[str, Array], verdict: Verdict | None) -> dict[str, Any]:
         results = {name: read_array(self.queue, out.base_data, out.shape, out.dtype) for name, out in outputs.items()}
         if verdict:
             verdict.judge(results)
         return results
+
+    def _launch(
+        self, plans: SessionPlans, find: Callable[[], SizedModel], arrays: Mapping[str, Any], *, on_device: bool
+    ) -> Enqueued:
+        while True:
+            sized = find()
+            try:
+                outputs, verdict = self._enqueue(plans, sized, arrays, on_device=on_device)
+                break
+            except cl.Error as error:
+                plans.pass_over(sized.loaded, error)
+        for step in sized.loaded.plan.steps if self.runtime.engine.misses else ():
+            if self.runtime.engine.misses and step.choice.source != "exact":
+                self.runtime.engine.misses.note(at_size(step.problem, sized.sizes))
+        return sized, outputs, verdict
+
+    def _run_stages(self, stages: SessionStages, arrays: Mapping[str, Any]) -> tuple[dict[str, Any], list[Enqueued]]:
+        views = {name: view for name, x in arrays.items() if isinstance(view := self._described(name, x), TensorInfo)}
+        self._warn_if_untuned({name: view.shape for name, view in views.items()})
+        return stages.run(arrays, views, partial(self._launch, on_device=True))
+
+    def _delivered(self, outputs: Mapping[str, Any], ran: Sequence[Enqueued], *, on_device: bool) -> dict[str, Any]:
+        """The outputs of a model in stages, some of which the host may have computed."""
+        if on_device:
+            upload = self.runtime.engine.upload
+            return {name: upload(x) if _is_numeric(x) else x for name, x in outputs.items()}
+        computed = {name: x for name, x in outputs.items() if isinstance(x, Array)}
+        verdicts = (verdict for _, own, verdict in ran if any(own.get(name) is x for name, x in computed.items()))
+        return {**outputs, **self._read(computed, next(verdicts, None))}
 
     def _checked(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """In the model's order."""
@@ -174,16 +217,16 @@ class Session:
             )
         return {name: arrays[name] for name in self.inputs}
 
-    def _sized(self, arrays: Mapping[str, Any]) -> SizedModel:
+    def _sized(self, plans: SessionPlans, arrays: Mapping[str, Any]) -> SizedModel:
         key = tuple(
             (array.shape, array.tobytes())
             if name in self._model.size_inputs
             else _layout(array.shape, array.dtype, array)
             for name, array in arrays.items()
         )
-        if recent := self._plans.recent(key):
+        if recent := plans.recent(key):
             return recent
-        sized = self._plans.find(key, {name: self._described(name, array) for name, array in arrays.items()})
+        sized = plans.find(key, {name: self._described(name, array) for name, array in arrays.items()})
         self._warn_if_untuned({name: array.shape for name, array in arrays.items()})
         return sized
 
@@ -205,9 +248,9 @@ class Session:
             raise InputError(f"the input {printable(name)} must be {wanted}, not {view.dtype}")
         return view
 
-    def _in_float32(self, narrow: Rerun) -> Rerun:
+    def _in_float32(self, plans: SessionPlans, narrow: Rerun) -> Rerun:
         with self._lock:
-            return Rerun(self._plans.in_float32(narrow.sized), narrow.inputs, self._lock)
+            return Rerun(plans.in_float32(narrow.sized), narrow.inputs, self._lock)
 
     def _allocator(self, name: str, nbytes: int) -> Any:
         """For a run with host arrays. Each takes the most that it ever has, or the pool would keep one of each size."""
@@ -217,7 +260,7 @@ class Session:
         return self._allocate(self._largest[name])
 
     def _enqueue(
-        self, sized: SizedModel, arrays: Mapping[str, Any], *, on_device: bool
+        self, plans: SessionPlans, sized: SizedModel, arrays: Mapping[str, Any], *, on_device: bool
     ) -> tuple[dict[str, Array], Verdict | None]:
         """Every line here is hot."""
         queue, plan, pool = self.queue, sized.loaded.plan, self._allocate
@@ -267,13 +310,17 @@ class Session:
         if own:
             statuses.append(own)
         verdict = (
-            Float16Verdict(statuses, own, Rerun(sized, inputs, self._lock), self._in_float32)
+            Float16Verdict(statuses, own, Rerun(sized, inputs, self._lock), partial(self._in_float32, plans))
             if plan.float16_graph
             else Verdict(statuses)
         )
         for name, array in outputs.items() if on_device else ():
             array.allocator = Origin(self._allocate, name, verdict, getattr(array.base_data, "int_ptr", None))
         return outputs, verdict
+
+
+def _is_numeric(result: object) -> bool:
+    return isinstance(result, np.ndarray) and not result.dtype.hasobject
 
 
 def _layout(shape: tuple[int, ...], dtype: Any, array: Any = None) -> Hashable:

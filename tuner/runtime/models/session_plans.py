@@ -20,8 +20,9 @@ from tuner.ops.core.tensor import TensorInfo
 from tuner.plan.dims import MAX_SIZE, Dims, DimValues
 from tuner.plan.expressions import Dims as Sizes
 from tuner.plan.joining import memory_of
+from tuner.plan.sizes import at_size
 from tuner.runtime.models.loaded_model import LoadedModel, SizedModel, Temporaries
-from tuner.runtime.models.model_plans import ModelPlanner, TooManyPlansError, range_choices
+from tuner.runtime.models.model_plans import ModelPlanner, ModelPlans, TooManyPlansError, range_choices
 from tuner.runtime.runtime import Runtime
 
 _KEPT_PLANS = 32
@@ -63,6 +64,8 @@ class SessionPlans:
         self._recent: dict[Hashable, SizedModel] = {}
         self._choices: RangeChoices | None = None
         self._formed_for = 0
+        self._changing: set[str] = set()
+        """The sizes that are symbolic even in the first plan."""
         try:
             if dims:
                 self._prepare()
@@ -71,8 +74,13 @@ class SessionPlans:
 
     @property
     def nbytes(self) -> int:
-        held = ChainMap(self.temporaries.buffers, *(loaded.memory for loaded in self._kinds))
-        return _bytes(held.values())
+        return self.bytes_of(self)
+
+    @staticmethod
+    def bytes_of(*all_plans: "SessionPlans") -> int:
+        """What they share counts once."""
+        owned = (loaded.memory for plans in all_plans for loaded in plans._kinds)
+        return _bytes(ChainMap(*(plans.temporaries.buffers for plans in all_plans), *owned).values())
 
     def recent(self, key: Hashable) -> SizedModel | None:
         if sized := self._recent.pop(key, None):
@@ -83,13 +91,16 @@ class SessionPlans:
         """`recent` then has it under the key."""
         model, shapes = self._planner.model, {name: given.shape for name, given in inputs.items()}
         axes, sizes = model.named_axes(shapes)
-        for name, shape in shapes.items() if self._dims else ():
-            for dim, size in zip(model.inputs[name].dims or (), shape, strict=False):
-                if dim in self._dims and size not in (values := self._dims[str(dim)]):
-                    raise InputError(f"{dim} is {size} in the input {printable(name)}, outside its range {values}")
+        self._require_in_range(shapes)
         kind = _kind(inputs, axes)
         loaded = self._serving(kind, sizes) or self._add(kind, inputs, axes, sizes)
         return self._remember(key, SizedModel(loaded, sizes, inputs))
+
+    def _require_in_range(self, shapes: Mapping[str, tuple[int, ...]]) -> None:
+        for name, shape in shapes.items() if self._dims else ():
+            for dim, size in zip(self._planner.model.inputs[name].dims or (), shape, strict=False):
+                if dim in self._dims and size not in (values := self._dims[str(dim)]):
+                    raise InputError(f"{dim} is {size} in the input {printable(name)}, outside its range {values}")
 
     def _serving(self, kind: Hashable, sizes: Sizes) -> LoadedModel | None:
         """A size that was tuned by itself gets its own entries, which a plan for a range passes over."""
@@ -148,7 +159,7 @@ class SessionPlans:
         pinned = {dim for name in fixed for dim in axes[name]}
 
         def span(name: str, size: int) -> tuple[int, int]:
-            has_changed = any(region.ranges[name] != (size, size) for region in regions)
+            has_changed = name in self._changing or any(region.ranges[name] != (size, size) for region in regions)
             if name in pinned or not (has_changed or name in self._dims):
                 return size, size
             return self._known_span(name, size) or (0, min(MAX_SIZE, 4 ** (2 + (max(size, 1) - 1).bit_length() // 2)))
@@ -175,7 +186,8 @@ class SessionPlans:
     def _loaded(self, kind: Hashable, plan: ModelPlan, *, replaces_forms: bool = False) -> LoadedModel:
         used = memory_of((*plan.plan.preparation, *plan.plan.steps), plan.plan.images)
         read = memory_of(plan.plan.steps, plan.plan.images)
-        shared = {name: held for other in self._kinds for name, held in other.weights.items() if name in used}
+        others = (*self.temporaries.users, *self._kinds)  # the first may be other stages'
+        shared = {name: held for other in others for name, held in other.weights.items() if name in used}
         for other in self._kinds.keys() - self._prepared if replaces_forms else ():
             if (
                 _bytes(held for name, held in other.weights.items() if name not in read)
@@ -188,15 +200,15 @@ class SessionPlans:
         self._kinds[loaded := LoadedModel(plan, self.temporaries, shared)] = kind
         return loaded
 
-    def _prepare(self) -> None:
+    def _prepare(self) -> ModelPlans | None:
         """Each plan runs once, as drivers leave a part of their compiling for a kernel's first launch."""
         model = self._planner.model
         if model.size_inputs or any(described.dims is None for described in model.inputs.values()):
-            return  # its plans depend on more than the sizes
+            return None  # its plans depend on more than the sizes
         dims = {name: self._dims.get(name) or DimValues.of([(1, 1)]) for name in model.symbols}
         kind = tuple((described.dims, described.dtype) for described in model.inputs.values())
         fallback = self._runtime.engine.fallback
-        while not self._prepared:
+        while True:
             self._choices = range_choices(dims, fallback)
             plans = self._planner.cover(dims, {}, fallback, self._choices, partly=dims.keys() != self._dims.keys())
             self.temporaries.reserve(plans.temporaries.items())
@@ -208,18 +220,17 @@ class SessionPlans:
                 self._note_refusal(plan, error)
                 for loaded in [*self._kinds]:
                     self._drop(loaded)
-            if not plans.plans:
-                return
+            else:
+                return plans
 
     def _warm_up(self, loaded: LoadedModel) -> None:
         """At its largest and its smallest size, since PoCL compiles a kernel again for a small grid."""
-        region, model, executor = loaded.plan.region, self._planner.model, self._runtime.executor
+        region, executor = loaded.plan.region, self._runtime.executor
         assert region
         for sizes in (region.example, {name: low for name, (low, _) in region.ranges.items()}):
             if sizes in region:
                 memory = SizedModel(loaded, sizes, {}).new_outputs()
-                for name, shape in model.shapes(sizes).items():
-                    zeros = np.zeros(max(1, math.prod(shape)), model.inputs[name].dtype)
-                    memory[loaded.plan.inputs[name].buffer] = executor.upload(zeros)
+                for view in at_size([*loaded.plan.inputs.values()], sizes):
+                    memory[view.buffer] = executor.upload(np.zeros(max(1, view.nbytes), np.uint8))
                 loaded.run(memory, sizes)
                 executor.queue.finish()
