@@ -58,11 +58,13 @@ class ProblemOperator(Operator):
 
 
 @cache
-def _with_operands(names: tuple[str, ...]) -> type[ProblemOperator]:
+def _with_operands(names: tuple[str, ...], written: tuple[str, ...]) -> type[ProblemOperator]:
     """The engine reads the names from the class, which is quickest."""
-    return type(ProblemOperator.__name__, (ProblemOperator,), {"operands": names, "plan_names": names})
+    return type(
+        ProblemOperator.__name__, (ProblemOperator,), {"operands": names, "plan_names": names, "written": written}
+    )
 
 
 @lru_cache(4096)
 def operator_class(problem: Problem) -> type[ProblemOperator]:
-    return _with_operands((*(name for name in problem.tensors() if name != "out"), "out"))
+    return _with_operands((*(name for name in problem.tensors() if name != "out"), "out"), problem.written)

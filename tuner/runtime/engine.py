@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 import pyopencl as cl
-from pyopencl.array import Array
+from pyopencl.array import Array, empty_like
 
 from tuner.device.executor import Buffers, Executable, Executor
 from tuner.errors import InputError
@@ -19,6 +19,7 @@ from tuner.plan.joining import preparation_of
 from tuner.runtime.events import LazyEvents, make_lazy
 from tuner.runtime.fallback import RuntimeFallback
 from tuner.runtime.forks import refuse_forked
+from tuner.runtime.host_run import HostRun, dense
 from tuner.runtime.misses import MissLog
 from tuner.runtime.operands import Constant, Quantized, describe, host_array
 from tuner.runtime.operator import Invocation, Operator, frozen
@@ -32,6 +33,8 @@ Extras = Callable[[tuple[Any, ...], Buffers, list[cl.Event]], None]
 @dataclass(frozen=True, slots=True)
 class Compiled:
     result: TensorInfo
+    like: Array
+    """The result without memory, for `empty_like`. That is several times quicker than PyOpenCL's constructor."""
     executable: Executable | None
     """None where the result is empty."""
     extras: Extras | None = None
@@ -56,8 +59,10 @@ class Engine:
     def compile(self, operator: Operator, described: tuple[TensorInfo | None, ...]) -> Compiled:
         refuse_forked()
         invocation, device = operator.invocation(described), self._executor.device
+        like = Array(self._queue, invocation.result.shape, invocation.result.dtype, allocator=_no_memory)
+        like.allocator = None
         if invocation.call is None:
-            return Compiled(invocation.result, None)
+            return Compiled(invocation.result, like, None)
         problem = invocation.call.problem
         if (largest := max(tensor.nbytes for tensor in problem.tensors().values())) > device.max_allocation:
             raise InputError(f"a tensor of {largest:,} bytes is too large: the device allows {device.max_allocation:,}")
@@ -69,7 +74,7 @@ class Engine:
             executable = Executable(self._executor, make_plan(config, invocation.call, device))
         executable.set(invocation.call.values)
         extras = self._extras(invocation, operator._names(operator.plan_names, len(described)), executable, missed)
-        return Compiled(invocation.result, executable, extras, problem if config is None else None)
+        return Compiled(invocation.result, like, executable, extras, problem if config is None else None)
 
     def _extras(
         self, invocation: Invocation, names: tuple[str, ...], executable: Executable, missed: Problem | None
@@ -137,11 +142,14 @@ class Engine:
         except (KeyError, TypeError):
             compiled = self._remember(key, kind, operands)
 
-        target = out
-        if out_memory is None or on_host:
-            target = self._stage(compiled.result, out, on_host, buffers)
+        target, host = out, None
+        if on_host:
+            target, host = self._stage(kind, compiled, out, operands, on_host, buffers)
+        elif out is None:
+            target = empty_like(compiled.like)
         if executable := compiled.executable:
-            if target is not out:
+            if target is not out and isinstance(target, Array):
+                buffers["out"] = target.base_data
                 used.append(target)
             try:
                 if compiled.extras:
@@ -157,9 +165,14 @@ class Engine:
                 with self._calls_lock:
                     self._calls.pop(key, None)
                 return self.run(kind, options, operands)
-        if target is operands[-1] and compiled.result.scale is None:
-            return target
-        return self._deliver(compiled.result, target, out, operands)
+        if host:
+            host.read()
+        elif out is None and not _is_on_device(operands):  # all of them are constants
+            target = target.get()
+        if isinstance(operands[-1], Quantized):
+            return operands[-1]
+        result = compiled.result
+        return target if result.scale is None else Quantized(target, result.scale, result.zero_point)
 
     def _launch(self, executable: Executable, buffers: Buffers, waits: list[cl.Event], used: list[Any]) -> None:
         """The run waits for the earlier events of the `used` arrays, so it stands for them.
@@ -205,31 +218,52 @@ class Engine:
             self._calls[key] = compiled
         return compiled
 
-    def _stage(self, result: TensorInfo, out: Any, on_host: list[tuple[str, Any]], buffers: Buffers) -> Array:
-        """Uploads the host's inputs, and returns the device array that takes the result."""
-        if isinstance(out, np.ndarray) and not out.flags.writeable:
-            raise InputError("out is read-only")
-        target = out if isinstance(out, Array) else Array(self._queue, result.shape, result.dtype)
-        buffers |= {name: self.upload(array).base_data for name, array in on_host if name != "out"}
-        buffers["out"] = target.base_data
-        return target
+    def _stage(
+        self,
+        kind: type[Operator],
+        compiled: Compiled,
+        out: Any,
+        operands: tuple[Any, ...],
+        on_host: list[tuple[str, Any]],
+        buffers: Buffers,
+    ) -> tuple[Any, HostRun | None]:
+        """Gives the host's arrays their buffers. Returns what takes the result, and what the run must be read by.
 
-    def _deliver(self, result: TensorInfo, target: Array, out: Any, operands: tuple[Any, ...]) -> Any:
-        """The result goes where `out` is, else to the device if an input that is not a constant came from there."""
-        if out is None:
-            given = (operand.data if isinstance(operand, Quantized) else operand for operand in operands)
-            out = target if any(isinstance(operand, Array) for operand in given) else target.get()
-        elif out is not target:
-            out[...] = target.get()
-        if isinstance(operands[-1], Quantized):
-            return operands[-1]
-        return out if result.scale is None else Quantized(out, result.scale, result.zero_point)
+        The result goes where `out` is, else to the device if an input that is not a constant came from there.
+        """
+        written = [(name, array) for name, array in on_host if name in kind.written]
+        for name in (name for name, array in written if not array.flags.writeable):
+            raise InputError(f"{name} is read-only")
+        if out is None and not _is_on_device(operands):
+            out, is_new = np.empty(compiled.like.shape, compiled.like.dtype), True
+        else:
+            out, is_new = empty_like(compiled.like) if out is None else out, False
+        if not (written or is_new):
+            buffers |= {name: self._executor.upload(dense(array)) if array.size else None for name, array in on_host}
+            return out, None
+        host = HostRun(self._executor)
+        buffers |= {name: host.input(name, array) for name, array in on_host if name not in kind.written}
+        for name, array in written:
+            is_apart = not any(other != name and np.may_share_memory(array, own) for other, own in on_host)
+            buffers[name] = host.output(name, array, in_place=is_apart)
+        if is_new:
+            buffers["out"] = host.output("out", out)
+        return out, host
 
     def upload(self, host: Any) -> Array:
         """A dense copy on the device, made without waiting for the queue."""
         refuse_forked()
-        dense = np.asarray(host, host.dtype.newbyteorder("="), order="C")
-        return Array(self._queue, dense.shape, dense.dtype, data=self._executor.upload(dense) if dense.size else None)
+        host = dense(host)
+        return Array(self._queue, host.shape, host.dtype, data=self._executor.upload(host) if host.size else None)
+
+
+def _no_memory(nbytes: int) -> Any:
+    return None
+
+
+def _is_on_device(operands: tuple[Any, ...]) -> bool:
+    """Whether one that is not a constant is."""
+    return any(isinstance(operand.data if isinstance(operand, Quantized) else operand, Array) for operand in operands)
 
 
 def _array_of(operand: Any) -> Any:
@@ -243,5 +277,5 @@ def _wrapping(operand: Any) -> Any:
 
 
 def _memory_name(array: Any) -> str:
-    """Equal for arrays that share a buffer. Host arrays are copied, so they share none."""
+    """Equal for arrays that share a buffer. A host array that a run writes is kept apart from the others."""
     return str(hash(array.base_data)) if isinstance(array, Array) and array.size else ""

@@ -61,6 +61,7 @@ class Operator(ABC):
     named_only: ClassVar[tuple[str, ...]] = ()
     """Further tensors, which are given by name. In a call that has them, they come just before `out`."""
     optional: ClassVar[tuple[str, ...]] = ("bias", "residual", "out")
+    written: ClassVar[tuple[str, ...]] = ("out",)
     in_place: ClassVar[bool] = False
     config: Any
 

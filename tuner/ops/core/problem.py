@@ -72,6 +72,8 @@ class Problem(ABC):
     """The switch that says that the weights are constant."""
     variant_type: ClassVar[Any] = None
     """Of its calls' `variant`, with `to_json` and `from_json`."""
+    written: ClassVar[tuple[str, ...]] = ("out",)
+    """The tensors that are results."""
     tests_repeats: ClassVar[bool] = False
     """Its `call_cases` give equal elements wherever an input's view repeats one."""
 

@@ -33,6 +33,7 @@ class Normalize(SliceProblem):
     with_total: Annotated[bool, Switch(help="That sum is a second output.")] = False
 
     op = "normalize"
+    written = ("total", "out")
     tests_repeats = True
 
     def __str__(self) -> str:
@@ -59,7 +60,7 @@ class Normalize(SliceProblem):
         inputs = {
             k: centred_floats(rng, self.shape if call[k].size == call["x"].size else tensor.shape, self.dtype)
             for k, tensor in tensors.items()
-            if k not in ("total", "out")
+            if k not in self.written
         }
         inputs["x"] += centred_floats(rng, (self.outer, 1, self.inner), self.dtype, 4)
         inputs = {name: repeated(array, call[name]) for name, array in inputs.items()}

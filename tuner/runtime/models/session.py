@@ -31,6 +31,7 @@ from tuner.plan.sizes import at_size
 from tuner.runtime.checks import check_tensor
 from tuner.runtime.events import LazyEvents, make_lazy, pending_on
 from tuner.runtime.forks import refuse_forked
+from tuner.runtime.host_run import HostRun
 from tuner.runtime.models.loaded_model import Rerun, RunStatus, SizedModel, read_array
 from tuner.runtime.models.model_plans import ModelPlanner
 from tuner.runtime.models.results import CheckedArray, Float16Verdict, Origin, Verdict, unsettled
@@ -157,24 +158,27 @@ class Session:
             with self._lock:
                 plans.temporaries.runs += 1
             return self._delivered(*self._run_stages(plans, arrays), on_device=on_device)
+        host = None if on_device else HostRun(self.runtime.executor, self._allocator)
         with self._lock:
             plans.temporaries.runs += 1
-            _, outputs, verdict = self._launch(plans, partial(self._sized, plans, arrays), arrays, on_device=on_device)
-        return outputs if on_device else self._read(outputs, verdict)
-
-    def _read(self, outputs: Mapping[str, Array], verdict: Verdict | None) -> dict[str, Any]:
-        results = {name: read_array(self.queue, out.base_data, out.shape, out.dtype) for name, out in outputs.items()}
-        if verdict:
-            verdict.judge(results)
-        return results
+            _, outputs, verdict = self._launch(plans, partial(self._sized, plans, arrays), arrays, host)
+        if host:
+            host.read()
+            if verdict:
+                verdict.judge(outputs)
+        return outputs
 
     def _launch(
-        self, plans: SessionPlans, find: Callable[[], SizedModel], arrays: Mapping[str, Any], *, on_device: bool
+        self,
+        plans: SessionPlans,
+        find: Callable[[], SizedModel],
+        arrays: Mapping[str, Any],
+        host: HostRun | None = None,
     ) -> Enqueued:
         while True:
             sized = find()
             try:
-                outputs, verdict = self._enqueue(plans, sized, arrays, on_device=on_device)
+                outputs, verdict = self._enqueue(plans, sized, arrays, host)
                 break
             except cl.Error as error:
                 plans.pass_over(sized.loaded, error)
@@ -186,7 +190,7 @@ class Session:
     def _run_stages(self, stages: SessionStages, arrays: Mapping[str, Any]) -> tuple[dict[str, Any], list[Enqueued]]:
         views = {name: view for name, x in arrays.items() if isinstance(view := self._described(name, x), TensorInfo)}
         self._warn_if_untuned({name: view.shape for name, view in views.items()})
-        return stages.run(arrays, views, partial(self._launch, on_device=True))
+        return stages.run(arrays, views, self._launch)
 
     def _delivered(self, outputs: Mapping[str, Any], ran: Sequence[Enqueued], *, on_device: bool) -> dict[str, Any]:
         """The outputs of a model in stages, some of which the host may have computed."""
@@ -195,7 +199,10 @@ class Session:
             return {name: upload(x) if _is_numeric(x) else x for name, x in outputs.items()}
         computed = {name: x for name, x in outputs.items() if isinstance(x, Array)}
         verdicts = (verdict for _, own, verdict in ran if any(own.get(name) is x for name, x in computed.items()))
-        return {**outputs, **self._read(computed, next(verdicts, None))}
+        results = {name: read_array(self.queue, out.base_data, out.shape, out.dtype) for name, out in computed.items()}
+        if verdict := next(verdicts, None):
+            verdict.judge(results)
+        return {**outputs, **results}
 
     def _checked(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """In the model's order."""
@@ -260,11 +267,11 @@ class Session:
         return self._allocate(self._largest[name])
 
     def _enqueue(
-        self, plans: SessionPlans, sized: SizedModel, arrays: Mapping[str, Any], *, on_device: bool
-    ) -> tuple[dict[str, Array], Verdict | None]:
-        """Every line here is hot."""
+        self, plans: SessionPlans, sized: SizedModel, arrays: Mapping[str, Any], host: HostRun | None
+    ) -> tuple[dict[str, Any], Verdict | None]:
+        """With `host`, the outputs are NumPy arrays, which its `read` fills. Every line here is hot."""
         queue, plan, pool = self.queue, sized.loaded.plan, self._allocate
-        if on_device and sized is not self._last:
+        if not host and sized is not self._last:
             if pool.managed_bytes > 4 * pool.active_bytes + _HELD_BYTES:  # it keeps blocks of every size
                 pool.free_held()
             self._last = sized
@@ -279,11 +286,10 @@ class Session:
                 if getattr(array.events, "written_on", None) is not queue:
                     waits += array.events
                 inputs[view.buffer] = array.base_data
-            elif on_device or not array.size:
+            elif host:
+                inputs[view.buffer] = host.input(view.buffer, array)
+            else:
                 inputs[view.buffer] = self.runtime.engine.upload(array).base_data
-            else:  # this run waits anyway, and filling a new buffer would take three times as long
-                inputs[view.buffer] = self._allocator(view.buffer, array.nbytes)
-                cl.enqueue_copy(queue, inputs[view.buffer], np.ascontiguousarray(array).reshape(-1).view(np.uint8))
         if waits:  # with a barrier, the launches take the executor's quickest way
             flush_other_queues(queue, waits)
             cl.enqueue_barrier(queue, waits)
@@ -291,13 +297,16 @@ class Session:
             if type(array) is CheckedArray and (origin := array.origin):
                 statuses = unsettled(statuses + origin.verdict.statuses)
         is_checked = bool(statuses or plan.status_bytes or plan.float16_graph)
-        kind = CheckedArray if is_checked and on_device else Array
-        outputs, memory = {}, inputs.copy()
+        kind = CheckedArray if is_checked else Array
+        outputs, memory = dict[str, Any](), inputs.copy()
         for name, view in plan.outputs.items():
-            allocate = pool if on_device else partial(self._allocator, f"output {name}")
-            outputs[name] = array = empty_like(sized.output_like(name, kind), allocator=allocate)
-            memory[view.buffer] = array.base_data
-            array.events = pending_on(queue)
+            if host:
+                outputs[name] = np.empty(sized.shapes[name], view.element.numpy)
+                memory[view.buffer] = host.output(view.buffer, outputs[name])
+            else:
+                outputs[name] = array = empty_like(sized.output_like(name, kind), allocator=pool)
+                memory[view.buffer] = array.base_data
+                array.events = pending_on(queue)
         own = sized.loaded.run(memory, sized.sizes)
         for array in used:  # whoever writes an input next, on any queue, must wait until it has been read
             if type(array.events) is LazyEvents or make_lazy(array):
@@ -314,7 +323,7 @@ class Session:
             if plan.float16_graph
             else Verdict(statuses)
         )
-        for name, array in outputs.items() if on_device else ():
+        for name, array in () if host else outputs.items():
             array.allocator = Origin(self._allocate, name, verdict, getattr(array.base_data, "int_ptr", None))
         return outputs, verdict
 
