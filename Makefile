@@ -18,7 +18,7 @@ stress: .venv/.dev drivers mesa models lowest
 	$(BIN)/python -m tests.stress.profiles
 	$(BIN)/python -m tests.stress.bundles
 	$(BIN)/python -m tests.stress.bundles --table results/nvidia-h100-80gb-hbm3.json --profile mali
-	CLTUNE_STRESS=1 $(BIN)/pytest tests/native/test_format.py
+	CLTUNE_STRESS=1 $(BIN)/pytest tests/native/test_format.py tests/native/test_language.py
 	$(BIN)/python -m tests.stress.onnx_cases
 	CLTUNE_STRESS=1 $(BIN)/pytest -s tests/remote tests/measure/test_heat.py -k "fuzz or kills or slows"
 	CLTUNE_STRESS=1 $(BIN)/pytest tests/graph tests/language tests/energy tests/measure/test_governor.py tests/drivers/test_recordings.py

@@ -51,4 +51,6 @@
 
 #include "model/checks.c"
 
+#include "model/language.c"
+
 #include "platform/platform_windows.c"

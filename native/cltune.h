@@ -204,6 +204,15 @@ typedef struct {
     size_t capacity;         /* the most bytes at any size, which a buffer of your own must have */
 } cltune_tensor;
 
+/* A language model, with the one sequence of tokens that it keeps. */
+typedef struct {
+    size_t context, vocabulary; /* the most tokens in the sequence, and the number of ids */
+    const int32_t *end_tokens;  /* with which it ends a text or its turn */
+    size_t end_count;
+    const int32_t *tokens; /* the sequence so far */
+    size_t length;
+} cltune_language;
+
 /* All of it lasts as long as its executable. */
 typedef struct {
     cltune_executable *executable;
@@ -213,6 +222,7 @@ typedef struct {
     const cltune_dim *dims;
     unsigned dim_count;
     unsigned fallback_count; /* steps whose first config does not run here */
+    const cltune_language *language; /* NULL unless it is a language model */
 } cltune_model;
 
 /* While a model is loaded, that thread calls `progress` now and then, with the part that is done, from 0 to 1. If that
@@ -229,6 +239,27 @@ cltune_status cltune_set_dim(cltune_executable *executable, const char *name, si
 void cltune_set_seed(const cltune_model *model, uint32_t seed);
 /* Waits for the latest run, and gives the error that reading all its outputs would. For outputs in your own buffers. */
 cltune_status cltune_check(const cltune_model *model);
+
+/* ---- Language models. These calls take the place of cltune_write, cltune_run and cltune_read, and they wait. A full
+ * context or a token outside the vocabulary is a CLTUNE_ERROR_INPUT, and the sequence stays as it was. ---- */
+
+/* Clear it with memset, then set what differs. */
+typedef struct {
+    size_t max_tokens;
+    /* NULL, or it gets each new token, and ends the generation by returning other than 0. It must not use the model. */
+    int (*take)(void *user, int32_t token);
+    void *user;
+    const int32_t *stop; /* these end it, and are not appended. NULL stands for the model's end tokens */
+    size_t stop_count;
+} cltune_generation;
+
+/* Appends the tokens. `logits` may be NULL, or gets a float for each id: those after the sequence's last token. */
+cltune_status cltune_logits(const cltune_model *model, const int32_t *tokens, size_t count, float *logits);
+/* Appends the tokens, and then the likeliest one again and again, which the device chooses. */
+cltune_status cltune_generate(const cltune_model *model, const int32_t *tokens, size_t count,
+                              const cltune_generation *generation);
+/* Forgets all but the first `keep` tokens. cltune_reset forgets them all. */
+cltune_status cltune_rewind(const cltune_model *model, size_t keep);
 
 #ifdef __cplusplus
 }

@@ -170,3 +170,54 @@ NATIVE(jint, setDim, jlong handle, jbyteArray name, jlong size) {
 NATIVE(jint, run, jlong handle) { return cltune_run(HELD->model.executable); }
 
 NATIVE(jint, reset, jlong handle) { return cltune_reset(HELD->model.executable); }
+
+NATIVE(jint, context, jlong handle) { return HELD->model.language ? (jint)HELD->model.language->context : 0; }
+
+NATIVE(jint, vocabulary, jlong handle) { return HELD->model.language ? (jint)HELD->model.language->vocabulary : 0; }
+
+NATIVE(jintArray, tokens, jlong handle) {
+    const cltune_language *language = HELD->model.language;
+    const jsize length = language ? (jsize)language->length : 0;
+    const jintArray array = (*env)->NewIntArray(env, length);
+    if (array && length) (*env)->SetIntArrayRegion(env, array, 0, length, (const jint *)language->tokens);
+    return array;
+}
+
+NATIVE(jint, rewind, jlong handle, jint keep) { return cltune_rewind(&HELD->model, (size_t)keep); }
+
+/* A copy, to be freed. NULL for null, and for lack of memory. */
+static int32_t *copy_tokens(JNIEnv *env, jintArray tokens, size_t *count) {
+    int32_t *ids;
+    *count = tokens ? (size_t)(*env)->GetArrayLength(env, tokens) : 0;
+    ids = tokens ? calloc(*count + 1, sizeof *ids) : NULL;
+    if (ids) (*env)->GetIntArrayRegion(env, tokens, 0, (jsize)*count, (jint *)ids);
+    return ids;
+}
+
+NATIVE(jint, logits, jlong handle, jintArray tokens, jfloatArray logits) {
+    size_t count;
+    int32_t *ids = copy_tokens(env, tokens, &count);
+    jfloat *values = ids ? (*env)->GetFloatArrayElements(env, logits, NULL) : NULL;
+    const cltune_status status = values ? cltune_logits(&HELD->model, ids, count, values) : CLTUNE_ERROR_MEMORY;
+    if (values) (*env)->ReleaseFloatArrayElements(env, logits, values, 0);
+    free(ids);
+    return status;
+}
+
+static int ends_generation(void *user, int32_t token) {
+    const Callback *test = user;
+    const jboolean goes_on = (*test->env)->CallBooleanMethod(test->env, test->object, test->method, (jint)token);
+    return (*test->env)->ExceptionCheck(test->env) || !goes_on;
+}
+
+NATIVE(jint, generate, jlong handle, jintArray tokens, jint max_tokens, jintArray stop, jobject each) {
+    size_t count, stop_count;
+    int32_t *ids = copy_tokens(env, tokens, &count), *ends = copy_tokens(env, stop, &stop_count);
+    Callback test = callback_of(env, each, "test", "(I)Z");
+    const cltune_generation generation = {(size_t)max_tokens, ends_generation, &test, ends, stop_count};
+    cltune_status status = CLTUNE_ERROR_MEMORY;
+    if (ids && !stop == !ends && test.method) status = cltune_generate(&HELD->model, ids, count, &generation);
+    free(ids);
+    free(ends);
+    return status;
+}

@@ -36,6 +36,7 @@ void cltune_set_seed(const cltune_model *shown, uint32_t seed) {
 
 INTERNAL cltune_status begin_run(cltune_executable *exe) {
     Model *model = exe->model;
+    TRY(require_own_run(model));
     EACH(Port, input, model->inputs, model->shown.input_count) {
         if (!input->was_written || input->written == input->tensor->bytes) continue;
         return wrong_input_size(model, input, input->written);

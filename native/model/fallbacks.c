@@ -148,15 +148,25 @@ static cltune_status list_next_choices(Model *model, unsigned *count) {
     return CLTUNE_OK;
 }
 
-/* A part's weights are prepared once, and not at all if another part's are the same. */
+/* Only a part that has been taken has given memory its bytes. */
+static int names_taken_state(const cltune_executable *exe, const Step *step) {
+    EACH(cltune_arg, arg, step->args, step->plan.arg_count) {
+        const cltune_memory *memory = arg->kind == CLTUNE_ARG_MEMORY ? &exe->memory[arg->bits] : NULL;
+        if (memory && memory->constant == STATE && memory->bytes) return 1;
+    }
+    return 0;
+}
+
+/* A part's weights are prepared once, and not at all if another part's are the same. State that several parts set up
+ * is that of tuner/plan/steady.py: they all run together, so the first does it for all. */
 static void plan_preparation(cltune_executable *exe, Part *part) {
     int is_done = 0;
     EACH(Declaration, declared, part->declarations, part->declaration_count) {
         is_done |= exe->memory[declared->memory].constant == PREPARED && exe->memory[declared->memory].bytes;
     }
     EACH(Step, step, part->steps, part->preparation_count) {
-        step->runs_once = !names_state(exe, step);
-        step->is_spent = step->runs_once && is_done;
+        step->is_spent = names_state(exe, step) ? names_taken_state(exe, step) : is_done;
+        step->runs_once = step->is_spent || !names_state(exe, step);
     }
 }
 

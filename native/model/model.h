@@ -89,8 +89,11 @@ typedef struct {
     int is_set;
 } Dim;
 
+typedef struct Language Language;
+
 struct Model {
     cltune_model shown;
+    Language *language; /* NULL unless it is a language model */
     Decoder d;
     Port *inputs, *outputs;
     Dim *dims;
@@ -183,5 +186,14 @@ INTERNAL void note_new_buffer(cltune_executable *exe, unsigned index, int is_cal
 INTERNAL cltune_status check_input(cltune_executable *exe, unsigned index, const void *data, size_t size);
 INTERNAL cltune_status begin_run(cltune_executable *exe);
 INTERNAL cltune_status read_output(cltune_executable *exe, unsigned index, void *data, size_t size);
+
+/* ---- language.c ---- */
+
+INTERNAL void decode_language(Model *model);
+/* Before anything is built, and once all is loaded. */
+INTERNAL cltune_status require_room(Model *model, const Weights *weights, unsigned count);
+INTERNAL cltune_status start_language(Model *model);
+/* Any other run would write into a language model's cache. */
+INTERNAL cltune_status require_own_run(const Model *model);
 
 #endif

@@ -91,6 +91,7 @@ static Weights *decode_common(Model *model, unsigned *count) {
         weights[i].bytes = bytes;
         weights[i].crc = read_number(&d->in);
     }
+    if (!d->in.fault) decode_language(model);
     return weights;
 }
 
@@ -99,6 +100,7 @@ static cltune_status read_second_format(Model *model, ModelFile *file) {
     unsigned count = 0;
     const Weights *weights = decode_common(model, &count);
     TRY(decoder_status(&model->d, "model"));
+    if (model->language) TRY(require_room(model, weights, count));
     TRY(read_targets(model, file));
     TRY(take_choices(model));
     TRY(load_weights(exe, file, weights, count));
@@ -109,6 +111,7 @@ static cltune_status read_second_format(Model *model, ModelFile *file) {
     EACH(Port, output, model->outputs, model->shown.output_count) TRY(require_memory(exe, output->buffer));
     if (model->status) TRY(fill_with_zeros(exe, model->status_buffer));
     TRY(cltune_reset(exe));
+    if (model->language) TRY(start_language(model));
     return use_sizes(model);
 }
 

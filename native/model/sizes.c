@@ -55,6 +55,7 @@ INTERNAL cltune_status apply_patches(Model *model, const Part *part) {
         if (patch->arg) update_argument(exe, patch->step, patch->arg);
         if (patch->step) patch->step->state_is_set_up = 0;
         else drop_image(exe, part, patch->image);
+        if (!patch->step || !patch->step->prepares) note_new_sizes(exe);
     }
     return CLTUNE_OK;
 }
@@ -167,6 +168,7 @@ cltune_status cltune_set_dim(cltune_executable *exe, const char *name, size_t si
 static cltune_status apply_layer(Model *model, Layer *layer) {
     EACH(Case, next, layer->taken->cases, layer->taken->case_count) {
         if (!conditions_hold(model, next->conditions)) continue;
+        if (layer->present != next->plan->part) note_new_sizes(model->d.exe);
         layer->present = next->plan->part;
         list_steps(model->d.exe, next->plan->part);
         return apply_patches(model, next->plan->part);
@@ -181,7 +183,7 @@ INTERNAL cltune_status apply_sizes(Model *model) {
     if (!model->variant) return fail_at_sizes(model, NULL, "the model cannot run with", "");
     exe->preparation.count = exe->run.count = 0;
     exe->prepared = 0;
-    note_new_sizes(exe);
+    if (model->variant != model->ran) note_new_sizes(exe);
     EACH(Layer, layer, model->variant->layers, model->variant->layer_count) TRY(apply_layer(model, layer));
     model->is_applied = 1;
     return CLTUNE_OK;

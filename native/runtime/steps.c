@@ -153,6 +153,7 @@ cltune_status cltune_prepare(cltune_executable *exe) {
 }
 
 cltune_status cltune_reset(cltune_executable *exe) {
+    if (exe->model && exe->model->shown.language) return cltune_rewind(&exe->model->shown, 0);
     for (unsigned i = 0; i < exe->memory_count; i++) {
         if (exe->handles[i] && exe->memory[i].constant == STATE) TRY(fill_with_zeros(exe, i));
     }

@@ -14,9 +14,12 @@ import pytest
 
 from tests.graph.models import assert_agree, expected, inputs_of, invoke, model_of
 from tests.graph.overflows import filled, overflowing
+from tests.language.bundles import TINY, greedy
 from tests.native.bundles import OK, App
 from tests.native.test_model_checks import NAMED
-from tuner import InputError, Runtime, Session
+from tests.native.tools import STRESS
+from tuner import InputError, LanguageModel, Runtime, Session, Table
+from tuner.device.capabilities import Capabilities
 from tuner.device.executor import Executable, Executor
 from tuner.plan import wire
 from tuner.plan.plan import Image, Launch, Memory, Plan, Program, Scalar, Scratch, Transfer, Value
@@ -314,3 +317,18 @@ def test_an_overflow_in_a_replayed_model_names_its_step(rt, calls, tmp_path, as_
     )
     np.testing.assert_allclose(app.floats("y"), expected(model, good)["y"].ravel(), rtol=1e-2)
     assert "replay" in calls()
+
+
+@pytest.mark.skipif(not STRESS, reason="it builds a language model's programs twice")
+def test_a_language_models_decoding_is_recorded_once_and_replayed_for_each_token(rt, calls, tmp_path, as_gpu):
+    path, wanted = TINY.write(tmp_path / "m.gguf"), greedy([1, 2, 3], 20)
+    model = LanguageModel(path, context=24, chunk=4, precision="strict", queue=rt.queue)
+    calls()
+    assert list(model.generate([1, 2, 3], 20)) == wanted
+    seen = [calls()]
+    Table(Capabilities("any", replay=True)).save(table := tmp_path / "t.json")
+    invoke("export", table, "--format=bundle", "--for", path, "--context=24", "--precision=strict", "-o", tmp_path)
+    App(PROGRAMS, tmp_path).check(("tokens:20:1,2,3 sequence:0:tokens", OK))
+    assert np.fromfile(tmp_path / "tokens", "int32").tolist() == [1, 2, 3, *wanted]
+    for log in (*seen, calls()):
+        assert log.count("replay") >= 16

@@ -91,22 +91,6 @@ def test_bench_says_when_there_is_no_table(tuned):
 
 
 @pytest.mark.parametrize(
-    ("name", "start", "kind"),
-    [
-        ("m.gguf", b"?", "GGUF"),
-        ("m.bin", b"GGUF\3\0\0\0", "GGUF"),
-    ],
-)
-def test_a_model_that_can_only_be_tuned_is_named_by_its_format(tuned, tmp_path, name, start, kind):
-    (path := tmp_path / name).write_bytes(start)
-    for command in (
-        ("bench", path),
-        ("export", tuned[-1], "--format", "bundle", "--for", path, "-o", tmp_path / "app"),
-    ):
-        assert f"is a {kind} model, which can be tuned" in invoke(*command, status=2).stderr
-
-
-@pytest.mark.parametrize(
     ("got", "error"), [([1, 4, np.inf], 0), ([2, 4, np.inf], 0.25), ([1, np.nan, np.inf], np.inf), ([1, 4, 9], np.inf)]
 )
 def test_an_error_is_a_part_of_the_largest_finite_output(got, error):

@@ -141,6 +141,31 @@ public class AppChecks {
         model.close();
     }
 
+    /** It prints what it has generated. */
+    @SuppressWarnings("try")
+    static void language() throws Exception {
+        try (Model model = Model.load(new File("language/model.cltune"), options())) {
+            int[] prompt = {1, 2, 3}, made = model.generate(prompt, 6);
+            System.out.println(Arrays.toString(made));
+            assert model.tokens().length == 9 && model.context == 24;
+            model.reset(2);
+            float[] logits = model.logits(3);
+            assert logits.length == model.vocabulary;
+            for (float logit : logits) assert logit <= logits[made[0]];
+            assert model.generate(new int[0], 6, new int[] {made[0]}, token -> true).length == 0;
+            assert Arrays.equals(model.generate(new int[0], 6, null, token -> false), new int[] {made[0]});
+            fails(IllegalStateException.class, "generating", () -> model.generate(new int[0], 6, null, token -> {
+                model.close();
+                return true;
+            }));
+            failsWith(Model.Status.INPUT, "vocabulary", () -> model.logits(model.vocabulary));
+            failsWith(Model.Status.USAGE, "cannot be kept", () -> model.reset(6));
+            assert Arrays.equals(model.generate(new int[0], 4), Arrays.copyOfRange(made, 2, 6));
+            model.reset();
+            assert model.tokens().length == 0;
+        }
+    }
+
     public static void main(String[] arguments) throws Exception {
         AppChecks.class.getDeclaredMethod(arguments[0]).invoke(null);
     }

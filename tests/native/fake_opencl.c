@@ -175,7 +175,7 @@ int clEnqueueNDRangeKernel(Object *queue, Object *kernel, uint rank, void *at, s
 }
 
 int clEnqueueReadBuffer(Object *queue, Object *from, uint wait, size_t at, size_t size, void *to, EVENTS) {
-    return holds(from, at, size) ? (memcpy(to, from->data + at, size), 0) : INVALID_VALUE;
+    return holds(from, at, size) ? (memcpy(to, from->data + at, size), enqueued(count, after, done)) : INVALID_VALUE;
 }
 
 int clEnqueueWriteBuffer(Object *queue, Object *to, uint wait, size_t at, size_t size, void *from, EVENTS) {

@@ -52,6 +52,12 @@ static int use(cltune_runtime *rt, const cltune_model *model) {
     static float data[1 << 12];
     cltune_executable *exe = model->executable;
     int has_run;
+    if (model->language) {
+        const int32_t ids[6] = {0};
+        const cltune_generation generation = {below(4), NULL, NULL, ids, 0};
+        cltune_rewind(model, below(4));
+        return !cltune_logits(model, ids, 1 + below(6), NULL) && !cltune_generate(model, ids, below(2), &generation);
+    }
     for (unsigned i = 0; i < model->dim_count; i++) cltune_set_dim(exe, model->dims[i].name, below(11));
     for (size_t i = 0; i < 64; i++) data[i] = 1e30f * 1e30f * (float)below(2);
     for (const cltune_tensor *input = model->inputs; input < model->inputs + model->input_count; input++) {

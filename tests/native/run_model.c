@@ -4,6 +4,9 @@
  *   poke:N:FILE    they go into that buffer, unseen      read:N:FILE    output N goes into the file
  *   dim:N:NAME     that dimension gets the size N
  *   seed:N:ANY     the random operators get the seed N
+ *   logits:0:IDS   appends 1,2,3 or none for -, and writes the file `logits`
+ *   tokens:N:IDS   appends those and generates N more    until:N:IDS    the same, until the callback has got N
+ *   keep:N:ANY     forgets all but N tokens              sequence:0:FILE  they go into the file
  *   run, finish, check, reset
  *
  * With CANCEL_AT, it first prints each progress of the loading, and cancels at the first that is at least that. */
@@ -18,6 +21,37 @@
 static char data[1 << 26];
 static cl_mem own;
 
+typedef struct {
+    const cltune_model *model;
+    unsigned left;
+} Taking;
+
+static int take(void *user, int32_t token) {
+    Taking *taking = user;
+    const cltune_language *language = taking->model->language;
+    if (token != language->tokens[language->length - 1] || !cltune_rewind(taking->model, 0)) abort();
+    return !--taking->left;
+}
+
+static void save(const char *path, const void *bytes, size_t size) {
+    FILE *file = fopen(path, "wb");
+    fwrite(bytes, 1, size, file);
+    fclose(file);
+}
+
+static cltune_status append(const cltune_model *model, char verb, unsigned number, char *listed) {
+    static float logits[1024];
+    int32_t ids[128];
+    size_t count = 0;
+    Taking taking = {model, number};
+    const cltune_generation generation = {verb == 'u' ? SIZE_MAX : number, verb == 'u' ? take : NULL, &taking, NULL, 0};
+    cltune_status status;
+    for (char *id = strtok(listed, ","); id && strcmp(id, "-") != 0; id = strtok(NULL, ",")) ids[count++] = atoi(id);
+    if (verb != 'l') return cltune_generate(model, ids, count, &generation);
+    if (!(status = cltune_logits(model, ids, count, logits))) save("logits", logits, 4 * model->language->vocabulary);
+    return status;
+}
+
 static cltune_status carry_out(cltune_runtime *rt, const cltune_model *model, const char *command) {
     char verb[16], path[256];
     unsigned number;
@@ -28,13 +62,15 @@ static cltune_status carry_out(cltune_runtime *rt, const cltune_model *model, co
         if (strcmp(verb, "reset") == 0) return cltune_reset(model->executable);
         return *verb == 'r' ? cltune_run(model->executable) : *verb == 'f' ? cltune_finish(rt) : cltune_check(model);
     }
+    if (strchr("ltu", *verb)) return append(model, *verb, number, path);
+    if (*verb == 'k') return cltune_rewind(model, number);
+    if (strcmp(verb, "sequence") == 0) return save(path, model->language->tokens, 4 * model->language->length), CLTUNE_OK;
     if (*verb == 's') return cltune_set_seed(model, number), CLTUNE_OK;
     if (*verb == 'd') return cltune_set_dim(model->executable, path, number);
     if (*verb == 'r') {
         const cltune_tensor *output = &model->outputs[number];
         const cltune_status status = cltune_read(model->executable, output->buffer, data, output->bytes);
-        fwrite(data, 1, output->bytes, file = fopen(path, "wb"));
-        fclose(file);
+        save(path, data, output->bytes);
         return status;
     }
     size = fread(data, 1, sizeof data, file = fopen(path, "rb"));

@@ -7,8 +7,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from tests.graph.models import model_of
+from tests.graph.models import invoke, model_of
 from tests.graph.test_plans import H100
+from tests.language.models import Tiny
 from tests.native.bundles import OK
 from tests.native.tools import HERE, SANITIZED, STRESS, STRICT, compile_c
 from tuner import MatMul, Table
@@ -177,6 +178,15 @@ def test_a_range_with_tensor_maps_loads_and_runs_its_own_configs(app, fuzz):
         app.directory / "model.cltune", 0, FAKE_LOG=str(log), FAKE_EXTENSIONS="cl_nv_device_attribute_query cl_khr_fp16"
     )
     assert ("void pipeline_state" in log.read_text(), "void matmul_reshaped" in log.read_text()) == (True, False)
+
+
+@pytest.mark.skipif(not STRESS, reason="each copy has many plans")
+def test_a_damaged_language_model_never_crashes(app, fuzz):
+    Table(replace(ANY, replay=True)).save(table := app.directory / "t.json")
+    path = Tiny(layers=1).write(app.directory / "m.gguf")
+    invoke("export", table, "--format", "bundle", "--for", path, "--context", 6, "-o", app.directory)
+    refused, _, ran = fuzz(app.directory / "model.cltune", 400)
+    assert min(refused, ran) > 0
 
 
 def test_damage_under_a_right_checksum_ends_in_an_error_and_never_in_a_crash(app, fuzz):

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.language.bundles import greedy, write_bundle
 from tests.native.apps import LENGTHS, check_scores, write_app
 from tests.native.tools import HERE, STRICT, SYSTEM_POCL, require, system_driver
 
@@ -41,6 +42,7 @@ def check(folder, name):
         folder, "java", "-ea", "-Xcheck:jni", "-Djava.library.path=build", "-cp", "classes", "AppChecks", name
     )
     assert "WARNING" not in said, said
+    return said
 
 
 def test_a_model_from_an_asset_agrees_with_onnx_runtime_at_each_length(folder):
@@ -64,3 +66,8 @@ def test_bad_sizes_buffers_and_indices_throw(folder):
 
 def test_nothing_reaches_a_model_after_another_thread_has_closed_it(folder):
     check(folder, "closing")
+
+
+def test_a_language_model_generates_the_references_tokens(folder):
+    write_bundle(folder / "language")
+    assert str(greedy([1, 2, 3], 6)) in check(folder, "language")

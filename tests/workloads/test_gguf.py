@@ -141,40 +141,19 @@ PROMPT, STEP = Attention(1, 8, 10, 10, 32, 2, True), Attention(1, 8, 1, 10, 32, 
 STATE = {"blk.0.ssm_out": ((WIDTH, WIDTH), "q8_0")}
 
 
-@pytest.mark.parametrize(
-    ("settings", "others", "layers"),
-    [
-        ({"full_attention_interval": 2}, {}, 1),
-        ({"attention.head_count_kv": [0, 2]}, STATE, 1),
-        ({"attention.recurrent_layers": [True, False]}, {}, 1),
-        ({}, STATE, 2),
-    ],
-)
-def test_a_recurrence_is_named_and_is_no_attention(tmp_path, settings, others, layers):
-    counts, left_out = attentions(tmp_path, settings, others=others)
-    assert counts == {PROMPT: layers, STEP: 3 * layers}
-    assert [(reason.split()[0], names) for reason, names in left_out.items()] == [("recurrence", ["blk.0"])]
+def test_a_recurrent_layer_has_no_attention(tmp_path):
+    layer, others = {"attn_q": LAYER["attn_q"]}, STATE | {"blk.1.attn_output": LAYER["attn_output"]}
+    assert attentions(tmp_path, {}, layer, others) == ({PROMPT: 1, STEP: 3}, {})
 
 
-@pytest.mark.parametrize("pattern", [2, [True, False]])
-def test_a_sliding_window_changes_its_own_layers(tmp_path, pattern):
-    settings = {"sliding_window": 4, "sliding_window_pattern": pattern, "key_length_swa": 16, "value_length_swa": 16}
-    counts, left_out = attentions(tmp_path, {f"attention.{key}": value for key, value in settings.items()})
-    near = {Attention(1, 8, 10, 10, 16, 2, True, mask_dtype="bool"): 1, Attention(1, 8, 1, 4, 16, 2): 3}
-    assert (counts, left_out) == ({PROMPT: 1, STEP: 3} | near, {})
-
-
-def test_a_window_that_holds_the_whole_sequence_changes_nothing(tmp_path):
-    assert attentions(tmp_path, {"attention.sliding_window": 10}) == ({PROMPT: 2, STEP: 6}, {})
+def test_a_sliding_window_changes_nothing(tmp_path):
+    assert attentions(tmp_path, {"attention.sliding_window": 4}) == ({PROMPT: 2, STEP: 6}, {})
 
 
 @pytest.mark.parametrize(
     ("settings", "cause"),
     [
-        ({"attention.sliding_window": 4}, "in which layers"),
         ({"attention.kv_lora_rank": 64}, "latent"),
-        ({"attn_logit_softcapping": 50.0}, "capped"),
-        ({"attention.indexer.top_k": 4}, "indexer.top_k"),
         ({"attention.head_count_kv": 0}, "no heads"),
     ],
 )
@@ -186,15 +165,8 @@ def test_attention_of_another_kind_is_left_out_with_the_cause(tmp_path, settings
     )
 
 
-def test_layers_that_share_keys_or_only_draft_do_less(tmp_path):
-    def counts(settings):
-        path = write(tmp_path / "m.gguf", settings=SETTINGS | {"block_count": 2} | settings)
-        found = read_workloads([path], dims=DIMS).counts
-        return found[MatMul(10, 64, WIDTH, weights="q8_0", activations="int8")], found[PROMPT], found[STEP]
-
-    assert counts({"attention.shared_kv_layers": 1}) == (1, 2, 6)
-    assert counts({"nextn_predict_layers": 1}) == (1, 1, 3)
-    assert counts({"pooling_type": 3}) == (2, 2, 0)
+def test_a_model_that_pools_has_only_a_prompt(tmp_path):
+    assert attentions(tmp_path, {"pooling_type": 3}) == ({PROMPT: 2}, {})
 
 
 def test_experts_in_tensors_of_their_own_share_the_tokens(tmp_path):

@@ -12,13 +12,17 @@ import numpy as np
 
 from tuner.check.agreement import Limit, Reference, limit_of
 from tuner.check.bench import Benchmark, benchmark
+from tuner.check.language import Rates, rates_and_error
 from tuner.cli.models import OpenedModel
+from tuner.cli.sequences import open_sequence
 from tuner.errors import InputError, TuningError, printable
+from tuner.graph.language import StepModel
 from tuner.graph.samples import example_inputs
 from tuner.measure.machines import Machine
 from tuner.ops.core.dtypes import EIGHT_BIT
 from tuner.plan.dims import varying
 from tuner.report.bench import benchmark_text, verdict_text
+from tuner.runtime.models.step_planner import require_room
 from tuner.table.lookup import Lookup
 from tuner.table.table import Table
 
@@ -43,6 +47,8 @@ class CheckedBenchmark:
     errors: Mapping[str, float]
     """Of each output. Empty where no reference ran."""
     reference_runtime: str
+    rates: Rates | None = None
+    """Of a language model, whose `benchmark` is that of a decoding step."""
 
     @property
     def agrees(self) -> bool | None:
@@ -50,6 +56,7 @@ class CheckedBenchmark:
 
     def to_json(self) -> dict[str, Any]:
         return self.benchmark.to_json() | {
+            **(self.rates._asdict() if self.rates else {}),
             "dims": dict(self.sizes),
             "error": _number(max(self.errors.values(), default=None)),
             "agrees": self.agrees,
@@ -60,6 +67,9 @@ class CheckedBenchmark:
 
     def text(self, rows: int) -> str:
         text = benchmark_text(self.benchmark, rows, has_table=self.has_table)
+        if rates := self.rates:
+            text += f"\nThat is a decoding step. Tokens a second: {rates.prompt_tokens_per_s:,.1f} in a prompt of "
+            text += f"{rates.prompt_length:,}" + f", {rates.tokens_per_s or 0:,.1f} after it" * bool(rates.tokens_per_s)
         return (
             text + f"\nIt agrees with {self.reference_runtime} within {verdict_text(self.errors, self.limit)}."
             if self.agrees
@@ -103,14 +113,20 @@ def output_errors(
 def checked_benchmark(opened: OpenedModel, tables: Sequence[Table], machine: Machine, index: int) -> CheckedBenchmark:
     if not opened.schedule.steps:
         raise InputError(f"{opened.model.label} has nothing to run: its outputs are empty")
-    if varying(opened.options.dims):
+    if varying(opened.options.dims) and not opened.prompt_length:
         largest = ", ".join(f"{printable(name)}={values.high}" for name, values in opened.options.dims.items())
         click.echo(f"Timing the largest size, {largest}.", err=True)
     machine.require_toolchain(device := machine.describe(index))
+    if isinstance(opened.model, StepModel):
+        require_room(opened.model, device)
     inputs = example_inputs(opened.inputs, opened.samples, opened.model)
     with machine.backend(index) as backend:
         done = benchmark(opened.schedule, inputs, Lookup(tables, device), backend, machine.build_threads)
     limit, sizes = opened_limit(opened), opened.model.bind_sizes({k: x.shape for k, x in inputs.items()})
+    if isinstance(opened.model, StepModel):
+        with open_sequence(opened.model, opened.options.precision, tables, machine, index) as sequence:
+            rates, error = rates_and_error(sequence, opened.prompt_length, limit.outlier)
+        return CheckedBenchmark(done, sizes, bool(tables), limit, {"logits": error}, "the prompt", rates)
     if errors := output_errors(opened, inputs, done.outputs, limit.outlier):
         _, module = _REFERENCES[opened.model.reference_runtime]
         time_us = import_module(module).reference_time_us(opened.model, inputs)

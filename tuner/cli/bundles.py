@@ -8,20 +8,20 @@ import click
 
 from tuner.cli.models import OpenedModel
 from tuner.cli.output import write_output
-from tuner.device.backend import Backend, Handle
+from tuner.device.backend import Backend
 from tuner.device.capabilities import Capabilities
 from tuner.errors import InputError
 from tuner.export.bundle import FILE_NAME, DevicePlans, bundle_of
 from tuner.export.bundle_format import bundle_pieces
 from tuner.export.choices import runtime_lookup
 from tuner.files import runtime_text
+from tuner.graph.language import StepModel
 from tuner.graph.scheduling import float_type
 from tuner.measure.machines import Machine
 from tuner.plan.dims import largest_sizes
-from tuner.plan.plan import Plan
-from tuner.plan.sizes import mapped
-from tuner.runtime.fallback import Fallback
+from tuner.runtime.fallback import Fallback, backend_fallback
 from tuner.runtime.models.model_plans import model_plans
+from tuner.runtime.models.step_planner import StepPlanner, require_room
 from tuner.table.table import Table
 
 _RUNTIME = ("cltune.c", "cltune.h", "java/cltune_jni.c", "java/cltune/Model.java")
@@ -43,11 +43,11 @@ def _planned(opened: OpenedModel, table: Table, backend: Backend | None, threads
     options, lookup = opened.options, runtime_lookup(table)
     fallback = Fallback(table.device, lookup, lambda plan: None)
     if backend:
-
-        def build(plan: Plan) -> Handle:
-            return backend.build(mapped(plan, lambda size: 1))  # programs are the same at any size
-
-        fallback = Fallback(table.device, lookup, build, threads, backend.private_bytes)
+        fallback = backend_fallback(backend, lookup, threads, table.device)
+    if isinstance(opened.model, StepModel):
+        require_room(opened.model, table.device)
+        planner = StepPlanner(opened.model, precision=options.precision, progress=bool(backend))
+        return DevicePlans(table.device, lookup, planner.plans(options.dims, fallback), backend)
     plans = model_plans(
         opened.model,
         options.dims,

@@ -1,12 +1,13 @@
 """What the commands that take one whole model have in common."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tuner.cli.workloads import read_samples
-from tuner.plan.dims import Dims, largest_sizes, varying
+from tuner.errors import InputError
+from tuner.plan.dims import Dims, DimValues, largest_sizes, varying
 
 if TYPE_CHECKING:
     from tuner.graph.layout import Schedule
@@ -25,6 +26,44 @@ class OpenedModel:
     """Those that were given, and the table's for the others."""
     records: "ModelRecords"
     """The table's, with what the samples show of the ranges."""
+    prompt_length: int = 0
+    """For timing a language model. Its `schedule` and `inputs` are those of a decoding step at that length."""
+
+
+def _open_language_model(
+    path: Path,
+    given: "Tuning",
+    records: "ModelRecords",
+    context: int | None,
+    prompt_length: int | None,
+    *,
+    recall: bool,
+) -> OpenedModel:
+    """Without `context` it is the end of `sequence`, and grows for a `prompt_length`, of which 0 is the usual one."""
+    from tuner.check.language import GENERATED, PROMPT_LENGTH
+    from tuner.cli.remembered import with_remembered
+    from tuner.frontends.opening import open_language_model
+    from tuner.graph.samples import model_inputs, require_symbols
+    from tuner.graph.scheduling import schedule_model
+    from tuner.runtime.models.language_model import open_steps
+    from tuner.runtime.models.step_planner import step_dims
+
+    usual = open_language_model(path)
+    require_symbols(given.dims.keys(), {"sequence", "generated"}, "model")
+    own = replace(given, dims={**given.dims, "sequence": DimValues.of([(1, context)])}) if context else given
+    options = with_remembered([usual] * recall, own, {}, records, to_run=True)
+    wanted = options.dims["sequence"].high if "sequence" in options.dims else usual.context
+    if prompt_length is not None and not context:
+        timed = prompt_length + GENERATED if prompt_length else min(PROMPT_LENGTH + GENERATED, usual.trained_context)
+        wanted = max(wanted, timed)
+    model = open_steps(path, wanted, options.dtype)
+    length = prompt_length or max(1, min(PROMPT_LENGTH, model.context * PROMPT_LENGTH // (PROMPT_LENGTH + GENERATED)))
+    if length > model.context:
+        raise InputError(f"a prompt of {length:,} tokens does not fit a context of {model.context:,}")
+    inputs = model_inputs(model, {"tokens": 1, "sequence": length}, {})
+    short = open_language_model(path, length, model.dtype)  # nothing is made for a context that may not fit the device
+    schedule = schedule_model(short, inputs).with_precision(options.precision)
+    return OpenedModel(model, inputs, {}, schedule, replace(options, dims=step_dims(model)), records, length)
 
 
 def open_model(
@@ -38,6 +77,8 @@ def open_model(
     signature: str | None = None,
     outputs: Sequence[str] = (),
     recall: bool = True,
+    context: int | None = None,
+    prompt_length: int | None = None,
 ) -> OpenedModel:
     """From the options of `workload_options`, and a table's records. Raises an `InputError` unless it can run.
 
@@ -51,6 +92,12 @@ def open_model(
     from tuner.table.models import Tuning
 
     given, arrays = Tuning(dims, float_type(dtype), precision), read_samples(samples)
+    if opening.is_language_model(path):
+        if arrays or signature is not None or outputs:
+            raise InputError("--sample, --signature and --output do not go with a language model")
+        return _open_language_model(path, given, records, context, prompt_length, recall=recall)
+    if context or prompt_length:
+        raise InputError("--context and --prompt-length go only with a language model")
     model = opening.open_model(path, signature, outputs)
     model.require_supported()
     require_symbols(dims.keys(), set(model.symbols), "model")

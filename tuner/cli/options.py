@@ -17,6 +17,15 @@ PATH = click.Path(path_type=Path)
 device_option = click.option(
     "--device", help="An index, a part of the name, gpu or cpu; also CLTUNE_DEVICE. Default: the best GPU, else a CPU."
 )
+context_option = click.option(
+    "--context",
+    type=click.IntRange(1),
+    metavar="N",
+    help="The most tokens of a language model. Default: the end of --dim sequence, else 2048 or its own if less.",
+)
+prompt_length_option = click.option(
+    "--prompt-length", type=click.IntRange(1), metavar="N", help="Of a language model's timed prompt. Default: 512."
+)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document on standard output.")
 markdown_option = click.option("--markdown", is_flag=True, help="Print Markdown, for a pull request or a job summary.")
 objective_option = click.option(

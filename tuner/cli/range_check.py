@@ -24,7 +24,7 @@ _MOST_PLANS = 12
 def check_range(opened: OpenedModel, planned: DevicePlans) -> None:
     """Each plan at one of its sizes, or of very many some. Raises a `TuningError` where a result differs."""
     backend, ranged, limit = planned.backend, varying(opened.options.dims), opened_limit(opened)
-    if not (backend and ranged):
+    if not (backend and ranged) or opened.prompt_length:  # `bench` has run a language model's own plans
         return
     plans = [plan for plan in planned.plans.plans if plan.steps]
     chosen = dict.fromkeys(turn * (len(plans) - 1) // (_MOST_PLANS - 1) for turn in range(_MOST_PLANS) if plans)

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from tuner.errors import InputError, printable
-from tuner.frontends.opening import file_start, model_format, open_model
+from tuner.frontends.opening import file_start, is_language_model, model_format, open_language_model, open_model
 from tuner.graph.model import Model
 from tuner.ops.core.dtypes import FLOATS, dtype_name
 from tuner.plan.dims import Dims, DimValues
@@ -19,9 +19,11 @@ from tuner.table.models import ModelRecord, ModelRecords, Tuning
 
 def models_among(sources: Iterable[str], signature: str | None, outputs: Sequence[str]) -> Iterator[Model]:
     """Whoever reads the sources reports a bad one."""
-    for path in map(Path, filter(os.path.isfile, sources)):
+    for path in map(Path, filter(os.path.exists, sources)):
         with suppress(InputError):
-            if model_format(path, file_start(path)):
+            if is_language_model(path):
+                yield open_language_model(path)
+            elif path.is_file() and model_format(path, file_start(path)):
                 yield open_model(path, signature, outputs)
 
 

@@ -9,10 +9,11 @@ import numpy as np
 from tuner.device.backend import Backend
 from tuner.device.capabilities import Capabilities
 from tuner.export.binaries import binaries_of
-from tuner.export.bundle_format import Bundle, Layer, Port, Target, Trace, TraceFlag, Variant
+from tuner.export.bundle_format import Bundle, Language, Layer, Port, Target, Trace, TraceFlag, Variant
 from tuner.export.fallbacks import StepOptions, small_size
 from tuner.graph.faults import is_finite
 from tuner.graph.joining import ModelPlan
+from tuner.graph.language import StepModel
 from tuner.graph.model import Inputs, Model
 from tuner.graph.status import STATUS
 from tuner.graph.tensor import Tensor
@@ -24,6 +25,7 @@ from tuner.plan.plan import Plan
 from tuner.plan.regions import Region
 from tuner.plan.sizes import at_size, frozen
 from tuner.runtime.models.model_plans import ModelPlans
+from tuner.runtime.models.step_planner import input_bytes
 from tuner.table.lookup import Lookup
 
 FILE_NAME = "model.cltune"
@@ -104,13 +106,15 @@ def _weights(plans: Sequence[ModelPlan]) -> Iterator[tuple[str, Tensor]]:
 
 def _inputs(model: Model, inputs: Inputs, plans: ModelPlans) -> Iterator[Port]:
     views: Mapping[str, TensorInfo] = {name: view for plan in plans.plans for name, view in plan.inputs.items()}
+    capacities = input_bytes(model, plans.dims) if isinstance(model, StepModel) else {}
     for number, (name, given) in enumerate(inputs.items()):
         axes = zip(model.inputs[name].dims or given.shape, given.shape, strict=True)
         varying = () if isinstance(given, Tensor) else [dim for dim, values in plans.dims.items() if values.varies]
         shape = tuple(dimension(str(axis)) if axis in varying else size for axis, size in axes)
         buffer = views[name].buffer if name in views else f"fixed{number}"
         fixed = _data(given) if isinstance(given, Tensor) else b""
-        yield Port(name, buffer, given.dtype, TensorInfo(given.shape, given.dtype).nbytes, shape, fixed)
+        capacity = capacities.get(name, TensorInfo(given.shape, given.dtype).nbytes)
+        yield Port(name, buffer, given.dtype, capacity, shape, fixed)
 
 
 def bundle_of(model: Model, inputs: Inputs, devices: Sequence[DevicePlans]) -> Bundle:
@@ -127,4 +131,5 @@ def bundle_of(model: Model, inputs: Inputs, devices: Sequence[DevicePlans]) -> B
         first.dims,
         {name: partial(_data, tensor) for name, tensor in _weights(plans)},
         max(plan.status_bytes for plan in plans),
+        Language(model.dtype == "float16", sorted(model.end_tokens)) if isinstance(model, StepModel) else None,
     )

@@ -17,6 +17,7 @@ from tuner.plan.joining import memory_of, renamed
 from tuner.plan.plan import Plan, Program
 from tuner.plan.regions import Condition, Relation
 from tuner.plan.sizes import frozen
+from tuner.plan.steady import SIZES
 
 MAGIC = b"cltmodel"
 VERSION = 2
@@ -122,6 +123,13 @@ class Port:
     fixed: bytes = b""
 
 
+class Language(NamedTuple):
+    """What a `StepModel` has beside its ports, which are in its own order."""
+
+    is_float16: bool
+    end_tokens: list[int]
+
+
 @dataclass(frozen=True)
 class Bundle:
     targets: tuple[Target, ...]
@@ -131,6 +139,7 @@ class Bundle:
     weights: Mapping[str, Callable[[], bytes]] = field(default_factory=dict)
     """In the order of their use. Each is read when it is needed, so that few are in memory at a time."""
     status_bytes: int = 0
+    language: Language | None = None
 
 
 def _shared_state(plan: Plan) -> set[str]:
@@ -177,8 +186,9 @@ class _Writer(wire.Writer):
         return self.plans.setdefault((layer, plan), len(self.plans))
 
     def plan(self, number: int, plan: Plan) -> bytes:
-        """Its images and the state that it sets up are its own, as their sizes are."""
-        own = (*plan.setup, *(image.name for image in plan.images if not image.constant))
+        """Its images and the state that it sets up are its own, as their sizes are. A variant's layers share one."""
+        state = (name for name in plan.setup if not name.startswith(SIZES))
+        own = (*state, *(image.name for image in plan.images if not image.constant))
         return self.sized(self.record(renamed(plan, {name: f"plan{number}-{name}" for name in own})))
 
     def _lacking(self, plan: Plan) -> set[str]:
@@ -242,7 +252,8 @@ def bundle_pieces(bundle: Bundle) -> Iterator[bytes]:
     # Each part adds to the tables that come before it in the file.
     targets = writer.fields([*map(writer.target, bundle.targets)])
     ports = writer.fields([*map(writer.port, bundle.inputs)], [*map(writer.port, bundle.outputs)])
-    rest = writer.fields(STATUS, bundle.status_bytes, weights, [*writer.needs])
+    language = (bool(bundle.language), *(bundle.language or ()))
+    rest = writer.fields(STATUS, bundle.status_bytes, weights, language, [*writer.needs])
     plans = writer.listed([writer.plan(number, plan) for number, (_, plan) in enumerate(writer.plans)])
     code, results = instructions(writer.sizes)
     dims = [(name, str(values), [*values.spans]) for name, values in bundle.dims.items()]

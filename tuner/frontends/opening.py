@@ -51,15 +51,6 @@ def open_language_model(path: Path, context: int | None = None, dtype: str | Non
     return GgufModel(path, read_header(path), context, dtype)
 
 
-def require_runnable(path: Path) -> None:
-    """A GGUF file holds weights, and no graph."""
-    if is_language_model(path):
-        raise InputError(
-            f"{path} is a GGUF model, which can be tuned with `cltune run` "
-            "and run only by `cltune generate` and LanguageModel"
-        )
-
-
 def open_model(
     source: "Model | onnx.ModelProto | str | os.PathLike[str]",
     signature: str | None = None,
@@ -85,7 +76,8 @@ def open_model(
     if isinstance(source, Model):
         return source
     if isinstance(source, str | os.PathLike):
-        require_runnable(Path(source))
+        if is_language_model(Path(source)):
+            raise InputError(f"{source} is a language model, which LanguageModel and `cltune generate` run")
         require_extra("onnx", source)
     from tuner.frontends.onnx.model import OnnxModel
 

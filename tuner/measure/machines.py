@@ -30,6 +30,7 @@ class Machine:
 
     elsewhere = ""
     """The name of a machine that is not this one."""
+    has_agent = False
     build_threads: int | None = None
     """How many threads may build through one backend. None stands for the count of cores."""
 
@@ -70,7 +71,7 @@ class Machine:
 
 
 class _ThroughAgent(Machine):
-    build_threads = 1
+    has_agent, build_threads = True, 1
 
     def __init__(self, remote: RemoteMachine) -> None:
         self._remote = remote

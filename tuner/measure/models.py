@@ -51,30 +51,22 @@ class BoundRun:
         return self.backend.time(self.handle, count, delay)
 
 
-class DeviceModel:
-    """A model's plan with its weights and inputs on the device.
+def with_prepared_weights(plan: Plan, memory: Mapping[str, Region]) -> tuple[Plan, dict[str, Region]]:
+    """The plan and the memory to bind, where `memory` holds what a `WeightLoader` has made."""
+    fills = (step for step in plan.preparation if isinstance(step, Transfer))
+    plan = replace(plan, preparation=(*fills, *plan.setup.values()))
+    sources = {image.name: image.buffer for image in plan.images if image.constant}
+    used = memory_of(plan.steps, plan.images)
+    own = {sources.get(name, name): region for name, region in memory.items() if name in used}
+    return replace(plan, scratch=tuple(scratch for scratch in plan.scratch if scratch.name in own)), own
 
-    `with_defaults` plans its twin in float32, should an overflow need one. `shared` are another plan's `weights`.
-    """
 
-    def __init__(
-        self,
-        backend: Backend,
-        plan: ModelPlan,
-        inputs: Mapping[str, Array],
-        with_defaults: Callable[[Schedule], ModelPlan],
-        shared: Mapping[str, Region],
-    ) -> None:
-        self.plan, self._backend, self._inputs, self._with_defaults = plan, backend, inputs, with_defaults
-        self._byte = backend.allocate(1)
-        self.weights = load_weights(plan, shared, lambda name: self._upload(plan.weights[name].value), self._prepare)
-        own = (scratch for scratch in plan.plan.scratch if scratch.kind != "prepared")
-        self._memory = self.weights | {scratch.name: backend.allocate(scratch.nbytes) for scratch in own}
-        self._memory |= {view.buffer: backend.allocate(view.nbytes) for view in plan.outputs.values()}
-        self._memory |= {view.buffer: self._upload(inputs[name]) for name, view in plan.inputs.items()}
-        if plan.status_bytes:
-            backend.write(self._memory[STATUS], np.zeros(plan.status_bytes, np.uint8))
-        self.whole = self.bound(plan.plan)
+class WeightLoader:
+    def __init__(self, backend: Backend) -> None:
+        self._backend, self._byte = backend, backend.allocate(1)
+
+    def load(self, plan: ModelPlan, shared: Mapping[str, Region]) -> dict[str, Region]:
+        return load_weights(plan, shared, lambda name: self._upload(plan.weights[name].value), self._prepare)
 
     def _upload(self, array: Array) -> Region:
         data = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
@@ -100,6 +92,32 @@ class DeviceModel:
         except DeviceError as error:
             raise RefusedStepError(error, plan) from None
 
+
+class DeviceModel(WeightLoader):
+    """A model's plan with its weights and inputs on the device.
+
+    `with_defaults` plans its twin in float32, should an overflow need one. `shared` are another plan's `weights`.
+    """
+
+    def __init__(
+        self,
+        backend: Backend,
+        plan: ModelPlan,
+        inputs: Mapping[str, Array],
+        with_defaults: Callable[[Schedule], ModelPlan],
+        shared: Mapping[str, Region],
+    ) -> None:
+        super().__init__(backend)
+        self.plan, self._inputs, self._with_defaults = plan, inputs, with_defaults
+        self.weights = self.load(plan, shared)
+        own = (scratch for scratch in plan.plan.scratch if scratch.kind != "prepared")
+        self._memory = self.weights | {scratch.name: backend.allocate(scratch.nbytes) for scratch in own}
+        self._memory |= {view.buffer: backend.allocate(view.nbytes) for view in plan.outputs.values()}
+        self._memory |= {view.buffer: self._upload(inputs[name]) for name, view in plan.inputs.items()}
+        if plan.status_bytes:
+            backend.write(self._memory[STATUS], np.zeros(plan.status_bytes, np.uint8))
+        self.whole = self.bound(plan.plan)
+
     def try_launches(self) -> None:
         """Runs it once. Where the driver refuses that, running each step alone shows which is at fault."""
         try:
@@ -112,12 +130,7 @@ class DeviceModel:
             raise
 
     def bound(self, plan: Plan) -> BoundRun:
-        fills = (step for step in plan.preparation if isinstance(step, Transfer))
-        plan = replace(plan, preparation=(*fills, *plan.setup.values()))
-        sources = {image.name: image.buffer for image in plan.images if image.constant}
-        used = memory_of(plan.steps, plan.images)
-        memory = {sources.get(name, name): region for name, region in self._memory.items() if name in used}
-        plan = replace(plan, scratch=tuple(scratch for scratch in plan.scratch if scratch.name in memory))
+        plan, memory = with_prepared_weights(plan, self._memory)
         handle = self._backend.bind(self._backend.build(plan), memory, {})
         return BoundRun(self._backend, handle, math.ceil(len(plan.steps) / _LAUNCHES_IN_A_RUN))
 

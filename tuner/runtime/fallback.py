@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 
 import pyopencl as cl
 
-from tuner.device.backend import Handle
+from tuner.device.backend import Backend, Handle
 from tuner.device.build_processes import fill_cache
 from tuner.device.builds.building import build_all
 from tuner.device.capabilities import Capabilities
@@ -29,7 +29,7 @@ from tuner.ops.core.config import Config
 from tuner.ops.core.family import complete, make_plan, shortlist, why_illegal
 from tuner.ops.core.problem import Call, Problem
 from tuner.plan.plan import Launch, Plan, Program
-from tuner.plan.sizes import at_example
+from tuner.plan.sizes import at_example, mapped
 from tuner.table.lookup import Choice, Lookup
 
 _T = TypeVar("_T")
@@ -214,6 +214,15 @@ class Fallback:
                 CltuneWarning,
                 stacklevel=2,
             )
+
+
+def backend_fallback(backend: Backend, lookup: Lookup, threads: int | None, device: Capabilities) -> Fallback:
+    """For plans of any sizes, whose programs are the same at each."""
+
+    def build(plan: Plan) -> Handle:
+        return backend.build(mapped(plan, lambda size: 1))
+
+    return Fallback(device, lookup, build, threads, backend.private_bytes)
 
 
 class RuntimeFallback(Fallback):

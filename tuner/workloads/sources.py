@@ -14,8 +14,8 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Any
 
-from tuner.errors import InputError, printable, require_extra
-from tuner.frontends.opening import NO_CUT, file_start, model_format
+from tuner.errors import InputError, printable
+from tuner.frontends.opening import NO_CUT, file_start, is_language_model, model_format
 from tuner.graph.samples import require_symbols
 from tuner.ops.core.dtypes import dtype_name
 from tuner.ops.core.fields import whole_number
@@ -61,11 +61,10 @@ def _add_file(
         workload.notices.append(f"{path} is empty")
     elif _JSON_START.match(start) or suffix == ".jsonl":
         add_misses(workload, path)
-    elif form == "GGUF":
-        require_extra("gguf", path)
-        from tuner.workloads.gguf_model import add_gguf
+    elif is_language_model(path):
+        from tuner.workloads.language_model import add_language_model
 
-        add_gguf(workload, path, dtype, dims)
+        add_language_model(workload, path, dtype, dims)
     elif form:
         from tuner.workloads.graph_model import add_model
 
@@ -162,7 +161,7 @@ def read_workloads(
     """Reads every source, and adds up the counts of equal problems. It needs no device.
 
     Args:
-        sources: ONNX, GGUF, TFLite, CSV or TOML files, miss logs, or bundled workloads. A file comes before a name.
+        sources: Models, CSV or TOML files, miss logs, or bundled workloads. A file comes before a name.
         dtype: For rows that name none, and in place of a model's float types.
         dims: Values for the symbolic sizes of a model or a TOML file. It is read for each combination of several.
         skip_too_large: Passes over a row whose tensors are past the limit on their size, with a notice.

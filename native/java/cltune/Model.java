@@ -8,13 +8,16 @@ import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
 import java.nio.charset.StandardCharsets;
 import java.util.ArrayList;
+import java.util.Arrays;
 import java.util.Collections;
 import java.util.List;
 import java.util.concurrent.CancellationException;
 import java.util.function.DoublePredicate;
+import java.util.function.IntPredicate;
 
 /**
  * A bundle's model on its device. Load it, set its dimensions, write its inputs, run it, and read its outputs.
+ * A language model takes {@link #logits}, {@link #generate} and {@link #reset(int)} in the place of those.
  * Threads may share one, and each call then waits for the others. Only {@link #close} frees its memory.
  *
  * <p>The native code names nothing here but the native methods, so R8 and ProGuard need no rule beyond Android's own.
@@ -137,7 +140,10 @@ public final class Model implements AutoCloseable {
     public final String device;
     /** The steps whose first config does not run here. */
     public final int fallbackCount;
+    /** Of a language model: the most tokens in its sequence, and the number of ids. 0 for any other. */
+    public final int context, vocabulary;
     private long handle;
+    private boolean isGenerating;
 
     /**
      * Loading may compile for many seconds, so keep it off the main thread.
@@ -176,6 +182,8 @@ public final class Model implements AutoCloseable {
             dims = Collections.unmodifiableList(found);
             device = decoded(device(handle));
             fallbackCount = fallbackCount(handle);
+            context = context(handle);
+            vocabulary = vocabulary(handle);
             loaded = true;
         } finally {
             if (!loaded) close();
@@ -207,15 +215,58 @@ public final class Model implements AutoCloseable {
         check(reset(open()));
     }
 
+    /** Forgets all but the first tokens of a language model's sequence. */
+    public synchronized void reset(int keep) {
+        if (keep < 0) throw new IllegalArgumentException("keep cannot be " + keep);
+        check(rewind(open(), keep));
+    }
+
+    /** A language model's sequence so far. */
+    public synchronized int[] tokens() {
+        return tokens(open());
+    }
+
+    /** Appends the tokens, and gives the logits that follow the sequence's last. A refused call changes nothing. */
+    public synchronized float[] logits(int... tokens) {
+        if (tokens == null) throw new NullPointerException("tokens");
+        float[] logits = new float[vocabulary];
+        check(logits(open(), tokens, logits));
+        return logits;
+    }
+
+    /** Appends the tokens, and then the likeliest one again and again, up to an end token. Gives the new ones. */
+    public int[] generate(int[] tokens, int maxTokens) {
+        return generate(tokens, maxTokens, null, token -> true);
+    }
+
+    /**
+     * @param stop the tokens that end it and are not appended, or null for the model's end tokens
+     * @param each gets each new token on this thread, and ends it with false. It must not use the model
+     */
+    public synchronized int[] generate(int[] tokens, int maxTokens, int[] stop, IntPredicate each) {
+        if (tokens == null || each == null) throw new NullPointerException(each == null ? "each" : "tokens");
+        if (maxTokens < 0) throw new IllegalArgumentException("maxTokens cannot be " + maxTokens);
+        int first = tokens().length + tokens.length;
+        isGenerating = true;
+        try {
+            check(generate(handle, tokens, maxTokens, stop, each));
+        } finally {
+            isGenerating = false;
+        }
+        int[] all = tokens();
+        return Arrays.copyOfRange(all, first, all.length);
+    }
+
     /** Waits for the device. After it, all that needs the device throws {@link IllegalStateException}. */
     @Override
     public synchronized void close() {
-        if (handle != 0) destroy(handle);
+        if (handle != 0) destroy(open());
         handle = 0;
     }
 
     private long open() {
         if (handle == 0) throw new IllegalStateException("the model is closed");
+        if (isGenerating) throw new IllegalStateException("the model is still generating");
         return handle;
     }
 
@@ -265,4 +316,10 @@ public final class Model implements AutoCloseable {
     private static native int setDim(long handle, byte[] name, long size);
     private static native int run(long handle);
     private static native int reset(long handle);
+    private static native int context(long handle);
+    private static native int vocabulary(long handle);
+    private static native int[] tokens(long handle);
+    private static native int rewind(long handle, int keep);
+    private static native int logits(long handle, int[] tokens, float[] logits);
+    private static native int generate(long handle, int[] tokens, int maxTokens, int[] stop, IntPredicate each);
 }

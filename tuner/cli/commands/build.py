@@ -5,11 +5,12 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from tuner.cli.models import OpenedModel, open_model
-from tuner.cli.options import PATH, print_json, tuning_options
+from tuner.cli.options import PATH, context_option, print_json, prompt_length_option, tuning_options
 from tuner.cli.output import write_output
 from tuner.cli.tuning import fleet_options
 from tuner.cli.workloads import WORKLOAD_OPTIONS, workload_options
 from tuner.errors import InputError
+from tuner.plan.dims import Dims, DimValues
 
 if TYPE_CHECKING:
     from tuner.cli.benchmarking import CheckedBenchmark
@@ -30,6 +31,20 @@ def _require_one_device_and_a_folder(directory: Path, options: dict[str, Any]) -
     if str(directory) == "-":
         raise InputError("build writes several files, so -o names a directory")
     require_writable(directory / _TABLE)
+
+
+def _dims_to_tune(opened: OpenedModel, options: dict[str, Any]) -> Dims:
+    """By default a language model is tuned for all of its context. One that cannot fit the device is refused first."""
+    from tuner.graph.language import StepModel
+    from tuner.measure.machines import open_machine
+    from tuner.runtime.models.step_planner import require_room
+
+    if not isinstance(model := opened.model, StepModel):
+        return opened.options.dims
+    if not options["only_list"]:
+        machine = open_machine(options["remote"], options["agent"])
+        require_room(model, machine.describe(machine.choose(options["device"])))
+    return {"sequence": DimValues.of([(min(2, model.context), model.context)]), **options["dims"]}
 
 
 def _write(
@@ -61,10 +76,12 @@ def _write(
 @click.argument("path", metavar="MODEL", type=PATH)
 @click.option("-o", "directory", required=True, type=PATH, metavar="DIR", help="Where the files go.")
 @workload_options
+@context_option
+@prompt_length_option
 @click.option("--skip-too-large", is_flag=True, help="Leave untuned the problems that are too large to verify.")
 @tuning_options
 @fleet_options
-def command(path: Path, directory: Path, **options: Any) -> None:
+def command(path: Path, directory: Path, context: int | None, prompt_length: int | None, **options: Any) -> None:
     """Tune a model, time and check it, and write it as a bundle.
 
     DIR gets model.cltune with the C runtime, table.json and report.html. The table is DIR/table.json unless --table
@@ -75,6 +92,7 @@ def command(path: Path, directory: Path, **options: Any) -> None:
     Examples:
       cltune build model.onnx --time 5m -o app/
       cltune build model.onnx --dim sequence=1..512 --remote adb --time 10m -o app/
+      cltune build model.gguf --context 1024 --remote adb --time 10m -o app/
     """
     from tuner.cli.advice import shell_line
     from tuner.cli.benchmarking import checked_benchmark
@@ -87,7 +105,9 @@ def command(path: Path, directory: Path, **options: Any) -> None:
     _require_one_device_and_a_folder(directory, options)
     options["table"] = options["table"] or directory / _TABLE
     reading = {name: options[name] for name in WORKLOAD_OPTIONS}
-    opened = open_model(path, **reading, records=records_at(options["table"]), recall=False)
+    records = records_at(options["table"])
+    opened = open_model(path, **reading, context=context, prompt_length=prompt_length, records=records, recall=False)
+    options["dims"] = _dims_to_tune(opened, options)
     workload = read_to_tune([str(path)], options)
     if options["only_list"]:
         list_workload(workload, as_json=options["as_json"])

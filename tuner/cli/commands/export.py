@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from tuner.cli.models import open_model
-from tuner.cli.options import PATH, objective_option, remote_options
+from tuner.cli.options import PATH, context_option, objective_option, remote_options
 from tuner.cli.output import write_output
 from tuner.cli.workloads import WORKLOAD_OPTIONS, journal_and_workload_options, optional_workload, output_file
 from tuner.errors import InputError
@@ -80,13 +80,13 @@ def _header(
 def _export_bundle(
     tables: "list[tuple[Path, Table]]", model: str, directory: Path, reading: dict[str, Any], where: dict[str, Any]
 ) -> None:
-    """`where` has the options about the device."""
+    """`where` has the options about the device, and a language model's context."""
     from tuner.cli.bundles import write_bundle
     from tuner.measure.machines import open_machine
     from tuner.table.table import Table, model_records
 
     given = [table for _, table in tables]
-    opened = open_model(Path(model), **reading, records=model_records(given))
+    opened = open_model(Path(model), **reading, records=model_records(given), context=where["context"])
     machine = open_machine(where["remote"], where["agent"])
     for path, table in tables:
         _describe_device(table, path, where["device"])
@@ -124,6 +124,7 @@ def _export_bundle(
 @click.option("--spec", "specs", multiple=True, metavar="FILE", help="For c: the spec of your own kernel; repeats.")
 @click.option("--device", help="For a bundle without a table, or a table that does not list its device's capabilities.")
 @remote_options
+@context_option
 @click.option("--no-binaries", is_flag=True, help="For bundle: leave out the binaries of an attached device.")
 def command(
     path: tuple[Path, ...],
@@ -171,19 +172,19 @@ def command(
 
     reading = {name: for_c.pop(name) for name in WORKLOAD_OPTIONS}
     output = output_file(output, reading) or Path("-")
-    where = {name: for_c.pop(name) for name in ("device", "remote", "agent", "no_binaries")}
+    where = {name: for_c.pop(name) for name in ("device", "remote", "agent", "no_binaries", "context")}
     if form != "c" and (specs or any(for_c.values())):
         raise InputError("--bias, --activation, --per-channel, --rhs-type, --name and --spec go with --format c only")
     if sources and form in ("acl", "clblast", "t4"):
         raise InputError(f"--format {form} holds only what was measured, so it cannot go with --for")
     if form != "bundle" and len(path) != 1:
         raise InputError(f"--format {form} takes one TABLE")
-    if form != "bundle" and (where["remote"] or where["agent"] or where["no_binaries"]):
-        raise InputError("--remote, --agent and --no-binaries go with --format bundle only")
+    if form != "bundle" and (where["remote"] or where["agent"] or where["no_binaries"] or where["context"]):
+        raise InputError("--remote, --agent, --context and --no-binaries go with --format bundle only")
     tables = [*zip(path, for_objective([*map(Table.load, path)], objective), strict=True)]
     if form == "bundle":
         if len(sources) != 1 or str(output) == "-":
-            raise InputError("--format bundle needs one ONNX or TFLite model and a directory: --for model.onnx -o DIR")
+            raise InputError("--format bundle needs one model and a directory: --for model.onnx -o DIR")
         _export_bundle(tables, sources[0], output, reading, where)
         return
     [(table_path, table)] = tables

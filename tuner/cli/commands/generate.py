@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from tuner.cli.options import PATH, device_option, json_option, print_json
+from tuner.cli.options import PATH, device_option, json_option, print_json, remote_options
 from tuner.errors import InputError, printable
 
 if TYPE_CHECKING:
@@ -53,6 +53,7 @@ def _text(path: Path, tokenizer: Path | None, *, needed: bool) -> "Text | None":
 @click.option("--table", type=PATH, metavar="FILE", help="Or a directory of tables; also CLTUNE_TABLE.")
 @click.option("--tokenizer", type=PATH, metavar="FILE", help="A tokenizer.json. Default: the file's vocabulary.")
 @device_option
+@remote_options
 @json_option
 def command(
     path: Path,
@@ -74,8 +75,11 @@ def command(
       cltune generate model.gguf --chat --prompt "Why is the sky blue?"
       cltune generate model.gguf --tokens 1,2,3 --max-tokens 32 --table t.json --json
     """
-    from tuner.runtime.models.language_model import LanguageModel
+    from tuner.cli.sequences import open_sequence
+    from tuner.measure.machines import open_machine
+    from tuner.runtime.models.language_model import open_steps
     from tuner.runtime.models.sampling import Sampler
+    from tuner.table.finding import find_tables
 
     if (prompt is None) == (tokens is None) or (chat and prompt is None):
         raise InputError("give either --prompt, with or without --chat, or --tokens")
@@ -84,7 +88,7 @@ def command(
     ends, needs_text = None if stop is None else _ids("--stop", stop), prompt is not None or bool(tokenizer)
     text = _text(path, tokenizer, needed=needs_text) if needs_text or as_json else None
     ids = text.encode(prompt, chat=chat) if text and prompt is not None else _ids("--tokens", tokens or "")
-    model = LanguageModel(path, **options)
+    model = open_steps(path, options["context"], options["dtype"])
     if max_tokens is None:
         max_tokens = max(1, min(_USUAL_TOKENS, model.context - len(ids)))
     elif len(ids) + max_tokens > model.context:
@@ -92,23 +96,24 @@ def command(
             f"the context of {model.context:,} tokens is too small for the prompt's {len(ids):,} and "
             f"{max_tokens:,} more; raise --context"
         )
-    new, seconds = list[int](), list[float]()
+    machine, new, moments = open_machine(options["remote"], options["agent"]), list[int](), list[float]()
+    tables = find_tables(options["table"], machine.describe(index := machine.choose(options["device"])))
 
-    def timed() -> Iterator[int]:
-        """The time that it takes to print a token does not count."""
-        began = time.perf_counter()
-        for token in model.generate(ids, max_tokens, stop=ends, **sampling):
-            seconds.append(time.perf_counter() - began)
+    def timed(generated: Iterator[int]) -> Iterator[int]:
+        moments.append(time.perf_counter())
+        for token in generated:
+            moments.append(time.perf_counter())
             new.append(token)
             yield token
-            began = time.perf_counter()
 
-    words = (f"{' ' * bool(place)}{token}" for place, token in enumerate(timed()))
-    for piece in text.stream(timed()) if text and needs_text and not as_json else words:
-        if not as_json:
-            click.echo(piece, nl=False)
-    prompt_rate = len(ids) / seconds[0] if seconds else None
-    rate = (len(new) - 1) / sum(seconds[1:]) if len(new) > 1 else None
+    with open_sequence(model, options["precision"], tables, machine, index) as sequence:
+        coming = timed(sequence.generate(ids, max_tokens, stop=ends, **sampling))
+        words = (f"{' ' * bool(place)}{token}" for place, token in enumerate(coming))
+        for piece in text.stream(coming) if text and needs_text and not as_json else words:
+            if not as_json:
+                click.echo(piece, nl=False)
+    prompt_rate = len(ids) / (moments[1] - moments[0]) if new else None
+    rate = (len(new) - 1) / (moments[-1] - moments[1]) if len(new) > 1 else None
     if as_json:
         rates = {"prompt_tokens_per_s": prompt_rate, "tokens_per_s": rate}
         print_json({"prompt_tokens": ids, "tokens": new, "text": text.decode(new) if text else None, **rates})

@@ -55,8 +55,9 @@ def _print_verdict(tuned: "TunedModels", models: Sequence["Model"], *, as_json: 
 def command(sources: tuple[str, ...], **options: Any) -> None:
     """Tune every problem of a model or a list of shapes.
 
-    A WORKLOAD is an ONNX, GGUF, TFLite, CSV or TOML file, a log written by Runtime(record=...), or a bundled name:
-    resnet50, mobilenetv2, bert-base, llama, matmul, matmul-int8, conv2d, quantized or attention.
+    A WORKLOAD is an ONNX, GGUF, TFLite, CSV or TOML file, a folder with genai_config.json, a log written by
+    Runtime(record=...), or a bundled name: resnet50, mobilenetv2, bert-base, llama, matmul, matmul-int8, conv2d,
+    quantized or attention.
 
     For a model that runs whole, it ends with the model's time before and after, the steps that are furthest from the
     device's limit, and the next command. The table remembers the model's --dim, --dtype and --precision.

@@ -12,6 +12,7 @@ from tuner.graph.joining import ModelPlan
 from tuner.graph.language import StepModel
 from tuner.graph.scheduling import float_type
 from tuner.ops.core.fields import whole_number
+from tuner.plan.dims import Dims
 from tuner.runtime.models.step_planner import StepPlanner, require_room, step_dims
 from tuner.runtime.models.step_plans import StepPlans
 from tuner.runtime.models.token_sequence import TokenSequence
@@ -26,6 +27,14 @@ def open_steps(path: PathLike, context: int | None, dtype: Any) -> StepModel:
     if model.context > (trained := model.trained_context):
         warnings.warn(f"{path} was trained for a context of only {trained:,} tokens", CltuneWarning, stacklevel=3)
     return model
+
+
+def local_steps(planner: StepPlanner, runtime: Runtime, dims: Dims) -> StepPlans:
+    require_room(planner.model, runtime.device)
+    try:
+        return StepPlans(planner, runtime, dims)
+    except cl.MemoryError:
+        raise InputError(f"{planner.model.label} is too large for the free memory of {runtime.device.name}") from None
 
 
 class LanguageModel(TokenSequence):
@@ -60,11 +69,7 @@ class LanguageModel(TokenSequence):
     ) -> None:
         dims = step_dims(opened := open_steps(model, context, dtype), chunk)
         self.runtime = Runtime(table, **runtime)
-        require_room(opened, self.runtime.device)
-        try:
-            self._plans = StepPlans(StepPlanner(opened, precision=precision, progress=progress), self.runtime, dims)
-        except cl.MemoryError:
-            raise InputError(f"{model} is too large for the free memory of {self.runtime.device.name}") from None
+        self._plans = local_steps(StepPlanner(opened, precision=precision, progress=progress), self.runtime, dims)
         super().__init__(opened, self._plans, dims["tokens"].high)
 
     @property

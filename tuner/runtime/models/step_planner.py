@@ -17,7 +17,7 @@ from tuner.plan.dims import Dims, DimValues, largest_sizes
 from tuner.plan.joining import merged
 from tuner.plan.steady import steadied
 from tuner.runtime.fallback import Fallback
-from tuner.runtime.models.model_plans import ModelPlanner, ModelPlans, require_allocatable
+from tuner.runtime.models.model_plans import ModelPlanner, ModelPlans, range_choices, require_allocatable
 
 
 def step_dims(model: StepModel, chunk: int | None = None) -> Dims:
@@ -48,7 +48,7 @@ def require_room(model: StepModel, device: Capabilities) -> None:
 def _replayable(plan: ModelPlan, fallback: Fallback) -> ModelPlan:
     """A decoding step then changes no argument from token to token."""
     region = plan.region
-    if not region or region.ranges["tokens"] != (1, 1):
+    if not (region and fallback.device.replay) or region.ranges["tokens"] != (1, 1):
         return plan
     parts = steadied([step.plan for step in plan.steps], short_digest([region]))
     if not fallback.serve_as_well(parts, [step.plan for step in plan.steps]):
@@ -65,6 +65,8 @@ class StepPlanner(ModelPlanner):
         self, dims: Dims, fixed: Inputs, fallback: Fallback, choices: RangeChoices | None, *, partly: bool = False
     ) -> ModelPlans:
         plans = super().cover(dims, fixed, fallback, choices, partly=partly)
-        if not fallback.device.replay:
-            return plans
-        return replace(plans, plans=tuple(_replayable(plan, fallback) for plan in plans.plans))
+        own = (replace(plan, float16_graph=None) for plan in plans.plans)  # any overflow is an error, and is not traced
+        return replace(plans, plans=tuple(_replayable(plan, fallback) for plan in own))
+
+    def plans(self, dims: Dims, fallback: Fallback) -> ModelPlans:
+        return self.cover(dims, {}, fallback, range_choices(dims, fallback))
