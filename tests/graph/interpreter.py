@@ -29,7 +29,9 @@ def softmax(x, axes):
 def windows(x, window, fill):
     """[N, C, y, x, KH, KW]."""
     padded = np.pad(x, ((0, 0), (0, 0), window.padding[:2], window.padding[2:]), constant_values=fill)
-    return sliding_window_view(padded, window.size, (2, 3))[:, :, :: window.stride[0], :: window.stride[1]]
+    reach = [gap * (size - 1) + 1 for size, gap in zip(window.size, window.dilation, strict=True)]
+    steps = (slice(None, None, step) for step in (*window.stride, *window.dilation))
+    return sliding_window_view(padded, reach, (2, 3))[..., *steps]
 
 
 def masked(scores, mask=None, kept=True):
@@ -92,6 +94,8 @@ def reduce_node(node, x):
 def pool(node, x):
     if node.pooling == "max":
         return windows(x.astype(float), node.window, -np.inf).max((4, 5))
+    if node.pooling == "l2":
+        return np.sqrt(np.square(windows(x, node.window, 0)).sum((4, 5)))
     return (np.mean if node.count_padding else np.nanmean)(
         windows(x, node.window, 0 if node.count_padding else np.nan), (4, 5)
     )

@@ -15,6 +15,7 @@ from tests.graph.interpreter import interpreted
 from tests.graph.models import assert_agree, expected, inputs_of, model_of
 from tuner import InputError
 from tuner.frontends.onnx import readers as readers  # which fills READERS before the tests are collected
+from tuner.frontends.onnx.nodes import is_control
 from tuner.frontends.onnx.reading import READERS
 from tuner.frontends.onnx.understanding import NEWEST_OPSET, OLDEST_OPSET, WITHOUT_EFFECT
 from tuner.frontends.opening import open_model
@@ -116,7 +117,12 @@ NODES = {
     "QuantizeLinear": [[X, SCALE], [X, SCALES]],
     "Range": [[ints(0), ints(4), ints(1)]],
     "Reshape": [[M, ints(0, 4)]],
-    "Resize Upsample": [[X, ZOOM], [X, ZOOM[:0], ZOOM], [X, ZOOM[:0], ZOOM, {"mode": "cubic"}]],
+    "Resize Upsample": [
+        [X, ZOOM],
+        [X, {"scales": [1.0, 1.0, 2.0, 2.0], "height_scale": 2.0, "width_scale": 2.0}],
+        [X, ZOOM[:0], ZOOM],
+        [X, ZOOM[:0], ZOOM, {"mode": "cubic"}],
+    ],
     "RotaryEmbedding": [
         [floats(1, 3, 8), floats(1, 3, 2), floats(1, 3, 2), {"num_heads": 2}],
         [floats(1, 3, 8), ints(0), floats(3, 2), floats(3, 2)],
@@ -125,6 +131,15 @@ NODES = {
     "TopK": [[M, ints(2), {"k": 2}]],
     "RandomNormal RandomUniform": [[{"shape": [2]}]],
     "Multinomial NonZero Unique": [[M]],
+    "GeGLU SwiGLU": [[V, V]],
+    "AffineGrid": [[floats(1, 2, 3), ints(1, 1, 2, 2)]],
+    "CenterCropPad": [[M, ints(3, 5)]],
+    "Col2Im": [[floats(1, 4, 9), ints(4, 4), ints(2, 2)]],
+    "DeformConv": [[X, W, floats(1, 8, 3, 3)]],
+    "MaxUnpool": [[X, TensorInfo(X.shape, "int64"), WINDOW]],
+    "NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss": [[M, TensorInfo((4,), "int64")]],
+    "ReverseSequence": [[M, ints(1, 2, 3, 4)]],
+    "TensorScatter": [[X, floats(1, 4, 2, 4)]],
     "Compress": [[M, TRUTH]],
     "NonMaxSuppression": [[floats(1, 4, 4), floats(1, 2, 4), ints(3)]],
     "ScatterND": [[M, np.int64([[1]]), floats(1, 4)]],
@@ -209,6 +224,8 @@ def sound_nodes(schema):
 
 
 SCHEMAS = schemas()
+TRIED = [op for op in SCHEMAS if not is_control(helper.make_node(op, [], []))]
+"""The others take or give no plain tensors."""
 
 
 @pytest.fixture(autouse=True)
@@ -230,7 +247,7 @@ def test_every_reader_has_a_schema():
     assert SCHEMAS.keys() == {*READERS, "If"}
 
 
-@pytest.mark.parametrize("op", SCHEMAS)
+@pytest.mark.parametrize("op", TRIED)
 def test_all_that_a_schema_offers_changes_the_result_or_is_refused(op):
     for schema in (described(*version) for version in SCHEMAS[op]):
         nodes = list(sound_nodes(schema))
@@ -251,7 +268,7 @@ def test_all_that_a_schema_offers_changes_the_result_or_is_refused(op):
             assert schema.op == "Dropout" or any(changes), f"input {place} is ignored in opset {schema.opset}"
 
 
-@pytest.mark.parametrize("op", SCHEMAS)
+@pytest.mark.parametrize("op", TRIED)
 def test_defaults_change_nothing_and_what_no_schema_has_is_refused(op):
     for schema in (described(*version) for version in SCHEMAS[op]):
         inputs, attributes, result = next(sound_nodes(schema))
@@ -277,8 +294,8 @@ def refusal_of(nodes, opset=20, given="float[1, 2, 4, 4] x, float[2] v"):
 @pytest.mark.parametrize(
     ("nodes", "opset", "cause"),
     [
-        ("y = BatchNormalization<spatial = 0>(x, v, v, v, v)", 7, "opset 7 is outside"),
-        ("y = Add<broadcast = 1, axis = 1>(x, v)", 6, "opset 6 is outside"),
+        ("y = BatchNormalization<spatial = 0>(x, v, v, v, v)", 7, "the attribute spatial is not supported"),
+        ("y = Add<broadcast = 1, axis = 1>(x, v)", 5, "opset 5 is outside"),
         ("y = Relu(x)", 99, "opset 99 is outside"),
         ("y = Relu<alpha = 0.1>(x)", 20, "the attribute alpha is not supported: Relu"),
         ("y = Softmax(x, v)", 20, "input number 2 is not supported"),

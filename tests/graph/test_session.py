@@ -98,8 +98,8 @@ def test_external_weights_are_read_beside_the_model(network, rt, tmp_path):
 
 
 def test_every_unsupported_operator_is_named_when_the_model_is_opened():
-    text = "g (float[n, 4] x) => (int64[] y) { a = Det(x) b = Hardmax(a) y = Det(b) }"
-    with pytest.raises(InputError, match=r"Det \(a, y\), Hardmax \(b\)"):
+    text = "g (float[n, 4] x) => (int64[] y) { a = Det(x) b = CumProd(a, a) y = Det(b) }"
+    with pytest.raises(InputError, match=r"Det \(a, y\), CumProd \(b\)"):
         Session(model_of(text))
 
 

@@ -19,16 +19,15 @@ from tests.graph.models import expected
 from tuner import InputError, onnx_backend
 from tuner.frontends.onnx import readers as readers  # which fills READERS
 from tuner.frontends.onnx.files import inner_nodes
-from tuner.frontends.onnx.nodes import op_name
+from tuner.frontends.onnx.nodes import is_random, op_name
 from tuner.frontends.onnx.reading import READERS
 
 EXCLUSIONS = {
     "float64, strings, and types of under 8 bits or float8": r"float64|object|float[468]_|u?int[24]\b",
     "sequences and optionals": "is no tensor",
     "training": "training",
-    "ConvTranspose in three dimensions": "one or two dimensions",
-    "MaxPool's indices": "indices of a maximum",
-    "LpPool with p other than 2": "p = 2",
+    "DeformConv in three dimensions": "only two dimensions",
+    "Scan of opset 8": "before opset 9",
     "shapes that depend on data": "depends on data",
 }
 """By a pattern in the message."""
@@ -60,6 +59,8 @@ def _array(value):
 
 
 def outcome(case):
+    if any(map(is_random, case.model.graph.node)):
+        return "not run: random numbers, which are another generator's"
     for reason, pattern in UNREACHABLE.items():
         if re.search(pattern, case.name):
             return f"not run: {reason}"

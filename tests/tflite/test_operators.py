@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from flatbuffers import flexbuffers
 from tflite import ActivationFunctionType as Fused
 from tflite import Padding
 
@@ -11,7 +12,7 @@ from tuner.frontends.opening import open_model
 from tuner.frontends.tflite.reading import READERS
 
 IMAGE, ROWS = Value((2, 7, 6, 4)), Value((3, 5))
-INTEGERS, BOOLS = Value((3, 5), "int32"), Value((3, 5), "bool")
+INTEGERS, BOOLS, BOXES = Value((3, 5), "int32"), Value((3, 5), "bool"), Value((60, 4))
 STEPS, VALID = {"StrideH": 2, "StrideW": 1}, {"Padding": Padding.VALID}
 WINDOW = {"FilterHeight": 3, "FilterWidth": 2, **STEPS}
 RELU6 = {"FusedActivationFunction": Fused.RELU6}
@@ -91,6 +92,25 @@ OTHERS = [
     case("GATHER", [IMAGE, [[5, 0], [2, 2]]], "Gather", Axis=-2),
     case("GATHER", [ROWS, [[4, 0], [2, 2], [1, 3]]], "Gather", Axis=1, BatchDims=1),
     case("GATHER_ND", [IMAGE, [[1, 6], [0, 2]]]),
+    case("SCATTER_ND", [[[1, 2], [0, 0], [1, 2]], ROWS, [2, 4, 5]]),
+    case("SPARSE_TO_DENSE", [[[0, 2], [1, 0]], [2, 3], Value((2,)), np.array(7, "float32")], "SparseToDense"),
+    *(case(f"UNSORTED_SEGMENT_{name}", [ROWS, [2, -1, 2], [4]]) for name in ("SUM", "PROD", "MAX", "MIN")),
+    case("REVERSE_SEQUENCE", [IMAGE, [3, 6]], "ReverseSequence", SeqDim=2),
+    case("TOPK_V2", [IMAGE, 3], out=[ROWS, INTEGERS]),
+    case("TOPK_V2", [Value((2, 300), "int8", 0.1), 50], out=[Value((), "int8", 0.1), INTEGERS]),
+    *(
+        case("CONV_3D", [Value((2, 5, 4, 6, 3)), weights(2, 3, 2, 3, 4), weights(4)], "Conv3D", **STEPS, **fields)
+        for fields in ({"StrideD": 2, **RELU6}, {"StrideD": 1, "DilationDFactor": 2, **VALID})
+    ),
+    *(
+        case(kind, [BOXES, Value((60,)), most, *map(np.asarray, np.float32(limits))], out=[*outputs, INTEGERS])
+        for most in (9, 70)
+        for kind, limits, outputs in (
+            ("NON_MAX_SUPPRESSION_V4", (0.2, -1), [INTEGERS]),
+            ("NON_MAX_SUPPRESSION_V5", (0.3, 0.2, 0), [INTEGERS, ROWS]),
+            ("NON_MAX_SUPPRESSION_V5", (0.6, 0.2, 0.1), [INTEGERS, ROWS]),
+        )
+    ),
     case("EMBEDDING_LOOKUP", [[2, 0], ROWS]),
     case("ONE_HOT", [INTEGERS, 6, np.float32([2]), np.float32([-1])], "OneHot", ROWS, Axis=1),
     case("SHAPE", [IMAGE], "Shape", INTEGERS, OutType=2),
@@ -210,6 +230,26 @@ def test_mediapipes_unpooling_puts_each_maximum_back(tmp_path):
     assert_agree(results(path, {"t0": x}), wanted)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "uint8"])
+@pytest.mark.parametrize(("is_regular", "each", "least_score"), [(False, 1, 0.4), (False, 2, -9), (True, 1, 3.1)])
+def test_a_detectors_ending_agrees_with_litert(tmp_path, is_regular, each, least_score, dtype):
+    """LiteRT leaves what follows the last detection as it finds it."""
+    options = {"max_detections": 12, "max_classes_per_detection": each, "num_classes": 3, "detections_per_class": 5}
+    options |= {"nms_score_threshold": float(least_score), "nms_iou_threshold": 0.2, "use_regular_nms": is_regular}
+    options |= {"y_scale": 10.0, "x_scale": 9.0, "h_scale": 5.0, "w_scale": 4.0, "_output_quantized": True}
+    numbers = (0.03, 128) if dtype == "uint8" else ()
+    anchors = random((60, 4), dtype) | 128 if numbers else abs(random((60, 4)))
+    inputs = [Value((1, 60, 4), dtype, *numbers)] * 2 + [(anchors, *numbers)]
+    stored = flexbuffers.Dumps(options)
+    path, arrays = written(tmp_path, "TFLite_Detection_PostProcess", inputs, [Value()] * 4, stored, {})
+    wanted = litert(path, arrays)
+    *lists, (count,) = wanted.values()
+    assert count > 3
+    for values in lists:
+        values[:, int(count) * each :] = 0
+    assert_agree(results(path, arrays), wanted)
+
+
 def test_shapes_that_are_computed_from_constants(tmp_path):
     file = File()
     shape = file.add("BROADCAST_ARGS", [file.constant([3, 1]), file.constant([5])], INTEGERS)
@@ -222,7 +262,13 @@ def test_shapes_that_are_computed_from_constants(tmp_path):
 
 def test_every_operator_is_tried():
     apart = {"MaxPoolingWithArgmax2D", "MaxUnpooling2D", "BROADCAST_ARGS", "RANGE", "DENSIFY"}
-    apart |= {"Landmarks2TransformMatrix", "TransformTensorBilinear", "TransformLandmarks"}
+    apart |= {
+        "Landmarks2TransformMatrix",
+        "TransformTensorBilinear",
+        "TransformLandmarks",
+        "TFLite_Detection_PostProcess",
+    }
+    apart |= {"SVDF", "RNN", "LSTM", "UNIDIRECTIONAL_SEQUENCE_RNN", "UNIDIRECTIONAL_SEQUENCE_LSTM"}
     assert {one.id for one in QUANTIZABLE + OTHERS} | apart == READERS.keys()
 
 

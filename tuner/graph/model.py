@@ -70,6 +70,7 @@ class Model(ABC):
         operators: The type of each node in the file.
         size_inputs: Small inputs on whose values a shape or a branch depends. A plan serves one set of their values.
         state: Inputs whose memory lasts from run to run, and into which a `Store` writes.
+        variables: Inputs that the file keeps between runs, each with the output that has its next value.
         unsupported: The nodes that cannot run with any sizes.
         cut_inputs: The inputs of its file that it lacks, because it is cut down to outputs that do not need them.
         default_sizes: For the symbolic sizes that the command line need not give.
@@ -84,6 +85,7 @@ class Model(ABC):
     operators: Sequence[str] = ()
     size_inputs: Set[str] = frozenset()
     state: Set[str] = frozenset()
+    variables: Mapping[str, str] = {}
     unsupported: Sequence[LeftOut] = ()
     cut_inputs: Set[str] = frozenset()
     default_sizes: Mapping[str, int] = {}

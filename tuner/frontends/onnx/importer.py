@@ -4,6 +4,7 @@ from collections import ChainMap
 from collections.abc import Iterable, Mapping, MutableMapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import onnx
@@ -11,7 +12,16 @@ from onnx import helper
 
 from tuner.errors import InputError, TooLargeError, printable
 from tuner.frontends.onnx.files import LIBRARY_ERRORS, dtype_of, inner_nodes
-from tuner.frontends.onnx.nodes import can_fold, in_order, left_out, names_read, no_operator, node_name, op_name
+from tuner.frontends.onnx.nodes import (
+    can_fold,
+    in_order,
+    is_random,
+    left_out,
+    names_read,
+    no_operator,
+    node_name,
+    op_name,
+)
 from tuner.frontends.onnx.reading import READERS, OnnxNode, Reader
 from tuner.frontends.onnx.reference import evaluated, inferred
 from tuner.frontends.onnx.understanding import require_definition, require_understood
@@ -20,10 +30,12 @@ from tuner.frontends.taken import Attributes, Inputs
 from tuner.graph.builder import Builder
 from tuner.graph.model import SHAPES_LOST, LeftOut
 from tuner.graph.nodes.indexing import BadIndexError
+from tuner.graph.nodes.node import require
 from tuner.graph.tensor import ABSENT, FROM_DATA, Padded, Tensor, UnreadableWeightsError
 from tuner.ops.core.tensor import TensorInfo
 
 _SHAPES_SHOWN = 6
+_MAX_UNROLLED = 50_000
 
 Scope = MutableMapping[str, Tensor | str]
 """By name. A tensor of unknown shape is the text that says where shapes were lost."""
@@ -50,6 +62,8 @@ class Importer:
     readers: Mapping[str, Reader] = field(default_factory=lambda: READERS, kw_only=True)
     left_out: list[LeftOut] = field(default_factory=list)
     kept: list[Tensor] = field(default_factory=list)
+    unrolled: int = 0
+    """The nodes of loops' bodies that have been read."""
 
     def read_all(self, nodes: Iterable[onnx.NodeProto], scope: Scope) -> None:
         for node in nodes:
@@ -97,7 +111,10 @@ class Importer:
         try:
             if op not in self.readers:
                 raise InputError(no_operator(node))
-            given = OnnxNode(op, self.opsets.get("", 1), operands, attributes, outputs, *node.output[:1])
+            first = next(iter(node.output), "")
+            given = OnnxNode(
+                op, self.opsets.get("", 1), operands, attributes, outputs, first, partial(self.body, scope)
+            )
             read = self.readers[op].read(given, self.builder)
             results = [read] if isinstance(read, Tensor | Padded) else read
             if not padded and any(isinstance(x, Padded) for x in results):
@@ -131,6 +148,27 @@ class Importer:
         scope: Scope = ChainMap({tensor.name: self.stored[tensor] for tensor in graph.initializer}, dict(outer))
         self.read_all(in_order(graph.node), scope)
         return [scope[name.name] for name in graph.output]
+
+    def body(self, outer: Mapping[str, Any], graph: onnx.GraphProto, inputs: Sequence[Tensor]) -> list[Tensor]:
+        """One turn of a loop."""
+        self.unrolled += len(graph.node)
+        require(self.unrolled <= _MAX_UNROLLED, f"the loops unroll to more than the limit of {_MAX_UNROLLED:,} nodes")
+        own = {tensor.name: self.stored[tensor] for tensor in graph.initializer}
+        scope = ChainMap[str, Any](
+            own | dict(zip((value.name for value in graph.input), inputs, strict=True)), dict(outer)
+        )
+        name, refused = self.builder.name, len(self.left_out)
+        for node in in_order(graph.node):
+            require(not any(map(is_random, (node, *inner_nodes(node)))), "random numbers in a loop are not supported")
+            try:
+                scope.update(self.results(node, scope))
+            except InputError as reason:
+                raise InputError(f"{reason}, for {printable(node.op_type)} in a loop") from None
+        self.builder.name, results = name, [scope[value.name] for value in graph.output]
+        require(
+            len(self.left_out) == refused and all(isinstance(x, Tensor) for x in results), "a branch in it cannot run"
+        )
+        return results
 
     def leave_out(self, node: onnx.NodeProto, reason: str, scope: Scope) -> None:
         """Its results become inputs of the graph, if a sample, ONNX's inference or the file tells their shapes."""

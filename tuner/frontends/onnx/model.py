@@ -23,6 +23,7 @@ from tuner.frontends.onnx.importer import Importer, Scope
 from tuner.frontends.onnx.nodes import (
     can_fold,
     in_order,
+    is_control,
     is_layer,
     is_random,
     left_out,
@@ -87,6 +88,10 @@ class OnnxModel(DivisibleModel):
             self.weights = {tensor.name: self.stored.add(tensor) for tensor in graph.initializer}
             self.inputs = {name.name: _described(name) for name in graph.input if name.name not in self.weights}
             self.nodes = in_order([self.stored.detached(node) for node in graph.node])
+            for value in (
+                value for value in graph.output if value.type.WhichOneof("value") not in (None, "tensor_type")
+            ):
+                raise InputError(f"the output {printable(value.name)} is no tensor")
         except InputError as error:
             raise InputError(f"{self.label}: {error}") from None
         except LookupError:
@@ -229,6 +234,8 @@ class OnnxModel(DivisibleModel):
     def _why_illegal(self, node: onnx.NodeProto) -> str | None:
         if reason := why_opset_unknown(node, self.opsets):
             return reason
+        if self._may_host and is_control(node):  # a sequence cannot pass between the host and the device
+            return no_operator(node)
         if op_name(node) in READERS or op_name(node) == "If":
             return None
         return None if can_fold(node) and self._read_by(names_read(node)) <= self.size_inputs else no_operator(node)

@@ -12,7 +12,7 @@ from tuner.graph.model import NO_OPERATOR, LeftOut
 _RANDOM = ("Random", "Bernoulli", "Multinomial")
 _LAYERS = ("Arg", "Conv", "Einsum", "Gemm", "GRU", "LSTM", "MatMul", "Norm", "Pool", "RNN", "Softmax", "TopK", ".")
 """Parts of their names."""
-_UNFOLDED = (*_RANDOM, "Loop", "Scan", "SequenceMap")
+_CONTROL = ("Loop", "Scan", "Sequence", "SplitToSequence", "ConcatFromSequence", "Optional")
 
 
 def op_name(node: onnx.NodeProto) -> str:
@@ -50,6 +50,11 @@ def is_random(node: onnx.NodeProto) -> bool:
     return op_name(node).startswith(_RANDOM)
 
 
+def is_control(node: onnx.NodeProto) -> bool:
+    """A loop, or an operator on sequences."""
+    return op_name(node).startswith(_CONTROL)
+
+
 def is_layer(node: onnx.NodeProto, *, of_floats: bool) -> bool:
     """It is no part of shape arithmetic, so what it reads is data, however small."""
     op = op_name(node)
@@ -58,7 +63,7 @@ def is_layer(node: onnx.NodeProto, *, of_floats: bool) -> bool:
 
 def can_fold(node: onnx.NodeProto) -> bool:
     """ONNX's reference gives its result for good, once its inputs are constant."""
-    return node.domain in ("", "ai.onnx") and not str(node.op_type).startswith(_UNFOLDED)
+    return node.domain in ("", "ai.onnx") and not (is_random(node) or is_control(node))
 
 
 def in_order(nodes: Sequence[onnx.NodeProto]) -> list[onnx.NodeProto]:

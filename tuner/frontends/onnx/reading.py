@@ -28,6 +28,8 @@ class OnnxNode:
     """Up to the last one that is used."""
     result_name: str = ""
     """Of its first output, which no other node shares."""
+    read_body: Callable[[Any, Sequence[Tensor]], list[Tensor]] = lambda *_: []
+    """Adds the nodes of a loop's body, with these inputs, and gives its outputs."""
 
     def __getitem__(self, index: int) -> Tensor:
         return self.inputs[index] if index < len(self.inputs) else ABSENT

@@ -9,30 +9,36 @@ from onnx import defs, helper
 from tuner.errors import InputError, printable
 from tuner.frontends.taken import Attributes, Inputs
 
-OLDEST_OPSET = 9
+OLDEST_OPSET = 6
 NEWEST_OPSET = 29
 """The readers follow the operators' definitions in these opsets, and ONNX Runtime's own operators in version 1."""
 
 _FLOAT8 = "it concerns only casts to float8, which no reader makes"
 _PRECISION = "it only allows less precision than is used"
+_BROADCASTING = ("Add", "Sub", "Mul", "Div", "Pow", "Equal", "Less", "Greater", "And", "Or", "Xor", "Gemm")
 WITHOUT_EFFECT = {
     ("Attention", "softmax_precision"): _PRECISION,
     ("Attention", "qk_matmul_output_mode"): "it is read where the node has that output",
     ("Attention", "right_window_size"): "it is read unless the node is causal, and then hides nothing more",
     ("BatchNormalization", "momentum"): "it is for training",
+    ("BatchNormalization", "is_test"): "training has more outputs, which are refused",
     ("Cast", "round_mode"): _FLOAT8,
     ("Cast", "saturate"): _FLOAT8,
     ("CastLike", "round_mode"): _FLOAT8,
     ("CastLike", "saturate"): _FLOAT8,
     ("Dropout", "ratio"): "it is for training",
     ("Dropout", "seed"): "it is for training",
+    ("Dropout", "is_test"): "it is for training",
+    **{(op, "broadcast"): "it only allows what later opsets always do" for op in _BROADCASTING},
+    **{(op, "output_sequence"): "it only says whether an output is used" for op in ("RNN", "GRU", "LSTM")},
     ("GroupNormalization", "stash_type"): _PRECISION,
     ("LayerNormalization", "stash_type"): _PRECISION,
-    ("MaxPool", "storage_order"): "it concerns the indices, which are refused",
+    ("MaxPool", "storage_order"): "it is read where the node has the indices as an output",
     ("QuantizeLinear", "saturate"): _FLOAT8,
     ("RMSNormalization", "stash_type"): _PRECISION,
     ("Range", "stash_type"): _PRECISION,
     ("SimplifiedLayerNormalization", "stash_type"): _PRECISION,
+    ("SequenceEmpty", "dtype"): "the tensors that are inserted have it",
     ("TopK", "sorted"): "it only allows another order",
 }
 """The attributes that a reader may leave untaken, each with the reason."""

@@ -58,6 +58,23 @@ def scattered_tuples(graph: Builder, x: Tensor, indices: Tensor, updates: Tensor
     return graph.reshape(graph.add(Gather((graph.concat([rows, updates], 0), constant(sources)), 0)), x.shape)
 
 
+def checked_counts(graph: Builder, counts: Tensor, most: int) -> Tensor:
+    """As int64. Looking them up makes one outside 0 to `most` an error."""
+    return graph.add(Gather((graph.positions(most + 1), counts), 0, negative=False))
+
+
+def reversed_sequences(graph: Builder, x: Tensor, lengths: Tensor, batch_axis: int, axis: int) -> Tensor:
+    """The first `lengths` places of each sequence go backwards."""
+    require(batch_axis != axis and lengths.shape == (x.shape[batch_axis],), "it takes a length for each sequence")
+    ends = graph.along(checked_counts(graph, lengths, x.shape[axis]), batch_axis, x.rank)
+
+    def source(place: Expression, end: Expression) -> Expression:
+        return apply("where", apply("less", place, end), apply("sub", apply("sub", end, 1), place), place)
+
+    sources = graph.map(source, graph.along(graph.positions(x.shape[axis]), axis, x.rank), ends)
+    return graph.add(Gather((x, graph.expand(sources, x.shape)), axis, elements=True, trusted=True))
+
+
 def gathered(graph: Builder, gather: Gather) -> Tensor:
     """A run of indices is a slice."""
     (x, indices), axis = gather.inputs, gather.axis

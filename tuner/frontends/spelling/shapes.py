@@ -13,6 +13,8 @@ from tuner.graph.tensor import Tensor, as_shape, constant
 from tuner.ops.views.axes import axis_number
 from tuner.plan.sizes import is_symbolic, same
 
+_JOINED = 16
+
 
 def _has_fraction(number: float) -> bool:
     return isinstance(number, float) and not number.is_integer()
@@ -47,3 +49,11 @@ def tiled(graph: Builder, x: Tensor, repeats: Sequence[int]) -> Tensor:
     pairs = list(zip(repeats, x.shape, strict=True))
     apart = graph.reshape(x, (part for _, size in pairs for part in (1, size)))
     return graph.reshape(graph.expand(apart, (side for pair in pairs for side in pair)), map(math.prod, pairs))
+
+
+def stacked(graph: Builder, parts: Sequence[Tensor], axis: int) -> Tensor:
+    """Along a new axis. Placing a part of a concatenation looks at all of its parts, so long ones are nested."""
+    parts = [graph.reshape(x, (*x.shape[:axis], 1, *x.shape[axis:])) for x in parts]
+    while len(parts) > 1:
+        parts = [graph.concat(parts[first : first + _JOINED], axis) for first in range(0, len(parts), _JOINED)]
+    return parts[0]

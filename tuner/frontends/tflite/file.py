@@ -46,6 +46,8 @@ class StoredTensor:
     load: Callable[[], Array] | None
     """Set for a constant."""
     why_unusable: str | None
+    is_variable: bool = False
+    """It keeps its value between runs."""
 
 
 @dataclass(frozen=True)
@@ -129,14 +131,16 @@ def _tensor(model: Any, tensor: Any, content: bytes) -> StoredTensor:
     quantization = _quantization(numbers, shape, dtype)
     if not (dtype in ("bool", "float32", "float16", "bfloat16") or dtype.removeprefix("u").startswith("int")):
         why = f"{dtype} is not supported"
-    elif tensor.IsVariable():
-        why = "a tensor that keeps its value between runs is not supported"
+    elif tensor.IsVariable() and quantization:
+        why = "a quantized tensor that keeps its value between runs is not supported"
     elif numbers and numbers.DetailsType():
         why = "quantization in blocks, or of a custom kind, is not supported"
     elif quantization and dtype == "int16":
         why = "quantization to int16 is not supported"
     elif dtype == "int4" and not data.size:
         why = "int4 is supported only for weights"
+    if tensor.IsVariable():
+        return StoredTensor(_text(tensor.Name()), tuple(map(abs, shape)), dtype, quantization, None, why, True)
     if why or (not data.size and not tensor.Sparsity() and math.prod(open_shape)):
         return StoredTensor(_text(tensor.Name()), open_shape, dtype, quantization, None, why)
     load = stored_values(data, shape, dtype, tensor.Sparsity(), len(content))

@@ -77,6 +77,11 @@ class Importer:
             raise InputError(f"the option {option} is not supported")
         for place, x in enumerate(known):
             require(not x or place in node.inputs.taken, f"input number {place + 1} is not supported")
+        for place, value in node.assigned.items():
+            require(
+                (variable := stored[place]) and variable.is_variable, f"input number {place + 1} must be a variable"
+            )
+            self.scope[operator.inputs[place]] = self.as_stored(value, self.tensors[operator.inputs[place]])
         varies = any(x.varies for x in known) or (operator.kind == "SHAPE" and self.sizes_vary)
         results = (
             self.as_stored(*pair) for pair in zip([read] if isinstance(read, Tensor) else read, outputs, strict=True)

@@ -16,7 +16,17 @@ from tuner.graph.model import Added, LeftOut, Model, ModelInput
 from tuner.graph.tensor import FROM_DATA, SMALL, Array, Tensor, constant, digest
 
 _BATCH = "batch"
-_PRODUCTS = ("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED", "BATCH_MATMUL")
+_PRODUCTS: tuple[str, ...] = (
+    "CONV_2D",
+    "DEPTHWISE_CONV_2D",
+    "TRANSPOSE_CONV",
+    "FULLY_CONNECTED",
+    "BATCH_MATMUL",
+    "SVDF",
+    "RNN",
+    "LSTM",
+)
+_PRODUCTS += ("UNIDIRECTIONAL_SEQUENCE_RNN", "UNIDIRECTIONAL_SEQUENCE_LSTM")
 
 
 class TfliteModel(Model):
@@ -46,6 +56,10 @@ class TfliteModel(Model):
         self.ends = [number for operator in graph.operators for number in operator.outputs if number not in read]
         self.input_numbers = chosen.inputs if chosen else self._named(graph.inputs)
         self.output_numbers = chosen.outputs if chosen else self._named(graph.outputs or self.ends)
+        kept = [number for number in sorted(read) if number >= 0 and graph.tensors[number].is_variable]
+        self.variables = {self.names[number]: f"{self.names[number]}:next" for number in kept}
+        self.input_numbers = {**self.input_numbers, **self._named(kept)}
+        self.output_numbers = {**self.output_numbers, **dict(zip(self.variables.values(), kept, strict=True))}
         usable = {name: number for name, number in self.input_numbers.items() if not graph.tensors[number].why_unusable}
         self.inputs = {name: self._described(name, number) for name, number in usable.items()}
         self.outputs = list(self.output_numbers)
@@ -53,7 +67,7 @@ class TfliteModel(Model):
         self.operators = [operator.kind for operator in graph.operators]
         needed, self.needed_operators = set(self.output_numbers.values()), list[StoredOperator]()
         for operator in reversed(graph.operators):
-            if needed.intersection(operator.outputs) or not operator.outputs:
+            if needed.intersection(operator.outputs) or {*kept} & {*operator.inputs} or not operator.outputs:
                 needed.update(operator.inputs)
                 self.needed_operators.append(operator)
         self.needed_operators.reverse()
@@ -123,7 +137,9 @@ class TfliteModel(Model):
         return Added(tensors, importer.left_out, (*importer.kept, *(known[end] for end in self.ends if end in known)))
 
     def reference(self, *, keep_tensors: bool = False) -> LiteRT:
-        return LiteRT(self.content, self.signature, self.input_numbers, self.output_numbers, keep_tensors=keep_tensors)
+        """Its signatures do not reach variables."""
+        signature = None if self.variables and not self.subgraph_number else self.signature
+        return LiteRT(self.content, signature, self.input_numbers, self.output_numbers, keep_tensors=keep_tensors)
 
     def reference_tensors(self, arrays: Mapping[str, Array]) -> dict[str, Array]:
         results = (number for operator in self.needed_operators for number in operator.outputs)

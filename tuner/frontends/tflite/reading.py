@@ -1,9 +1,13 @@
 """What a reader of one kind of TFLite operator is given, and the table of readers."""
 
+import struct
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+from flatbuffers import flexbuffers  # type: ignore[import-untyped]
+
+from tuner.errors import InputError, printable
 from tuner.frontends.taken import Attributes, Inputs
 from tuner.frontends.tflite.file import StoredTensor
 from tuner.frontends.tflite.quantization import dequantized
@@ -24,6 +28,8 @@ class Operator:
     """The file's record of each input."""
     outputs: Sequence[StoredTensor]
     options: Attributes
+    assigned: dict[int, Tensor] = field(default_factory=dict)
+    """The new values of the inputs that are variables, by their places."""
 
     def __getitem__(self, index: int) -> Tensor:
         """An input as the real numbers that it stands for."""
@@ -47,6 +53,16 @@ class Operator:
     def pair(self, option: str, default: int = 0) -> tuple[int, int]:
         """An option for each of the image's axes, such as Stride{}."""
         return self.get(option.format("H"), default), self.get(option.format("W"), default)
+
+    def custom_options(self, *required: str, **usual: Any) -> list[Any]:
+        """Of a custom operator that stores them as a map. Converters add notes, whose names start with `_`."""
+        try:
+            stored = usual | dict(flexbuffers.Loads(self.get("Custom", b"")))
+        except (struct.error, AssertionError, RecursionError, LookupError, TypeError, ValueError):
+            raise InputError("its options are damaged") from None
+        for name in sorted({name for name in stored if not name.startswith("_")} ^ {*required, *usual}):
+            raise InputError(f"the option {printable(name)} is {'not supported' if name in stored else 'missing'}")
+        return [stored[name] for name in (*required, *usual)]
 
     def numbers(self, index: int) -> list[Any]:
         return numbers_of(self.raw(index))

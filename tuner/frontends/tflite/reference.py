@@ -41,8 +41,9 @@ class LiteRT:
         if self._runner:
             return dict(self._runner(**arrays))
         if (shapes := [array.shape for array in arrays.values()]) != self._shapes:
-            for name, number in self._inputs.items():
-                self._interpreter.resize_tensor_input(number, np.array(arrays[name].shape, np.int32))
+            given = {described["index"] for described in self._interpreter.get_input_details()}
+            for name in (name for name, number in self._inputs.items() if number in given):
+                self._interpreter.resize_tensor_input(self._inputs[name], np.array(arrays[name].shape, np.int32))
             self._interpreter.allocate_tensors()
             self._shapes = shapes
         for name, number in self._inputs.items():

@@ -37,6 +37,7 @@ from tuner.runtime.models.model_plans import ModelPlanner
 from tuner.runtime.models.results import CheckedArray, Float16Verdict, Origin, Verdict, unsettled
 from tuner.runtime.models.session_plans import SessionPlans
 from tuner.runtime.models.session_stages import Enqueued, SessionStages
+from tuner.runtime.models.variables import Variables
 from tuner.runtime.operands import describe, host_array
 from tuner.runtime.runtime import Runtime
 from tuner.table.models import Tuning, untuned_notice
@@ -103,7 +104,9 @@ class Session:
         named = self._model.sizes_among(map(str, dims) if isinstance(dims, Mapping) else ())
         floats, ranges = float_type(dtype), given_dims(dims or {}, named)
         self._model.require_supported()
-        self.inputs, self.outputs = self._model.inputs, tuple(self._model.outputs)
+        self._variables, kept = Variables(self._model), self._model.variables
+        self.inputs = {name: described for name, described in self._model.inputs.items() if name not in kept}
+        self.outputs = tuple(name for name in self._model.outputs if name not in kept.values())
         self.runtime = Runtime(
             table, device=device, queue=queue, record=record, any_device=any_device, debug=debug, objective=objective
         )
@@ -127,10 +130,10 @@ class Session:
         shapes = self._model.shapes({})
         if (
             isinstance(self._plans, SessionPlans)
-            and shapes.keys() == self.inputs.keys()
+            and shapes.keys() == self._model.inputs.keys()
             and not self._model.size_inputs
         ):
-            dense = {name: TensorInfo(shape, self.inputs[name].dtype) for name, shape in shapes.items()}
+            dense = {name: TensorInfo(shape, self._model.inputs[name].dtype) for name, shape in shapes.items()}
             self._plans.find(tuple(_layout(view.shape, np.dtype(view.dtype)) for view in dense.values()), dense)
 
     def plan(self, inputs: Mapping[str, Any]) -> ModelPlan:
@@ -152,6 +155,13 @@ class Session:
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """Takes the inputs by name, and gives the outputs by name, in the model's order."""
         refuse_forked()
+        return self._variables.carried_through(self._run, inputs) if self._variables.values else self._run(inputs)
+
+    def reset(self) -> None:
+        """Zeroes a TFLite model's variables, such as an LSTM's state. As in LiteRT, they last from run to run."""
+        self._variables.reset()
+
+    def _run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         arrays = self._checked(inputs)
         on_device = any(map(isinstance, inputs.values(), repeat(Array)))
         if isinstance(plans := self._plans, SessionStages):
@@ -209,20 +219,20 @@ class Session:
         if type(inputs) is not dict and not isinstance(inputs, Mapping):
             raise InputError(f"the inputs must be a dict by name, of {', '.join(map(printable, self.inputs))}")
         arrays = {}
-        for name, given in inputs.items():
+        for name, given in (self._variables.values | dict(inputs) if self._variables.values else inputs).items():
             if name in self._model.cut_inputs:
                 continue
-            if not isinstance(given, Array) or name not in self.inputs or name in self._model.size_inputs:
+            if not isinstance(given, Array) or name not in self._model.inputs or name in self._model.size_inputs:
                 host = given.get() if isinstance(given, Array) else host_array(given)
                 given = self._model.checked_input(name, host)
             elif given.context != self.queue.context:
                 raise InputError("a device array belongs to another context; pass its queue to Session(queue=...)")
             arrays[name] = given
-        if len(arrays) < len(self.inputs):
+        if len(arrays) < len(self._model.inputs):
             raise InputError(
-                f"the input {printable(next(name for name in self.inputs if name not in arrays))} is missing"
+                f"the input {printable(next(name for name in self._model.inputs if name not in arrays))} is missing"
             )
-        return {name: arrays[name] for name in self.inputs}
+        return {name: arrays[name] for name in self._model.inputs}
 
     def _sized(self, plans: SessionPlans, arrays: Mapping[str, Any]) -> SizedModel:
         key = tuple(
@@ -249,7 +259,7 @@ class Session:
     def _described(self, name: str, array: Any) -> TensorInfo | Tensor:
         if not isinstance(array, Array):
             return self._model.described(name, array)
-        view, wanted = describe(array), self.inputs[name].dtype
+        view, wanted = describe(array), self._model.inputs[name].dtype
         check_tensor(name, view)
         if view.dtype != wanted and not {view.dtype, wanted} <= {*FLOATS}:
             raise InputError(f"the input {printable(name)} must be {wanted}, not {view.dtype}")

@@ -1,5 +1,7 @@
 """Softmax, normalisation and reductions."""
 
+import math
+
 from tuner.frontends.onnx.files import dtype_of
 from tuner.frontends.onnx.reading import RUNTIME, OnnxNode, reads
 from tuner.frontends.spelling.axes import reduced
@@ -36,6 +38,23 @@ def _place(node: OnnxNode, graph: Builder) -> Tensor:
 @reads("GlobalAveragePool", "GlobalMaxPool")
 def _global_pool(node: OnnxNode, graph: Builder) -> Tensor:
     return reduced(graph, "max" if "Max" in node.op else "mean", node[0], range(2, node[0].rank))
+
+
+@reads("GlobalLpPool")
+def _global_norm(node: OnnxNode, graph: Builder) -> Tensor:
+    x, p = node[0], node.get("p", 2)
+    powers = graph.apply("pow", graph.apply("abs", graph.cast(x, "float32")), p)
+    return graph.cast(graph.apply("pow", reduced(graph, "sum", powers, range(2, x.rank)), 1 / p), x.dtype)
+
+
+@reads("Hardmax")
+def _hardmax(node: OnnxNode, graph: Builder) -> Tensor:
+    x, axis = node[0], node.axis(-1 if node.opset >= 13 else 1)
+    rows = x if node.opset >= 13 else graph.reshape(x, (*x.shape[:axis], math.prod(x.shape[axis:])))
+    places = graph.along(graph.positions(rows.shape[axis]), axis, rows.rank)
+    return graph.reshape(
+        graph.cast(graph.apply("equal", places, reduced(graph, "argmax", rows, [axis])), x.dtype), x.shape
+    )
 
 
 @reads("Softmax", "LogSoftmax")

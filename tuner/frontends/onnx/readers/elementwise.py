@@ -1,13 +1,14 @@
 """Arithmetic, comparison, logic, casts and activations."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial, reduce
 
 from tuner.frontends.onnx.files import dtype_of
-from tuner.frontends.onnx.reading import RUNTIME, OnnxNode, reads
+from tuner.frontends.onnx.reading import RUNTIME, OnnxNode, read_as, reads
 from tuner.frontends.spelling.arithmetic import divided, multiplied, raised
 from tuner.graph.builder import Builder
 from tuner.graph.nodes.elementwise import swish
+from tuner.graph.nodes.node import require
 from tuner.graph.tensor import Tensor
 from tuner.ops.map.expression import Expression, apply
 
@@ -15,6 +16,7 @@ _SAME_NAME = (
     *("Add", "Sub", "Equal", "Less", "Greater", "And", "Or", "Xor", "Not", "Where", "PRelu", "Neg", "Abs", "Sign"),
     *("Relu", "Reciprocal", "Sqrt", "Exp", "Log", "Erf", "Floor", "Ceil", "Round", "Sigmoid", "Softplus", "Softsign"),
     *("Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Tanh", "Asinh", "Acosh", "Atanh", "Mish", "IsNaN"),
+    *("Expm1", "Log1p"),
 )
 _FUNCTIONS = {
     **{op: op.lower() for op in _SAME_NAME},
@@ -45,9 +47,20 @@ _WITH_ATTRIBUTES: Mapping[str, tuple[Callable[..., Expression], Mapping[str, flo
 """Each function, and the defaults of the attributes that it takes after x."""
 
 
+def _operands(node: OnnxNode, graph: Builder) -> Sequence[Tensor]:
+    """Before opset 7, the second could start at an axis of the first, and PRelu's slopes lay along the channels."""
+    if node.opset >= 7 or len(node.inputs) != 2:
+        return node.inputs
+    x, y = node.inputs
+    usual = 1 if node.op == "PRelu" and y.rank == 1 < x.rank else x.rank - y.rank
+    after = x.rank - y.rank - node.get("axis", usual)
+    require(after >= 0, f"a tensor of shape {y.shape} does not broadcast to {x.shape} from that axis")
+    return x, graph.reshape(y, y.shape + (1,) * after)
+
+
 @reads(*_FUNCTIONS)
 def _function(node: OnnxNode, graph: Builder) -> Tensor:
-    return graph.apply(_FUNCTIONS[node.op], *node.inputs)
+    return graph.apply(_FUNCTIONS[node.op], *_operands(node, graph))
 
 
 @reads(*_WITH_ATTRIBUTES)
@@ -58,7 +71,7 @@ def _with_attributes(node: OnnxNode, graph: Builder) -> Tensor:
 
 @reads("Mul", "Div", "Pow")
 def _with_one_spelling(node: OnnxNode, graph: Builder) -> Tensor:
-    return {"Mul": multiplied, "Div": divided, "Pow": raised}[node.op](graph, *node.inputs)
+    return {"Mul": multiplied, "Div": divided, "Pow": raised}[node.op](graph, *_operands(node, graph))
 
 
 @reads("Min", "Max", "Sum", "Mean")
@@ -100,6 +113,11 @@ def _gelu(node: OnnxNode, graph: Builder) -> Tensor:
     approximate = node.choice("approximate", "none", "tanh") == "tanh" or node.op.endswith("FastGelu")
     x = graph.apply("add", node[0], node[1]) if node[1] else node[0]
     return graph.apply("gelu_tanh" if approximate else "gelu", x)
+
+
+@reads("GeGLU", "SwiGLU")
+def _gated(node: OnnxNode, graph: Builder) -> Tensor:
+    return graph.apply("mul", read_as("Gelu" if node.op == "GeGLU" else "Swish", node, graph, node[0]), node[1])
 
 
 @reads("Cast", "CastLike")

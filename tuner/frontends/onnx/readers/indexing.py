@@ -5,7 +5,7 @@ from itertools import pairwise
 
 from tuner.frontends.onnx.reading import OnnxNode, reads
 from tuner.frontends.spelling.axes import local_response, running_sums
-from tuner.frontends.spelling.indexing import gathered_tuples, scattered_tuples
+from tuner.frontends.spelling.indexing import gathered_tuples, reversed_sequences, scattered_tuples
 from tuner.graph.builder import Builder
 from tuner.graph.nodes.indexing import Scatter
 from tuner.graph.nodes.node import require
@@ -54,6 +54,21 @@ def _scatter_elements(node: OnnxNode, graph: Builder) -> Tensor:
     for other, count in enumerate(indices.shape):
         part = part if other == axis else graph.slice(part, other, Span(0, count))
     return _with_box(graph, x, graph.add(Scatter((part, indices, updates), axis, reduction)), [0] * x.rank)
+
+
+@reads("TensorScatter")
+def _updated_cache(node: OnnxNode, graph: Builder) -> Tensor:
+    cache, rows, axis = node[0], node[1], node.axis(-2)
+    places = graph.along(graph.positions(rows.shape[axis]), axis, cache.rank)
+    places = graph.apply("add", places, graph.along(node[2], 0, cache.rank)) if node[2] else places
+    if node.choice("mode", "linear", "circular") == "circular":
+        places = graph.apply("mod", places, cache.shape[axis])
+    return graph.add(Scatter((cache, graph.expand(places, rows.shape), rows), axis))
+
+
+@reads("ReverseSequence")
+def _reverse_sequences(node: OnnxNode, graph: Builder) -> Tensor:
+    return reversed_sequences(graph, node[0], node[1], node.choice("batch_axis", 1, 0), node.choice("time_axis", 0, 1))
 
 
 @reads("CumSum", static=(1,))

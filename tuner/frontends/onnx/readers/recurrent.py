@@ -6,9 +6,9 @@ from typing import Any
 
 from tuner.errors import printable
 from tuner.frontends.onnx.reading import OnnxNode, reads
+from tuner.frontends.spelling.indexing import checked_counts
 from tuner.frontends.spelling.recurrent import Layer, recurrent_layer
 from tuner.graph.builder import Builder
-from tuner.graph.nodes.indexing import Gather
 from tuner.graph.nodes.node import require
 from tuner.graph.nodes.views import Span
 from tuner.graph.tensor import ABSENT, Tensor
@@ -71,8 +71,7 @@ def _recurrent(node: OnnxNode, graph: Builder) -> list[Tensor]:
     shapes += [(node[4], (batch,)), (peepholes, (ways, 3 * hidden)), *((s, (ways, batch, hidden)) for s in (h, c))]
     for tensor, shape in shapes:
         require(not tensor or tensor.shape == shape, f"an input has the shape {tensor.shape} in place of {shape}")
-    # Looking the lengths up makes one that is out of range an error.
-    lengths = node[4] and graph.add(Gather((graph.positions(steps + 1), node[4]), 0, negative=False))
+    lengths = node[4] and checked_counts(graph, node[4], steps)
     input_bias, bias = _biases(graph, node[3], cell, hidden) if node[3] else (ABSENT, ABSENT)
     layer, every = Layer(node[1], node[2], input_bias, h, c, bias, peepholes), _activations(node, usual * ways)
     functions = [[*islice(every, len(usual)), *[Input(0)] * is_lstm] for _ in range(ways)]

@@ -10,7 +10,8 @@ from tuner.graph.tensor import Tensor
 def _new_sizes(node: OnnxNode, sizes: list[int]) -> tuple[list[int], list[float | None]]:
     """With the scales, where they are not simply the ratios."""
     policy = node.choice("keep_aspect_ratio_policy", "stretch", "not_larger", "not_smaller")  # only for sizes
-    if scales := [*map(float, node.numbers(2 if node.opset >= 11 and node.op == "Resize" else 1, "scales"))]:
+    oldest = [1, 1, node.attributes["height_scale"], node.attributes["width_scale"]] if node.opset < 7 else []
+    if scales := [*map(float, node.numbers(2 if node.opset >= 11 and node.op == "Resize" else 1, "scales", oldest))]:
         return [scaled_size(size, scale) for size, scale in zip(sizes, scales, strict=True)], [*scales]
     wanted = node.numbers(3)
     if policy == "stretch":

@@ -5,12 +5,16 @@ from collections.abc import Sequence
 from functools import partial, reduce
 from typing import NamedTuple
 
+from tuner.frontends.onnx.readers.images import given_axes, window_of
+from tuner.frontends.onnx.readers.pooling import window_places
 from tuner.frontends.onnx.reading import OnnxNode, reads
 from tuner.frontends.spelling.axes import reduced
+from tuner.frontends.spelling.indexing import checked_counts
 from tuner.graph.builder import Builder
 from tuner.graph.nodes.images import PooledRegions
 from tuner.graph.nodes.indexing import Gather
 from tuner.graph.nodes.node import channels_last, inverse, require
+from tuner.graph.nodes.products import Conv
 from tuner.graph.nodes.views import Span
 from tuner.graph.tensor import ABSENT, Tensor, constant
 from tuner.ops.map.expression import Expression, apply, cast
@@ -108,6 +112,59 @@ def _grid_sample(node: OnnxNode, graph: Builder) -> Tensor:
     return graph.transpose(result, inverse(channels_last(x.rank)))
 
 
+@reads("AffineGrid", static=(1,))
+def _affine_grid(node: OnnxNode, graph: Builder) -> Tensor:
+    theta, (batch, _, *sizes), aligned = node[0], node.numbers(1), bool(node.get("align_corners"))
+    count, matrices = len(sizes), graph.cast(theta, "float32")
+    require(theta.shape == (batch, count, count + 1), f"matrices of shape {theta.shape} do not fit the size")
+
+    def column(number: int) -> Tensor:
+        return graph.reshape(graph.slice(matrices, 2, Span(number, 1)), (batch, *[1] * count, count))
+
+    def coordinate(place: Expression, span: Expression) -> Expression:
+        doubled = apply("linear", cast(place, "float32"), 2.0, float(not aligned))
+        return apply("sub", apply("div", doubled, cast(span, "float32")), 1.0)
+
+    total = column(count)
+    for axis, size in enumerate(sizes):
+        own = graph.map(coordinate, graph.positions(size), graph.sizes(maximum(size - aligned, 1)))
+        total = graph.apply(
+            "add", total, graph.apply("mul", graph.along(own, 1 + axis, count + 2), column(count - 1 - axis))
+        )
+    return graph.cast(total, theta.dtype)
+
+
+@reads("DeformConv")
+def _deformed_convolution(node: OnnxNode, graph: Builder) -> Tensor:
+    """The samples of all taps are the channels of a convolution of one pixel."""
+    x, weights, shifts, shares = node[0], node[1], graph.cast(node[2], "float32"), node.get("offset_group", 1)
+    require(x.rank == 4, "only two dimensions are supported")
+    (batch, channels, *image), size, axes = x.shape, shifts.shape[2:], given_axes(node, weights.shape[2:])
+    windows = (batch * shares, *weights.shape[2:])
+    shifts, taps = graph.reshape(shifts, (*windows, 2, *size)), []
+    for number, (start, extent) in enumerate(zip(window_places(graph, axes, size), image, strict=True)):
+        shift = graph.reshape(graph.slice(shifts, 3, Span(number, 1)), (*windows, *size))
+        place = graph.reshape(graph.apply("add", shift, graph.cast(start, "float32")), (*shift.shape, 1, 1))
+        offsets = graph.along(constant(_OFFSETS["linear"], "int64"), number, 2)
+        indices = graph.apply("add", graph.cast(graph.cast(graph.apply("floor", place), "int32"), "int64"), offsets)
+        nearest = graph.apply("clip", indices, 0, extent - 1)
+        taps.append(
+            _Taps(
+                nearest, graph.map(partial(_weight, "linear"), place, offsets), graph.apply("equal", nearest, indices)
+            )
+        )
+    planes = graph.reshape(x, (batch * shares, channels // shares, *image))
+    terms = _weighted_pixels(graph, planes, graph.along(graph.positions(batch * shares), 0, 7), taps)
+    samples = reduced(graph, "sum", terms, (5, 6), keep=False)
+    samples = graph.apply("mul", samples, graph.reshape(node[4], (*windows, *size, 1))) if node[4] else samples
+    columns = graph.reshape(
+        graph.transpose(graph.cast(samples, x.dtype), (0, 5, 1, 2, 3, 4)),
+        (batch, channels * math.prod(weights.shape[2:]), *size),
+    )
+    filters = graph.reshape(weights, (weights.shape[0], 1, 1, math.prod(weights.shape[1:])))
+    return graph.add(Conv((columns, filters, node[3]), window_of([]), node.get("group", 1)))
+
+
 @reads("RoiAlign")
 def _roi_align(node: OnnxNode, graph: Builder) -> Tensor:
     x, boxes, samples = node[0], node[1], node.get("sampling_ratio", 0)
@@ -115,8 +172,7 @@ def _roi_align(node: OnnxNode, graph: Builder) -> Tensor:
     require(x.rank == 4 and boxes.shape == (node[2].size, 4), "it takes images, and four numbers for each region")
     modes = ("half_pixel", "output_half_pixel")
     centred = node.choice("coordinate_transformation_mode", *modes[:: 1 if node.opset >= 16 else -1]) == modes[0]
-    # Looking the images up makes one that is out of range an error.
-    images = graph.add(Gather((graph.positions(x.shape[0]), graph.along(node[2], 0, 1)), 0, negative=False))
+    images = checked_counts(graph, graph.along(node[2], 0, 1), x.shape[0] - 1)
     bins, pooling = (node.get("output_height", 1), node.get("output_width", 1)), node.choice("mode", "avg", "max")
     options = (samples, "max" if pooling == "max" else "average", node.get("spatial_scale", 1.0), centred)
     return graph.add(PooledRegions((x, graph.cast(boxes, "float32"), images), bins, *options))

@@ -4,7 +4,7 @@ import math
 from itertools import accumulate, pairwise
 
 from tuner.frontends.onnx.files import dtype_of
-from tuner.frontends.onnx.reading import OnnxNode, reads
+from tuner.frontends.onnx.reading import OnnxNode, read_as, reads
 from tuner.frontends.spelling.indexing import gathered
 from tuner.frontends.spelling.shapes import arange, reshaped, squeezed, tiled
 from tuner.graph.builder import Builder
@@ -12,7 +12,7 @@ from tuner.graph.nodes.axes import Pad
 from tuner.graph.nodes.indexing import Gather
 from tuner.graph.nodes.node import require
 from tuner.graph.nodes.views import Span
-from tuner.graph.tensor import Tensor, as_shape, constant
+from tuner.graph.tensor import ABSENT, Tensor, as_shape, constant
 from tuner.ops.core.tensor import ceil_div
 from tuner.ops.views.axes import axis_number
 from tuner.plan.sizes import maximum, minimum, same
@@ -149,6 +149,15 @@ def _pad(node: OnnxNode, graph: Builder) -> Tensor:
         require(pad.mode == "constant", f"an empty tensor has no elements to pad with in the mode {pad.mode}")
         return graph.expand(constant(fill, x.dtype), shape)
     return x if all(same(side, 0) for pair in sides for side in pair) else graph.add(pad)
+
+
+@reads("CenterCropPad", static=(1,))
+def _centred(node: OnnxNode, graph: Builder) -> Tensor:
+    x, axes = node[0], node.get("axes", range(node[0].rank))
+    excess = [x.shape[axis] - size for axis, size in zip(axes, node.numbers(1), strict=True)]
+    before = [maximum(-surplus, 0) // 2 - maximum(surplus, 0) // 2 for surplus in excess]
+    pads = graph.sizes([*before, *(-surplus - first for surplus, first in zip(excess, before, strict=True))])
+    return read_as("Pad", node, graph, x, pads, ABSENT, graph.sizes([axis_number(axis, x.rank) for axis in axes]))
 
 
 @reads("Trilu", static=(1,))

@@ -1,7 +1,8 @@
 """Arithmetic, comparison, logic, casts and activations."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from functools import partial, reduce
+from typing import Any
 
 import tflite  # type: ignore[import-untyped]
 
@@ -57,11 +58,16 @@ def _applied(graph: Builder, operands: list[Tensor], function: str, *numbers: fl
     return elementwise(graph, lambda *moved: graph.apply(function, *moved, *numbers), *operands)
 
 
-def activated(node: Operator, graph: Builder, x: Tensor) -> Tensor:
-    """By the operator's fused activation."""
+def fused_activation(node: Operator, known: Container[str] = ("RELU", "RELU6", "RELU_N1_TO_1")) -> tuple[Any, ...]:
+    """A function, and its operands after the first."""
     name = _FUSED.get(code := node.get("FusedActivationFunction"), str(code))
-    require(name == "NONE" or name.startswith("RELU"), f"the fused activation {name} is not supported")
-    return x if name == "NONE" else _applied(graph, [x], *_FUNCTIONS[name])
+    require(name == "NONE" or name in known, f"the fused activation {name} is not supported")
+    return ("identity",) if name == "NONE" else _FUNCTIONS[name]
+
+
+def activated(node: Operator, graph: Builder, x: Tensor) -> Tensor:
+    function, *numbers = fused_activation(node)
+    return x if function == "identity" else _applied(graph, [x], function, *numbers)
 
 
 @reads(*_FUNCTIONS)

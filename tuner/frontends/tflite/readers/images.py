@@ -38,9 +38,9 @@ def window_over(
     x: Tensor, size: Sequence[int], stride: Sequence[int], dilation: Sequence[int] = (1, 1), *, padded: bool
 ) -> Window:
     require(min(*size, *stride, *dilation) > 0, "a window's sizes, strides and dilations must be positive")
-    axes = zip(x.shape[1:3], size, stride, dilation, strict=True)
+    axes = zip(x.shape[1:-1], size, stride, dilation, strict=True)
     sides = (side for own, taps, step, gap in axes for side in same_sides(own, gap * (taps - 1) + 1, step))
-    return Window(tuple(size), tuple(stride), tuple(dilation), tuple(sides) if padded else (0, 0, 0, 0))
+    return Window(tuple(size), tuple(stride), tuple(dilation), tuple(sides) if padded else (0, 0) * len(size))
 
 
 def _rounded_away(x: Expression) -> Expression:

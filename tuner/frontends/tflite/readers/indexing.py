@@ -1,12 +1,20 @@
-"""Operators that pick elements by indices."""
+"""Operators that pick or place elements by indices."""
 
-from tuner.frontends.spelling.indexing import gathered, gathered_tuples
+import numpy as np
+
+from tuner.frontends.spelling.indexing import gathered, gathered_tuples, reversed_sequences, scattered_tuples
 from tuner.frontends.tflite.reading import Operator, reads
 from tuner.graph.builder import Builder
 from tuner.graph.nodes.indexing import Gather
 from tuner.graph.nodes.node import require
-from tuner.graph.tensor import Tensor
+from tuner.graph.nodes.views import Span
+from tuner.graph.tensor import Tensor, constant
+from tuner.ops.core.dtypes import FLOATS
 from tuner.ops.views.axes import axis_number
+
+_SEGMENTS = {
+    f"UNSORTED_SEGMENT_{name}": how for name, how in (("SUM", "add"), ("PROD", "mul"), ("MAX", "max"), ("MIN", "min"))
+}
 
 
 @reads("GATHER")
@@ -25,6 +33,36 @@ def _gather(node: Operator, graph: Builder) -> Tensor:
 def _gather_tuples(node: Operator, graph: Builder) -> Tensor:
     x, indices = node.inputs
     return gathered_tuples(graph, x, indices)
+
+
+@reads("SCATTER_ND", static=(2,))
+def _scatter_tuples(node: Operator, graph: Builder) -> Tensor:
+    zeros = graph.expand(constant(0, node[1].dtype), node.numbers(2))
+    return scattered_tuples(graph, zeros, node[0], node[1], "add")
+
+
+@reads("SPARSE_TO_DENSE", static=(1,))
+def _dense(node: Operator, graph: Builder) -> Tensor:
+    shape, _ = node.numbers(1), node.get("ValidateIndices")
+    indices = graph.reshape(node[0], (node[0].size // len(shape), len(shape)))
+    values, others = graph.expand(node[2], indices.shape[:1]), graph.expand(graph.reshape(node[3], ()), shape)
+    return scattered_tuples(graph, others, indices, values, "none")
+
+
+@reads(*_SEGMENTS, static=(2,))
+def _segments(node: Operator, graph: Builder) -> Tensor:
+    """Rows with a negative number go to one more segment, which is dropped."""
+    x, numbers, (count,), reduction = node[0], node[1], node.numbers(2), _SEGMENTS[node.kind]
+    limits = np.finfo(x.dtype) if x.dtype in FLOATS else np.iinfo(x.dtype)
+    start = constant({"add": 0, "mul": 1, "max": limits.min, "min": limits.max}[reduction], x.dtype)
+    places = graph.reshape(graph.apply("add", graph.apply("max", numbers, -1), 1), (*numbers.shape, 1))
+    whole = scattered_tuples(graph, graph.expand(start, (count + 1, *x.shape[numbers.rank :])), places, x, reduction)
+    return graph.slice(whole, 0, Span(1, count))
+
+
+@reads("REVERSE_SEQUENCE")
+def _reverse_sequences(node: Operator, graph: Builder) -> Tensor:
+    return reversed_sequences(graph, node.raw(0), node[1], node.get("BatchDim"), node.get("SeqDim"))
 
 
 @reads("EMBEDDING_LOOKUP")

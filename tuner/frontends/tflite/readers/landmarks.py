@@ -4,13 +4,9 @@ A matrix of 4 by 4 takes the points (x, y, 0, 1) of a crop to those of the image
 """
 
 import math
-import struct
-from typing import Any
 
 import numpy as np
-from flatbuffers import flexbuffers  # type: ignore[import-untyped]
 
-from tuner.errors import InputError, printable
 from tuner.frontends.spelling.arithmetic import matrix_product
 from tuner.frontends.spelling.axes import reduced
 from tuner.frontends.tflite.reading import Operator, reads
@@ -22,16 +18,6 @@ from tuner.graph.tensor import Tensor, constant
 from tuner.ops.map.expression import Expression, apply, cast
 
 _SIZE = ("output_width", "output_height")
-
-
-def _options(node: Operator, *names: str) -> list[Any]:
-    try:
-        stored = dict(flexbuffers.Loads(node.get("Custom", b"")))
-    except (struct.error, AssertionError, RecursionError, LookupError, TypeError, ValueError):
-        raise InputError("its options are damaged") from None
-    for name in sorted(stored.keys() ^ names):
-        raise InputError(f"the option {printable(name)} is {'not supported' if name in stored else 'missing'}")
-    return [stored[name] for name in names]
 
 
 def _points(graph: Builder, landmarks: Tensor) -> Tensor:
@@ -51,7 +37,7 @@ def _transformed(graph: Builder, points: Tensor, matrix: Tensor) -> Tensor:
 def _crop_matrix(node: Operator, graph: Builder) -> Tensor:
     """The crop is the subset's bounding box, scaled, in axes along which two landmarks lie at the target angle."""
     names = ("left_rotation_idx", "right_rotation_idx", "subset_idxs", "target_rotation_radians", "scale_x", "scale_y")
-    left, right, subset, target, scale_x, scale_y, *size = _options(node, *names, *_SIZE)
+    left, right, subset, target, scale_x, scale_y, *size = node.custom_options(*names, *_SIZE)
     require(subset and min(scale_x, scale_y, *size) > 0, "its options are damaged")
     points = _points(graph, node[0])
     line = graph.apply("sub", *(graph.slice(points, 0, Span(end, 1)) for end in (right, left)))
@@ -80,7 +66,7 @@ def _moved_landmarks(node: Operator, graph: Builder) -> Tensor:
 @reads("TransformTensorBilinear")
 def _crop(node: Operator, graph: Builder) -> Tensor:
     """It is zero past the centres of the outermost pixels."""
-    (new_width, new_height), (n, height, width, channels) = _options(node, *_SIZE), node[0].shape
+    (new_width, new_height), (n, height, width, channels) = node.custom_options(*_SIZE), node[0].shape
     require(n == 1 and min(height, width) > 1, f"an image of the shape {node[0].shape} is not supported")
     count = Tensor("", (new_height, new_width, 4, channels), "float32").size // (4 * channels)
     centres = constant(np.indices((new_height, new_width))[::-1].reshape(2, count).T + 0.5, node[1].dtype)

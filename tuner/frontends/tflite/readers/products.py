@@ -6,6 +6,7 @@ import numpy as np
 
 from tuner.frontends.spelling.arithmetic import matrix_product
 from tuner.frontends.spelling.shapes import reshaped
+from tuner.frontends.spelling.volumes import convolved_volumes
 from tuner.frontends.tflite.file import Quantization
 from tuner.frontends.tflite.layout import channels_first, channels_last
 from tuner.frontends.tflite.quantization import dequantized
@@ -50,6 +51,16 @@ def _convolution(node: Operator, graph: Builder) -> Tensor:
         (image, filters, bias), window_over(x, *geometry, padded=is_padded(node)), x.shape[3] // filters.shape[3]
     )
     return activated(node, graph, channels_last(graph, graph.add(conv)))
+
+
+@reads("CONV_3D")
+def _convolution_of_volumes(node: Operator, graph: Builder) -> Tensor:
+    x, weights, bias = operands(node, graph)
+    require(x.rank == weights.rank == 5, "it takes volumes and filters of five axes")
+    strides, gaps = ((node.get(name.format("D"), 1), *node.pair(name, 1)) for name in ("Stride{}", "Dilation{}Factor"))
+    window = window_over(x, weights.shape[:3], strides, gaps, padded=is_padded(node))
+    moved = (graph.transpose(x, (0, 4, 1, 2, 3)), graph.transpose(weights, (4, 3, 0, 1, 2)))
+    return activated(node, graph, graph.transpose(convolved_volumes(graph, *moved, bias, window, 1), (0, 2, 3, 4, 1)))
 
 
 def transposed_convolution(
