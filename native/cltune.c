@@ -53,4 +53,6 @@
 
 #include "model/language.c"
 
+#include "model/stages.c"
+
 #include "platform/platform_windows.c"

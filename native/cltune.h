@@ -129,7 +129,7 @@ typedef enum {
     CLTUNE_ERROR_BUILD,     /* the message holds the compiler's log */
     CLTUNE_ERROR_DRIVER,    /* the driver refused an allocation, a copy or a launch */
     CLTUNE_ERROR_MEMORY,    /* of the host */
-    CLTUNE_ERROR_INPUT,     /* a model's run met an index out of range, or overflowed float16 */
+    CLTUNE_ERROR_INPUT,     /* a model's run met an index or a size out of range, or overflowed float16 */
     CLTUNE_ERROR_CANCELLED  /* by the function that cltune_set_progress was given */
 } cltune_status;
 
@@ -191,7 +191,8 @@ typedef struct {
 } cltune_dim;
 
 /* An input or an output. It is dense, in the model's own type and order of axes. `shape` and `bytes` follow
- * cltune_set_dim, and until then are those for the largest sizes. */
+ * cltune_set_dim, and until then are those for the largest sizes. Where a model's sizes depend on data, cltune_run
+ * waits for them and sets those of the outputs, which are 0 until then. */
 typedef struct {
     const char *name;   /* in the model */
     const char *buffer; /* its name for cltune_write, cltune_read and cltune_set_buffer */

@@ -41,6 +41,16 @@ INTERNAL cltune_status begin_run(cltune_executable *exe) {
         if (!input->was_written || input->written == input->tensor->bytes) continue;
         return wrong_input_size(model, input, input->written);
     }
+    const uint64_t draw = (uint64_t)model->seed << 32 | ++model->draws; /* as in tuner/ops/random/problem.py */
+    if (has_value(exe, "draw")) TRY(cltune_set_value(exe, "draw", &draw, sizeof draw));
+    TRY(run_early_stages(model));
+    TRY(begin_stage(model));
+    model->has_failed = 0;
+    return CLTUNE_OK;
+}
+
+INTERNAL cltune_status begin_stage(Model *model) {
+    cltune_executable *exe = model->d.exe;
     TRY(apply_sizes(model));
     EACH(Port, output, model->outputs, model->shown.output_count) output->written = output->tensor->bytes;
     model->ran = model->variant;
@@ -50,8 +60,6 @@ INTERNAL cltune_status begin_run(cltune_executable *exe) {
         input->is_fetched = input->found && input->is_callers;
         if (input->is_fetched) TRY(read_at(exe, input->buffer, 0, 0, input->found, input->tensor->bytes));
     }
-    const uint64_t draw = (uint64_t)model->seed << 32 | ++model->draws; /* as in tuner/ops/random/problem.py */
-    if (has_value(exe, "draw")) TRY(cltune_set_value(exe, "draw", &draw, sizeof draw));
     return model->status ? cltune_set_value(exe, "run", &model->run, sizeof model->run) : CLTUNE_OK;
 }
 
@@ -82,13 +90,23 @@ static cltune_status judge_status(Model *model) {
 
 static int has_float16(const Model *model) { return model->ran->traces.next != model->ran->traces.end; }
 
+INTERNAL cltune_status read_after_run(Model *model, unsigned index, void *data, size_t size) {
+    TRY(fetch_status(model));
+    TRY(read_at(model->d.exe, index, 1, 0, data, size));
+    return judge_status(model);
+}
+
+static cltune_status require_outputs(const Model *model) {
+    if (!model->has_failed) return CLTUNE_OK;
+    return fail(model->d.exe->runtime, CLTUNE_ERROR_USAGE, "the latest run has failed, so it has no outputs");
+}
+
 INTERNAL cltune_status read_output(cltune_executable *exe, unsigned index, void *data, size_t size) {
     Model *model = exe->model;
     const Port *output = port_of(model->outputs, model->shown.output_count, index);
     if (!output) return read_at(exe, index, 1, 0, data, size);
-    TRY(fetch_status(model));
-    TRY(read_at(exe, index, 1, 0, data, size));
-    TRY(judge_status(model));
+    TRY(require_outputs(model));
+    TRY(read_after_run(model, index, data, size));
     if (size > output->written) size = output->written;
     if (!has_float16(model) || all_finite(data, size, output->tensor->dtype)) return CLTUNE_OK;
     return judge_output(model, index);
@@ -110,6 +128,7 @@ cltune_status cltune_check(const cltune_model *shown) {
     cltune_executable *exe = shown->executable;
     Model *model = exe->model;
     if (!model->run) return fail(exe->runtime, CLTUNE_ERROR_USAGE, "the model has not run");
+    TRY(require_outputs(model));
     TRY(fetch_status(model));
     TRY(CALL(exe->runtime, Finish, exe->runtime->queue));
     TRY(judge_status(model));

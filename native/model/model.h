@@ -59,8 +59,10 @@ typedef struct {
     const Part *present;              /* for the sizes that were applied last */
 } Layer;
 
-/* The model for those sizes that meet some conditions. */
+/* The model, or a stage of it, for those sizes that meet some conditions. */
 typedef struct {
+    unsigned stage;
+    Reader ending; /* what the host reads after it, unless it is the last */
     Reader conditions, output_shapes;
     Reader traces; /* it is empty without float16 */
     int changes_state; /* so a run cannot be repeated */
@@ -101,6 +103,9 @@ struct Model {
     StoredPlan *plans;
     Variant *variants;
     unsigned plan_count, variant_count;
+    unsigned dim_count; /* with those that depend on data, which follow those that are shown */
+    unsigned stage, last_stage;
+    int has_failed; /* the latest run did not reach the last stage */
     int is_own_device, has_binaries;
     const Variant *variant; /* for the present sizes, or NULL */
     int is_applied;         /* the steps have those sizes */
@@ -155,7 +160,8 @@ INTERNAL cltune_status load_weights(cltune_executable *exe, ModelFile *file, con
 INTERNAL int decode_holds(Decoder *d);
 /* Gives the part's steps and images those sizes. */
 INTERNAL cltune_status apply_patches(Model *model, const Part *part);
-/* Finds the variant for `sizes`, and the shapes of the inputs and outputs. */
+INTERNAL int allows(const Model *model, unsigned dim, size_t size);
+/* Finds the variant of `stage` for `sizes`, and the shapes of the inputs and outputs. */
 INTERNAL cltune_status use_sizes(Model *model);
 /* Before a run. */
 INTERNAL cltune_status apply_sizes(Model *model);
@@ -184,7 +190,11 @@ INTERNAL cltune_status judge_output(Model *model, unsigned index);
 INTERNAL void note_new_buffer(cltune_executable *exe, unsigned index, int is_callers);
 /* Before the data is written. */
 INTERNAL cltune_status check_input(cltune_executable *exe, unsigned index, const void *data, size_t size);
+/* It runs all stages but the last, and begins that. */
 INTERNAL cltune_status begin_run(cltune_executable *exe);
+INTERNAL cltune_status begin_stage(Model *model);
+/* Waits, and gives the error that the status buffer shows. */
+INTERNAL cltune_status read_after_run(Model *model, unsigned index, void *data, size_t size);
 INTERNAL cltune_status read_output(cltune_executable *exe, unsigned index, void *data, size_t size);
 
 /* ---- language.c ---- */
@@ -195,5 +205,12 @@ INTERNAL cltune_status require_room(Model *model, const Weights *weights, unsign
 INTERNAL cltune_status start_language(Model *model);
 /* Any other run would write into a language model's cache. */
 INTERNAL cltune_status require_own_run(const Model *model);
+
+/* ---- stages.c ---- */
+
+/* Leaves the model with the variant of its last stage. */
+INTERNAL cltune_status run_early_stages(Model *model);
+/* For a model in stages, whose outputs are empty until it has run. */
+INTERNAL cltune_status find_output_ranks(Model *model);
 
 #endif

@@ -24,7 +24,8 @@ static void decode_dims(Model *model) {
         model->dims[i].is_set = shown[i].low == shown[i].high;
     }
     model->shown.dims = shown;
-    model->shown.dim_count = count;
+    model->dim_count = count;
+    model->shown.dim_count = count - (unsigned)read_below(&d->in, (uint64_t)count + 1);
 }
 
 /* A name and its bytes. */
@@ -76,7 +77,7 @@ static Weights *decode_common(Model *model, unsigned *count) {
     d->version = WIRE_VERSION;
     decode_tables(d);
     if (!d->in.fault) decode_dims(model);
-    if (!d->in.fault) decode_expressions(d, model->shown.dim_count);
+    if (!d->in.fault) decode_expressions(d, model->dim_count);
     if (d->in.fault) return NULL;
     model->plans = decoder_keep(d, model->plan_count = read_count(&d->in, 40), sizeof *model->plans);
     for (unsigned i = 0; i < model->plan_count && !d->in.fault; i++) model->plans[i].bytes = read_section(&d->in);
@@ -85,6 +86,7 @@ static Weights *decode_common(Model *model, unsigned *count) {
     if (require(&d->in, model->status_bytes <= MODEL_CHUNK, "its status buffer is too large") && model->status_bytes) {
         model->status = decoder_keep(d, model->status_bytes, 1);
     }
+    for (unsigned carried = read_count(&d->in, 16); carried-- && !d->in.fault;) decode_buffer(d, &bytes);
     weights = decoder_keep(d, *count = read_count(&d->in, 24), sizeof *weights);
     for (unsigned i = 0; i < *count && !d->in.fault; i++) {
         weights[i].buffer = decode_buffer(d, &bytes);
@@ -112,6 +114,7 @@ static cltune_status read_second_format(Model *model, ModelFile *file) {
     if (model->status) TRY(fill_with_zeros(exe, model->status_buffer));
     TRY(cltune_reset(exe));
     if (model->language) TRY(start_language(model));
+    if (model->last_stage) TRY(find_output_ranks(model));
     return use_sizes(model);
 }
 

@@ -91,9 +91,10 @@ INTERNAL cltune_status use_sizes(Model *model) {
         TRY(decoder_status(d, "model"));
     }
     EACH(Variant, variant, model->variants, model->variant_count) {
-        if (!conditions_hold(model, variant->conditions)) continue;
+        if (variant->stage != model->stage || !conditions_hold(model, variant->conditions)) continue;
+        const unsigned outputs = model->stage == model->last_stage ? model->shown.output_count : 0;
         d->in = variant->output_shapes;
-        EACH(Port, output, model->outputs, model->shown.output_count) decode_shape(model, output);
+        EACH(Port, output, model->outputs, outputs) decode_shape(model, output);
         TRY(decoder_status(d, "model"));
         model->variant = variant;
         break;
@@ -111,17 +112,19 @@ static int has_dim(const Port *input, const cltune_dim *dim) {
 /* The message is `start`, the name and size of each dimension that `input` has or with NULL of all, and `end`. */
 static cltune_status fail_at_sizes(Model *model, const Port *input, const char *start, const char *end) {
     cltune_runtime *rt = model->d.exe->runtime;
+    const int has_found = !input && model->stage;
+    const cltune_status status = has_found ? CLTUNE_ERROR_INPUT : CLTUNE_ERROR_USAGE;
     Bytes sizes = {0};
-    for (unsigned i = 0; i < model->shown.dim_count; i++) {
+    for (unsigned i = 0; i < (has_found ? model->dim_count : model->shown.dim_count); i++) {
         const cltune_dim *dim = &model->shown.dims[i];
         if (input ? !has_dim(input, dim) : dim->low == dim->high) continue;
         append_text(&sizes, sizes.size ? ", " : "");
         append_text(&sizes, dim->name);
         append_number(&sizes, "=", model->sizes[i]);
     }
-    fail(rt, CLTUNE_ERROR_USAGE, "%s %s%s", start, sizes.data ? sizes.data : "its sizes", end);
+    fail(rt, status, "%s %s%s", start, sizes.data ? sizes.data : "its sizes", end);
     clear(&sizes);
-    return CLTUNE_ERROR_USAGE;
+    return status;
 }
 
 static cltune_status require_set(Model *model, const Port *input) {
@@ -143,23 +146,28 @@ INTERNAL cltune_status wrong_input_size(Model *model, const Port *input, size_t 
     return fail_at_sizes(model, input, start, end);
 }
 
+INTERNAL int allows(const Model *model, unsigned dim, size_t size) {
+    Reader spans = model->dims[dim].spans;
+    int is_allowed = 0;
+    for (unsigned count = read_count(&spans, 16); count--;) {
+        const size_t low = read_size(&spans), high = read_size(&spans);
+        is_allowed |= low <= size && size <= high;
+    }
+    return is_allowed;
+}
+
 cltune_status cltune_set_dim(cltune_executable *exe, const char *name, size_t size) {
     Model *model = exe->model;
     for (unsigned i = 0; model && i < model->shown.dim_count; i++) {
-        Reader spans = model->dims[i].spans;
-        int is_allowed = 0;
         if (strcmp(model->shown.dims[i].name, name) != 0) continue;
-        for (unsigned count = read_count(&spans, 16); count--;) {
-            const size_t low = read_size(&spans), high = read_size(&spans);
-            is_allowed |= low <= size && size <= high;
-        }
-        if (!is_allowed) {
+        if (!allows(model, i, size)) {
             return fail(exe->runtime, CLTUNE_ERROR_USAGE, "the model was exported for %s=%s, and not for %llu", name,
                         model->shown.dims[i].values, (unsigned long long)size);
         }
         model->dims[i].is_set = 1;
         if (model->sizes[i] == size) return CLTUNE_OK;
         model->sizes[i] = size;
+        model->stage = 0;
         return use_sizes(model);
     }
     return fail(exe->runtime, CLTUNE_ERROR_USAGE, "the model has no dimension called '%s'", name);

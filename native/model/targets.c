@@ -57,8 +57,8 @@ static void decode_cases(Model *model, Choice *choice, unsigned layer) {
     choice->cases = decoder_keep(d, choice->case_count = read_count(&d->in, 16), sizeof *choice->cases);
     for (Case *next = choice->cases; !d->in.fault && next < choice->cases + choice->case_count; next++) {
         next->conditions = decode_conditions(d);
-        next->example = decoder_keep(d, model->shown.dim_count, sizeof *next->example);
-        for (unsigned i = 0; i < model->shown.dim_count && !d->in.fault; i++) {
+        next->example = decoder_keep(d, model->dim_count, sizeof *next->example);
+        for (unsigned i = 0; i < model->dim_count && !d->in.fault; i++) {
             next->example[i] = read_below(&d->in, (uint64_t)model->shown.dims[i].high + 1);
         }
         next->plan = &model->plans[read_below(&d->in, model->plan_count)];
@@ -86,6 +86,9 @@ static void decode_variants(Model *model, const Fit *fit) {
     Decoder *d = &model->d;
     model->variants = decoder_keep(d, model->variant_count = read_count(&d->in, 40), sizeof *model->variants);
     for (Variant *next = model->variants; !d->in.fault && next < model->variants + model->variant_count; next++) {
+        next->stage = (unsigned)read_below(&d->in, model->variant_count);
+        if (next->stage > model->last_stage) model->last_stage = next->stage;
+        next->ending = read_section(&d->in);
         next->conditions = decode_conditions(d);
         next->output_shapes = read_section(&d->in);
         next->traces = read_section(&d->in);

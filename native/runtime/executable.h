@@ -175,5 +175,7 @@ INTERNAL int names_state(const cltune_executable *exe, const Step *step);
 INTERNAL cltune_status enqueue_steps(cltune_executable *exe, const cl_event *after, cl_event *first, cl_event *last);
 /* So that a missing tensor or value is reported before any step has run. */
 INTERNAL cltune_status make_all_ready(cltune_executable *exe);
+/* Of the present steps. */
+INTERNAL cltune_status enqueue_run(cltune_executable *exe);
 
 #endif

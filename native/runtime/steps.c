@@ -186,12 +186,16 @@ INTERNAL cltune_status enqueue_steps(cltune_executable *exe, const cl_event *aft
     return CLTUNE_OK;
 }
 
-cltune_status cltune_run(cltune_executable *exe) {
-    if (exe->model) TRY(begin_run(exe));
+INTERNAL cltune_status enqueue_run(cltune_executable *exe) {
     TRY(make_all_ready(exe));
     TRY(enqueue_steps(exe, NULL, NULL, NULL));
     TRY(keep_order(exe->runtime));
     TRY(CALL(exe->runtime, Flush, exe->runtime->queue));
     record_when_due(exe);
     return CLTUNE_OK;
+}
+
+cltune_status cltune_run(cltune_executable *exe) {
+    if (exe->model) TRY(begin_run(exe));
+    return enqueue_run(exe);
 }

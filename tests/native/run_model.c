@@ -3,6 +3,7 @@
  *   write:N:FILE   input N gets the file's bytes         own:N:FILE     so does a buffer of the caller's in its place
  *   poke:N:FILE    they go into that buffer, unseen      read:N:FILE    output N goes into the file
  *   dim:N:NAME     that dimension gets the size N
+ *   shape:N:ANY    prints output N's shape in place of a message
  *   seed:N:ANY     the random operators get the seed N
  *   logits:0:IDS   appends 1,2,3 or none for -, and writes the file `logits`
  *   tokens:N:IDS   appends those and generates N more    until:N:IDS    the same, until the callback has got N
@@ -18,7 +19,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-static char data[1 << 26];
+static char data[1 << 26], shown[2048];
 static cl_mem own;
 
 typedef struct {
@@ -65,6 +66,12 @@ static cltune_status carry_out(cltune_runtime *rt, const cltune_model *model, co
     if (strchr("ltu", *verb)) return append(model, *verb, number, path);
     if (*verb == 'k') return cltune_rewind(model, number);
     if (strcmp(verb, "sequence") == 0) return save(path, model->language->tokens, 4 * model->language->length), CLTUNE_OK;
+    if (strcmp(verb, "shape") == 0) {
+        char *end = shown;
+        const cltune_tensor *output = &model->outputs[number];
+        for (unsigned axis = 0; axis < output->rank; axis++) end += sprintf(end, "%zu,", output->shape[axis]);
+        return strcpy(end, "."), CLTUNE_OK;
+    }
     if (*verb == 's') return cltune_set_seed(model, number), CLTUNE_OK;
     if (*verb == 'd') return cltune_set_dim(model->executable, path, number);
     if (*verb == 'r') {
@@ -96,7 +103,8 @@ int main(int argc, char **argv) {
     if (failed) fputs(cltune_error(rt), stderr);
     for (int i = 2; i < argc && !failed; i++) {
         const cltune_status status = carry_out(rt, &model, argv[i]);
-        printf("%d %s\n", (int)status, status ? cltune_error(rt) : "");
+        printf("%d %s\n", (int)status, status ? cltune_error(rt) : shown);
+        *shown = 0;
     }
     cltune_close(rt);
     return failed;

@@ -260,15 +260,20 @@ FROM_DATA = """g (float[n] x, float[2, 1, 3] w) => (float[] y) <int64[1] axis = 
 def test_a_sample_gives_the_shapes_that_depend_on_data(read):
     workload = read(model_of(FROM_DATA), samples={"x": np.array([1.0, 0, 2, 3, 0, 4, 5])})
     assert list(products(workload)) == [Conv2d(1, 1, 5, 1, 2, 1, 3)]
-    assert "because of NonZero" in workload.notices[0]
+    assert not workload.left_out
+
+
+def test_without_a_sample_such_a_size_is_its_bound_unless_it_is_given(read):
+    assert list(products(read(model_of(FROM_DATA), dims={"n": 7}))) == [Conv2d(1, 1, 7, 1, 2, 1, 3)]
+    assert list(products(read(model_of(FROM_DATA), dims={"n": 7, "found:count": 4}))) == [Conv2d(1, 1, 4, 1, 2, 1, 3)]
 
 
 def test_without_a_sample_the_message_leads_with_what_is_lost_and_names_the_node(tmp_path):
-    onnx.save(model_of(FROM_DATA), tmp_path / "m.onnx")
+    onnx.save(model_of(FROM_DATA.replace("NonZero", "com.microsoft.Unknown")), tmp_path / "m.onnx")
     done = invoke("run", tmp_path / "m.onnx", "--dim", "n=7", "--list", "--json", status=2)
     assert "1 of 1 convolutions are not covered" in done.stderr
-    assert "NonZero node found" in done.stderr
-    assert {node["type"] for node in json.loads(done.stdout)["left_out"]} == {"NonZero", "Cast", "Unsqueeze", "Conv"}
+    assert "Unknown node found" in done.stderr
+    assert {node["type"] for node in json.loads(done.stdout)["left_out"]} == {"Unknown", "Cast", "Unsqueeze", "Conv"}
 
 
 def test_an_8_bit_dtype_takes_the_place_of_the_products_floats(read):

@@ -1,6 +1,6 @@
 """Whether a model's outputs agree with a reference's. docs/reference/bench.md states the rules."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -126,6 +126,8 @@ class Reference:
     outputs: Mapping[str, Array]
     decisions: Mapping[str, Ranking | Comparison]
     """For the outputs in which a near tie may fall either way."""
+    random: Sequence[str] = ()
+    """Further outputs, which differ from run to run."""
 
     def errors(self, results: Mapping[str, Array], outlier: float = _OUTLIER) -> dict[str, float]:
         """Of each output."""

@@ -8,7 +8,9 @@ import onnx
 from tuner.check.agreement import Comparison, Ranking, Reference
 from tuner.check.host_time import median_time_us
 from tuner.errors import InputError
+from tuner.frontends.onnx.files import inner_nodes
 from tuner.frontends.onnx.model import OnnxModel
+from tuner.frontends.onnx.nodes import is_random
 from tuner.frontends.onnx.reference import plain_session, runtime_session
 from tuner.graph.model import Model
 from tuner.graph.tensor import Array
@@ -45,7 +47,11 @@ def reference_of(model: Model, inputs: Mapping[str, Array], *, integer_products:
             first, *rest = (np.asarray(tensors[operand], np.float64) for operand in node.input)
             axis = next((attribute.i for attribute in node.attribute if attribute.name == "axis"), 0)
             decisions[name] = Comparison(first, *rest) if rest else Ranking(first, axis)
-    return Reference({name: tensors[name] for name in model.outputs}, decisions)
+    outputs, random = {name: tensors[name] for name in model.outputs}, []
+    if any(is_random(own) for node in model.nodes for own in (node, *inner_nodes(node))):
+        again = dict(zip(outputs, session.run(list(outputs), inputs), strict=True))
+        random = [name for name, array in outputs.items() if array.tobytes() != again[name].tobytes()]
+    return Reference({name: array for name, array in outputs.items() if name not in random}, decisions, random)
 
 
 def reference_time_us(model: Model, inputs: Mapping[str, Array]) -> float | None:

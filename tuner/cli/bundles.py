@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -17,10 +18,12 @@ from tuner.export.choices import runtime_lookup
 from tuner.files import runtime_text
 from tuner.graph.language import StepModel
 from tuner.graph.scheduling import float_type
+from tuner.graph.stages.divisible import staged
 from tuner.measure.machines import Machine
 from tuner.plan.dims import largest_sizes
 from tuner.runtime.fallback import Fallback, backend_fallback
-from tuner.runtime.models.model_plans import model_plans
+from tuner.runtime.models.model_plans import ModelPlanner, model_plans
+from tuner.runtime.models.stage_ranges import no_range, require_no_host, staged_plans
 from tuner.runtime.models.step_planner import StepPlanner, require_room
 from tuner.table.table import Table
 
@@ -48,6 +51,10 @@ def _planned(opened: OpenedModel, table: Table, backend: Backend | None, threads
         require_room(opened.model, table.device)
         planner = StepPlanner(opened.model, precision=options.precision, progress=bool(backend))
         return DevicePlans(table.device, lookup, planner.plans(options.dims, fallback), backend)
+    if divisible := staged(opened.model):
+        whole = ModelPlanner(divisible, float_type(options.dtype), options.precision, opened.records)
+        plans = staged_plans(divisible, opened.inputs, options.dims, replace(whole, progress=bool(backend)), fallback)
+        return DevicePlans(table.device, lookup, plans, backend)
     plans = model_plans(
         opened.model,
         options.dims,
@@ -61,8 +68,18 @@ def _planned(opened: OpenedModel, table: Table, backend: Backend | None, threads
     return DevicePlans(table.device, lookup, plans, backend)
 
 
+def require_bundle(opened: OpenedModel) -> None:
+    """Before any time is spent on tuning: its stages are all the device's, and their sizes have ranges."""
+    if divisible := staged(opened.model):
+        require_no_host(divisible)
+        for name in opened.unbounded:
+            raise no_range(name)
+
+
 def _notices(own: DevicePlans, *, wants_binaries: bool) -> list[str]:
-    steps = (own.plans.plan_for(largest_sizes(own.plans.dims)) or own.plans.plans[0]).steps
+    plans, sizes = own.plans, largest_sizes(own.plans.dims)
+    stages = range(max(plans.stages, default=0) + 1)
+    steps = [step for stage in stages for step in (plans.plan_for(sizes, stage) or plans.of_stage(stage)[0]).steps]
     name = own.device.name
     untuned = sum(step.choice.source != "exact" for step in steps)
     notices = [f"{untuned} of the {len(steps)} steps have no entry for {name}; `cltune run` tunes them."] * (

@@ -28,6 +28,8 @@ class OpenedModel:
     """The table's, with what the samples show of the ranges."""
     prompt_length: int = 0
     """For timing a language model. Its `schedule` and `inputs` are those of a decoding step at that length."""
+    unbounded: Sequence[str] = ()
+    """The sizes that depend on data, and have neither a bound nor a range."""
 
 
 def _open_language_model(
@@ -76,6 +78,7 @@ def open_model(
     *,
     signature: str | None = None,
     outputs: Sequence[str] = (),
+    host_nodes: bool = False,
     recall: bool = True,
     context: int | None = None,
     prompt_length: int | None = None,
@@ -89,21 +92,27 @@ def open_model(
     from tuner.graph.ranges import measured_records
     from tuner.graph.samples import inputs_at, require_symbols
     from tuner.graph.scheduling import float_type, schedule_model
+    from tuner.graph.stages.divisible import staged
+    from tuner.graph.stages.walking import assumed_schedule
     from tuner.table.models import Tuning
 
     given, arrays = Tuning(dims, float_type(dtype), precision), read_samples(samples)
     if opening.is_language_model(path):
-        if arrays or signature is not None or outputs:
-            raise InputError("--sample, --signature and --output do not go with a language model")
+        if arrays or signature is not None or outputs or host_nodes:
+            raise InputError("--sample, --signature, --output and --host-nodes do not go with a language model")
         return _open_language_model(path, given, records, context, prompt_length, recall=recall)
     if context or prompt_length:
         raise InputError("--context and --prompt-length go only with a language model")
-    model = opening.open_model(path, signature, outputs)
+    model = opening.open_model(path, signature, outputs, host_nodes=host_nodes)
     model.require_supported()
-    require_symbols(dims.keys(), set(model.symbols), "model")
+    require_symbols(dims.keys(), set(model.sizes_among(dims)), "model")
     options = with_remembered([model] * recall, given, arrays, records, to_run=True)
     floats = float_type(options.dtype)
     inputs, sampled = inputs_at(model, largest_sizes(options.dims), arrays, varying(options.dims), whole=True)
     records = measured_records(model, floats, sampled, arrays, records)
+    if divisible := staged(model):
+        assumed = assumed_schedule(divisible, inputs, largest_sizes(options.dims), arrays, floats, records)
+        schedule = assumed.schedule.with_precision(options.precision)
+        return OpenedModel(assumed.model, inputs, arrays, schedule, options, records, unbounded=assumed.unbounded)
     schedule = schedule_model(model, inputs, floats, records=records)
     return OpenedModel(model, inputs, arrays, schedule.with_precision(options.precision), options, records)

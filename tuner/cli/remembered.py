@@ -1,7 +1,7 @@
 """The options with which a model was tuned: for the table to keep, and for later commands to take from it."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -17,14 +17,14 @@ from tuner.plan.dtypes import DTYPES
 from tuner.table.models import ModelRecord, ModelRecords, Tuning
 
 
-def models_among(sources: Iterable[str], signature: str | None, outputs: Sequence[str]) -> Iterator[Model]:
-    """Whoever reads the sources reports a bad one."""
+def models_among(sources: Iterable[str], options: Mapping[str, Any]) -> Iterator[Model]:
+    """With the options of `workload_options`. Whoever reads the sources reports a bad one."""
     for path in map(Path, filter(os.path.exists, sources)):
         with suppress(InputError):
             if is_language_model(path):
                 yield open_language_model(path)
             elif path.is_file() and model_format(path, file_start(path)):
-                yield open_model(path, signature, outputs)
+                yield open_model(path, options["signature"], options["outputs"], host_nodes=options["host_nodes"])
 
 
 def _sampled_dims(model: Model, samples: Mapping[str, Any]) -> Dims:
@@ -36,7 +36,7 @@ def own_options(model: Model, given: Tuning, samples: Mapping[str, Any]) -> Tuni
     """With the model's own dimensions alone, those that the samples fix among them."""
     dims = {**_sampled_dims(model, samples), **given.dims}
     dtype = given.dtype and dtype_name(given.dtype, tuple(DTYPES), "cltune")
-    return Tuning({name: dims[name] for name in model.symbols if name in dims}, dtype, given.precision)
+    return Tuning({name: dims[name] for name in model.sizes_among(dims) if name in dims}, dtype, given.precision)
 
 
 def record_of(model: Model, tuning: Tuning) -> ModelRecord:
@@ -61,7 +61,7 @@ def with_remembered(
         if tuning := closest_tuning(model, given, samples, records):
             tunings.append(tuning)
             labels.append(printable(model.label))
-            open_names = set(model.symbols) - own_options(model, given, samples).dims.keys()
+            open_names = set(model.sizes_among(tuning.dims)) - own_options(model, given, samples).dims.keys()
             for name in filter(open_names.__contains__, tuning.dims):
                 dims.setdefault(name, set()).add(tuning.dims[name])
 

@@ -15,7 +15,7 @@ from tuner.plan.dims import Dims, parse_dims
 if TYPE_CHECKING:
     from tuner.workloads import Workload
 
-WORKLOAD_OPTIONS = ("dtype", "dims", "samples", "precision", "signature", "outputs")
+WORKLOAD_OPTIONS = ("dtype", "dims", "samples", "precision", "signature", "outputs", "host_nodes")
 workload_options = together(
     click.option(
         "--dtype", metavar="TYPE", help="For rows that name none, and in place of a model's floats. Default: float32."
@@ -46,6 +46,7 @@ workload_options = together(
         metavar="NAME",
         help="Cut an ONNX model down to what this tensor needs. Repeats.",
     ),
+    click.option("--host-nodes", is_flag=True, help="Have ONNX Runtime compute the nodes that cltune cannot."),
 )
 
 
@@ -119,7 +120,7 @@ def optional_workload(sources: tuple[str, ...], records: Mapping[str, Any], **re
     """`reading` has the options of `workload_options`. For a model, those not given are taken from its record."""
     if not sources and any(reading.values()):
         raise InputError(
-            "--dtype, --dim, --sample, --precision, --signature and --output describe a workload, "
+            "--dtype, --dim, --sample, --precision, --signature, --output and --host-nodes describe a workload, "
             "so they need --for WORKLOAD"
         )
     if not sources:
@@ -129,7 +130,7 @@ def optional_workload(sources: tuple[str, ...], records: Mapping[str, Any], **re
 
     given = Tuning(*(reading.pop(name) for name in ("dims", "dtype", "precision")))
     options = with_remembered(
-        models_among(sources if records else (), reading["signature"], reading["outputs"]),
+        models_among(sources if records else (), reading),
         given,
         read_samples(reading["samples"]),
         records,

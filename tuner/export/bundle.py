@@ -8,8 +8,9 @@ import numpy as np
 
 from tuner.device.backend import Backend
 from tuner.device.capabilities import Capabilities
+from tuner.errors import InputError
 from tuner.export.binaries import binaries_of
-from tuner.export.bundle_format import Bundle, Language, Layer, Port, Target, Trace, TraceFlag, Variant
+from tuner.export.bundle_format import Bundle, Ending, Language, Layer, Port, Target, Trace, TraceFlag, Variant
 from tuner.export.fallbacks import StepOptions, small_size
 from tuner.graph.faults import is_finite
 from tuner.graph.joining import ModelPlan
@@ -25,6 +26,7 @@ from tuner.plan.plan import Plan
 from tuner.plan.regions import Region
 from tuner.plan.sizes import at_size, frozen
 from tuner.runtime.models.model_plans import ModelPlans
+from tuner.runtime.models.stage_ranges import SIZES_BUFFER
 from tuner.runtime.models.step_planner import input_bytes
 from tuner.table.lookup import Lookup
 
@@ -66,15 +68,25 @@ def _traces(plan: ModelPlan, options: StepOptions) -> Iterator[Trace]:
         yield Trace(step.name, check.result, sources, flags, options.twin(check.in_float32) if check.in_float32 else ())
 
 
-def _variant(plan: ModelPlan, own: DevicePlans, outputs: Sequence[str]) -> Variant:
+def _ending(plan: ModelPlan) -> Ending:
+    assert plan.handover
+    unwatched = (view for name, view in plan.outputs.items() if name not in plan.watched_outputs)
+    floats = [view for view in unwatched if view.dtype in FLOATS and plan.float16_graph]
+    return Ending(SIZES_BUFFER, plan.handover.found, plan.handover.derived, floats)
+
+
+def _variant(plan: ModelPlan, stage: int, own: DevicePlans, outputs: Sequence[str]) -> Variant:
+    is_last = stage == max(own.plans.stages, default=0)
     options = StepOptions(own.lookup, own.device, _region(plan), own.plans)
     ranges = {name: (values.low, values.high) for name, values in own.plans.dims.items()}
     return Variant(
         tuple(Layer(step.name, options.of(step)) for step in plan.steps),
-        tuple(tuple(map(frozen, plan.outputs[name].shape)) for name in outputs),
+        tuple(tuple(map(frozen, plan.outputs[name].shape)) for name in outputs if is_last),
         tuple(limit for limit in _region(plan).limits() if not limit.decided(ranges)),
         tuple(step.check.complaint for step in plan.steps if step.check.complaint),
         tuple(_traces(plan, options)) if plan.float16_graph else (),
+        stage,
+        None if is_last else _ending(plan),
     )
 
 
@@ -88,7 +100,8 @@ def _first_plans(plans: ModelPlans, variants: Sequence[Variant]) -> Iterator[Pla
 
 def _target(own: DevicePlans, outputs: Sequence[str]) -> Target:
     plans = own.plans
-    variants = tuple(_variant(plan, own, outputs) for plan in plans.plans)
+    stages = zip(plans.plans, plans.stages or [0] * len(plans.plans), strict=True)
+    variants = tuple(_variant(plan, stage, own, outputs) for plan, stage in stages)
     if not own.backend:
         return Target(own.device, variants)
     buffers = plans.buffers | {name: TensorInfo(w.shape, w.dtype).nbytes for name, w in plans.weights.items()}
@@ -122,14 +135,23 @@ def bundle_of(model: Model, inputs: Inputs, devices: Sequence[DevicePlans]) -> B
     plans, first = [plan for own in devices for plan in own.plans.plans], devices[0].plans
     outputs = tuple(
         Port(name, view.buffer, view.dtype, max(own.plans.buffers[view.buffer] for own in devices))
-        for name, view in plans[0].outputs.items()
+        for name, view in plans[-1].outputs.items()
     )
+    if any(own.plans.dims != first.dims for own in devices):
+        raise InputError("the sizes that depend on data have other ranges on each device: give them with --dim")
+    ports = (*(given := tuple(_inputs(model, inputs, first))), *outputs)
+    carried = {SIZES_BUFFER: 0} if first.stages else {}
+    for own in devices:
+        for name in sorted(own.plans.buffers.keys() - own.plans.temporaries.keys() - {port.buffer for port in ports}):
+            carried[name] = max(own.plans.buffers[name], carried.get(name, 0))
     return Bundle(
         tuple(_target(own, [port.name for port in outputs]) for own in devices),
-        tuple(_inputs(model, inputs, first)),
+        given,
         outputs,
         first.dims,
         {name: partial(_data, tensor) for name, tensor in _weights(plans)},
         max(plan.status_bytes for plan in plans),
         Language(model.dtype == "float16", sorted(model.end_tokens)) if isinstance(model, StepModel) else None,
+        first.found,
+        carried,
     )

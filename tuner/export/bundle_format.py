@@ -87,14 +87,32 @@ class Trace:
 
 
 @dataclass(frozen=True)
+class Ending:
+    """What the host reads after a stage that is not the last.
+
+    Attributes:
+        buffer: It holds an int64 for each of the dimensions `found`.
+        derived: Further dimensions, which follow from the others.
+        floats: In a stage with float16, the results that must be looked at for an overflow.
+    """
+
+    buffer: str
+    found: Sequence[str]
+    derived: Mapping[str, Integer] = field(default_factory=dict)
+    floats: Sequence[TensorInfo] = ()
+
+
+@dataclass(frozen=True)
 class Variant:
-    """The model for the sizes that meet the conditions."""
+    """The model, or a stage of it, for the sizes that meet the conditions."""
 
     layers: tuple[Layer, ...]
     output_shapes: tuple[tuple[Integer, ...], ...]
     conditions: tuple[Condition, ...] = ()
     complaints: tuple[str, ...] = ()
     traces: tuple[Trace, ...] = ()
+    stage: int = 0
+    ending: Ending | None = None
 
     @property
     def changes_state(self) -> bool:
@@ -140,6 +158,10 @@ class Bundle:
     """In the order of their use. Each is read when it is needed, so that few are in memory at a time."""
     status_bytes: int = 0
     language: Language | None = None
+    found_dims: int = 0
+    """So many of the last `dims` depend on data."""
+    carried: Mapping[str, int] = field(default_factory=dict)
+    """The bytes of the buffers that pass between stages."""
 
 
 def _shared_state(plan: Plan) -> set[str]:
@@ -153,7 +175,9 @@ class _Writer(wire.Writer):
     def __init__(self, bundle: Bundle) -> None:
         super().__init__()
         self._dims = bundle.dims
-        self._declared = {STATUS, *bundle.weights, *(port.buffer for port in (*bundle.inputs, *bundle.outputs))}
+        self._found = [*bundle.dims][len(bundle.dims) - bundle.found_dims :]
+        self._declared = {STATUS, *bundle.weights, *bundle.carried}
+        self._declared.update(port.buffer for port in (*bundle.inputs, *bundle.outputs))
         self.sizes: dict[Integer, int] = {}
         self.plans: dict[tuple[int, Plan], int] = {}
         self.needs: dict[Need, int] = {}
@@ -195,12 +219,15 @@ class _Writer(wire.Writer):
         declared = {*(scratch.name for scratch in plan.scratch), *(image.name for image in plan.images)}
         return memory_of((*plan.preparation, *plan.steps), plan.images) - declared - self._declared
 
+    def example(self, sizes: Sizes) -> bytes:
+        return self.fields(*(sizes.get(name, values.low) for name, values in self._dims.items()))
+
     def option(self, layer: int, option: Option) -> bytes:
         # The C runtime would find the bundle damaged, but perhaps only on the device that falls back to this.
         assert not any(self._lacking(case.plan) for case in option.cases), "a plan names undeclared memory"
         needs = [self.needs.setdefault(need, len(self.needs)) for need in option.needs]
         cases = [
-            (self.conditions(case.conditions), *map(case.example.get, self._dims), self.plan_number(layer, case.plan))
+            (self.conditions(case.conditions), self.example(case.example), self.plan_number(layer, case.plan))
             for case in option.cases
         ]
         return self.fields(option.is_portable, option.rivals, needs, cases)
@@ -212,6 +239,11 @@ class _Writer(wire.Writer):
         place = (view.buffer, view.dtype, self.size(view.offset), axes)
         return self.fields(trace.name, place, [*trace.sources], int(trace.flags), twin)
 
+    def ending(self, ending: Ending) -> bytes:
+        floats = self.fields([(view.buffer, view.dtype, self.size(view.nbytes)) for view in ending.floats])
+        derived = [(self._found.index(name), self.size(size)) for name, size in ending.derived.items()]
+        return self.fields(ending.buffer, self.sized(floats), [*map(self._found.index, ending.found)], derived)
+
     def variant(self, variant: Variant) -> bytes:
         layers = [
             (layer.name, [self.option(number, option) for option in layer.options])
@@ -220,7 +252,8 @@ class _Writer(wire.Writer):
         shapes = b"".join(map(self.shape, variant.output_shapes))
         traces = self.fields([*map(self.trace, variant.traces)]) if variant.traces else b""
         checks = (self.sized(traces), variant.changes_state, [*variant.complaints])
-        return self.fields(self.conditions(variant.conditions), self.sized(shapes), checks, layers)
+        stage = (variant.stage, self.sized(self.ending(variant.ending) if variant.ending else b""))
+        return self.fields(stage, self.conditions(variant.conditions), self.sized(shapes), checks, layers)
 
     def target(self, target: Target) -> bytes:
         device = target.device
@@ -253,11 +286,11 @@ def bundle_pieces(bundle: Bundle) -> Iterator[bytes]:
     targets = writer.fields([*map(writer.target, bundle.targets)])
     ports = writer.fields([*map(writer.port, bundle.inputs)], [*map(writer.port, bundle.outputs)])
     language = (bool(bundle.language), *(bundle.language or ()))
-    rest = writer.fields(STATUS, bundle.status_bytes, weights, language, [*writer.needs])
+    rest = writer.fields(STATUS, bundle.status_bytes, [*bundle.carried.items()], weights, language, [*writer.needs])
     plans = writer.listed([writer.plan(number, plan) for number, (_, plan) in enumerate(writer.plans)])
     code, results = instructions(writer.sizes)
     dims = [(name, str(values), [*values.spans]) for name, values in bundle.dims.items()]
-    sizes = writer.fields(dims, [*map(writer.instruction, code)], results)
+    sizes = writer.fields(dims, bundle.found_dims, [*map(writer.instruction, code)], results)
     yield wire.framed(MAGIC, VERSION, writer.tables() + sizes + plans + ports + rest + targets)
     yield from (binary for target in bundle.targets for binary in target.binaries.values())
     yield from (read() for read in bundle.weights.values())

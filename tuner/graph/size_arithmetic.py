@@ -17,9 +17,10 @@ from tuner.graph.nodes.node import Node, View
 from tuner.graph.tensor import Array, Tensor
 from tuner.ops.core.dtypes import INTEGERS
 from tuner.ops.map.expression import CAST, Apply, Constant, Expression, Input, apply, cast, evaluate, nodes_of
-from tuner.plan.sizes import is_multiple, is_symbolic, maximum, minimum
+from tuner.plan.sizes import common_divisor, is_multiple, is_symbolic, least, maximum, minimum, most
 
 MAX_TERMS = 16
+_MAX_DENOMINATOR = 4096
 _EXACT_FLOATS = 2**24
 """float32 holds every whole number up to it. Below it, the rounding of a quotient reaches no whole number either."""
 
@@ -133,7 +134,15 @@ def scaled_size(size: int, scale: float) -> int:
     try:
         return _of_floats("floor", _of_floats("mul", size, scale))  # type: ignore[no-any-return]
     except _NoExpressionError:
-        return int(np.float32(int(size)) * np.float32(float(scale)))
+        pass
+    if is_symbolic(size) and not depends_on_sizes(scale) and math.isfinite(scale):
+        near, step = Fraction(scale).limit_denominator(_MAX_DENOMINATOR), common_divisor(size)
+        if (high := most(size)) <= _EXACT_FLOATS:  # the fraction that was meant, if it gives the same at every size
+            sizes = np.arange(max(least(size), 0) // step * step, high + 1, step)
+            products = (sizes.astype(np.float32) * np.float32(scale)).astype(np.int64)
+            if np.array_equal(products, sizes * near.numerator // near.denominator):
+                return size * near.numerator // near.denominator
+    return int(np.float32(int(size)) * np.float32(float(scale)))
 
 
 def _mapped(node: Map, arrays: Sequence[Array]) -> Array:

@@ -7,11 +7,12 @@ from collections.abc import Mapping, Sequence
 from tuner.check.agreement import Limit
 from tuner.check.bench import Benchmark
 from tuner.check.costs import StepGroup, grouped
+from tuner.check.stages import StagesRun
 from tuner.errors import printable
 from tuner.graph.layout import Step
 from tuner.measure.peaks import Peaks
 from tuner.report.grid import aligned
-from tuner.report.units import duration, figure, gain, of_limit, rate
+from tuner.report.units import counted, duration, figure, gain, of_limit, rate
 from tuner.table.models import ModelTimes
 
 _NAME, _PROBLEM = 40, 100
@@ -66,6 +67,22 @@ def benchmark_text(done: Benchmark, limit: int, *, has_table: bool) -> str:
     lines.append(times_text(done.times, done.peaks, has_table=has_table))
     if not has_table:
         lines.append("There is no table for this device. Tune with `cltune run`, and name its table with --table.")
+    return "\n".join(lines)
+
+
+def stages_text(ran: StagesRun, times: ModelTimes) -> str:
+    found = ", ".join(f"{printable(name)}={size}" for name, size in ran.found.items())
+    lines = [f"It runs in {counted(ran.stages, 'stage')}."]
+    if found:
+        lines[0] += f" They found {found}; the waits for those sizes are not in its time."
+    if ran.hosted:
+        share = ran.host_time_us / times.time_us
+        lines.append(f"The host takes {duration(ran.host_time_us)}, which is {share:.0%} of its time:")
+        rows = [
+            (duration(x.time_us), f"+ {duration(x.copy_time_us)} of copies", printable(", ".join(x.nodes), _PROBLEM))
+            for x in ran.hosted
+        ]
+        lines.append(aligned(rows, right=range(2)))
     return "\n".join(lines)
 
 

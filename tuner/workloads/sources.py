@@ -15,7 +15,7 @@ from types import MappingProxyType
 from typing import Any
 
 from tuner.errors import InputError, printable
-from tuner.frontends.opening import NO_CUT, file_start, is_language_model, model_format
+from tuner.frontends.opening import NO_CUT, NO_HOST, file_start, is_language_model, model_format
 from tuner.graph.samples import require_symbols
 from tuner.ops.core.dtypes import dtype_name
 from tuner.ops.core.fields import whole_number
@@ -85,6 +85,7 @@ def _calls_at(known: Workload, path: Path, dtype: str | None, samples: Mapping[s
         varying=known.varying,
         signature=known.signature,
         outputs=known.outputs,
+        host_nodes=known.host_nodes,
     )
     seen = Counter[str]()
     with suppress(InputError):
@@ -157,6 +158,7 @@ def read_workloads(
     records: ModelRecords = MappingProxyType({}),
     signature: str | None = None,
     outputs: Sequence[str] = (),
+    host_nodes: bool = False,
 ) -> Workload:
     """Reads every source, and adds up the counts of equal problems. It needs no device.
 
@@ -169,11 +171,13 @@ def read_workloads(
         records: A table's `models`, which name the tensors that stay in float32.
         signature: The entry point of a TFLite model.
         outputs: Tensors of an ONNX model, which is cut down to what they need.
+        host_nodes: As for a `Session`.
     """
     dtype = dtype and dtype_name(dtype, tuple(DTYPES), "cltune")
     sizes = {name: _spans(name, given) for name, given in dims.items()}
     sources = [sources] if isinstance(sources, str | os.PathLike) else list(sources)
     workload = Workload(skip_too_large=skip_too_large, known_records=records, signature=signature, outputs=outputs)
+    workload.host_nodes = host_nodes
     workload.varying = {name for name, spans in sizes.items() if len({*itertools.chain(*spans)}) > 1}
     bundled = {_normalised_name(name): file for name, file in _bundled().items()}
     for source in (os.fspath(source) for source in sources):
@@ -192,6 +196,8 @@ def read_workloads(
         raise InputError("a signature can be chosen only from a TFLite file")
     if outputs and not workload.inputs and not workload.models:
         raise InputError(NO_CUT)
+    if host_nodes and not workload.inputs and not workload.models:
+        raise InputError(NO_HOST)
     if unknown := samples.keys() - workload.inputs:
         known = f"it has {', '.join(map(printable, sorted(workload.inputs)))}" if workload.inputs else "it has no model"
         raise InputError(f"--sample {printable(min(unknown))}: the workload has no input of this name; {known}")

@@ -69,6 +69,7 @@ class Workload:
     """The entry point of its TFLite models."""
     outputs: Sequence[str] = ()
     """The tensors that its ONNX models are cut down to."""
+    host_nodes: bool = False
     inputs: set[str] = field(default_factory=set)
     """The names of its models' inputs."""
     models: dict[Path, Schedule] = field(default_factory=dict)

@@ -96,6 +96,7 @@ def command(path: Path, directory: Path, context: int | None, prompt_length: int
     """
     from tuner.cli.advice import shell_line
     from tuner.cli.benchmarking import checked_benchmark
+    from tuner.cli.bundles import require_bundle
     from tuner.cli.workload_tuning import list_workload, read_to_tune, tune_models
     from tuner.report.verdict import others_text, trials_text
     from tuner.search.journal import journal_beside
@@ -107,6 +108,7 @@ def command(path: Path, directory: Path, context: int | None, prompt_length: int
     reading = {name: options[name] for name in WORKLOAD_OPTIONS}
     records = records_at(options["table"])
     opened = open_model(path, **reading, context=context, prompt_length=prompt_length, records=records, recall=False)
+    require_bundle(opened)
     options["dims"] = _dims_to_tune(opened, options)
     workload = read_to_tune([str(path)], options)
     if options["only_list"]:

@@ -18,6 +18,9 @@ def _next_commands(model: "Model", table: object) -> list[str]:
 
     where, samples = given_words(("device", "remote", "agent")), list(given_words(("samples", "signature", "outputs")))
     exporting = ("--format", "bundle", "--for", model.path, *samples, *given_words(("objective",)), "-o", "app/")
+    if hosted := [*given_words(("host_nodes",))]:
+        checking = ("cltune", "bench", model.path, "--table", table, *samples, *hosted, *where)
+        return ["To check its result:", shell_line(*checking)]
     return [
         "To check its result, and to write it as a bundle:",
         shell_line("cltune", "bench", model.path, "--table", table, *samples, *where),
@@ -77,7 +80,7 @@ def command(sources: tuple[str, ...], **options: Any) -> None:
     if options["only_list"]:
         list_workload(workload, as_json=options["as_json"])
         return
-    models = list(models_among(sources, options["signature"], options["outputs"]))
+    models = list(models_among(sources, options))
     if not workload.runnable or options["scheduler"] is not None or options["all_devices"]:
         tune_as_problems(workload, models, options)
     else:

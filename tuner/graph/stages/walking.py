@@ -1,14 +1,17 @@
 """Going through a model's stages at one size: to run them on arrays, or to list their steps as one schedule."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any
+from dataclasses import replace
+from functools import cache, partial
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from tuner.errors import InputError, printable
 from tuner.graph.joining import renamed_call
 from tuner.graph.layout import Schedule, Step
 from tuner.graph.model import Inputs
+from tuner.graph.samples import example_inputs
 from tuner.graph.scheduling import schedule_model
 from tuner.graph.stages.divisible import DivisibleModel
 from tuner.graph.stages.parts import Part
@@ -36,20 +39,21 @@ def run_on_arrays(
     model: DivisibleModel,
     inputs: Arrays,
     on_device: Callable[[Stage, Sizes, Arrays], tuple[Arrays, Handover | None]],
-    on_host: Callable[[Part, Arrays], Arrays],
-) -> dict[str, Any]:
-    """All the tensors that pass between its stages, and its outputs."""
+    on_host: Callable[[Part, Arrays], Arrays] | None = None,
+) -> tuple[dict[str, Any], Sizes]:
+    """Its inputs and outputs with all the tensors that pass between its stages, and all its sizes."""
     passage, tensors = passage_for(model, inputs), dict(inputs)
     for part in model.parts:
         if part.on_host:
+            assert on_host
             passage.after_host(results := on_host(part, passage.for_host(part, tensors.__getitem__)))
         else:
             results, handover = on_device(Stage(model, part, passage.taken_by(part)), passage.sizes, tensors)
             assert handover
             found = results[SIZES].tolist() if SIZES in results else []
-            passage.after_device(handover, found, lambda own=results: own[FLOAT_SIZES].tolist())  # type: ignore[misc]
+            passage.after_device(handover, found, results.get(FLOAT_SIZES, np.empty(0)).tolist)
         tensors.update(results)
-    return tensors
+    return tensors, passage.sizes
 
 
 def _renamed(view: TensorInfo, names: Mapping[str, str]) -> TensorInfo:
@@ -81,14 +85,15 @@ def back_to_back(schedules: Sequence[Schedule]) -> Schedule:
     return whole
 
 
-@dataclass(frozen=True)
-class Assumed:
+class Assumed(NamedTuple):
     model: DivisibleModel
+    """With the nodes on the host that were found to need it."""
     schedule: Schedule
     """From `back_to_back`."""
-    sizes: Sizes
-    """Those that depend on data."""
-    host_results: Arrays
+    inputs: Callable[[], Arrays]
+    """Makes values for that."""
+    unbounded: Sequence[str]
+    """The sizes that have no bound and were not given."""
 
 
 def _sampled_size(name: str, values: Any, handover: Handover) -> Any:
@@ -105,9 +110,11 @@ def _assumed(
     given: Sizes,
     examples: Callable[[], Arrays],
     schedule: Callable[[Stage, Sizes], Schedule],
+    *,
+    are_real: bool,
 ) -> Assumed:
     passage, schedules, found, hosted = passage_for(model, inputs), [], dict[str, Any](), dict[str, Any]()
-    has_host = any(part.on_host for part in model.parts)
+    are_real |= any(part.on_host for part in model.parts)  # the host's results must fit the sizes
     for part in model.parts:
         if part.on_host:
             passage.after_host(results := model.reference_values(part.gives, examples()))
@@ -118,28 +125,33 @@ def _assumed(
         assert handover
         limits = {name: evaluate(limit, passage.sizes) for name, limit in handover.limits.items()}
         found |= {name: min(given[name], limits.get(name, given[name])) for name in handover.found if name in given}
-        found = ({} if has_host else limits) | found
+        found = ({} if are_real else limits) | found
         if missing := [name for name in handover.found if name not in found]:
             try:
                 values = model.reference_values([*{name.rpartition(":")[0] for name in missing}], examples())
             except InputError as error:
-                name = printable(missing[0])
-                raise InputError(f"the size {name} depends on data. Give --dim '{name}=N', because {error}") from None
-            found |= {name: _sampled_size(name, values[name.rpartition(":")[0]], handover) for name in missing}
+                found = limits | found
+                for name in (printable(name) for name in missing if name not in found):
+                    raise InputError(f"the size {name} depends on data. Give --dim '{name}=N', as {error}") from None
+            else:
+                found |= {name: _sampled_size(name, values[name.rpartition(":")[0]], handover) for name in missing}
         numbers = [found[name] for name in handover.found]
         sizes = [int(x) if isinstance(x, int) or x.is_integer() else -1 for x in numbers]
         passage.after_device(handover, sizes, partial(list, [found[name] for name in handover.floats]))
-    return Assumed(model, back_to_back(schedules), found, hosted)
+    bounded = {*given, *(name for own in schedules if own.handover for name in own.handover.limits)}
+    unbounded = [name for name in found if name not in bounded]
+    return Assumed(model, back_to_back(schedules), lambda: {**examples(), **hosted}, unbounded)
 
 
 def assumed_schedule(
     model: DivisibleModel,
     inputs: Inputs,
     given: Sizes,
-    examples: Callable[[], Arrays],
+    samples: Arrays,
     dtype: str | None,
     records: ModelRecords | None,
 ) -> Assumed:
-    """With no device. A size that is not `given` is its bound, or else the reference runtime's for the examples."""
+    """With no device. A size that is not `given` is its bound, or with samples or no bound the reference runtime's."""
+    examples = cache(partial(example_inputs, inputs, samples, model))
     schedule = partial(stage_schedule, dtype=dtype, records=records)
-    return model.attempt(lambda own: _assumed(own, inputs, given, examples, schedule))
+    return model.attempt(lambda own: _assumed(own, inputs, given, examples, schedule, are_real=bool(samples)))

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import product
+from itertools import product, zip_longest
 from typing import Any
 
 from tuner.device.capabilities import Capabilities
@@ -127,8 +127,11 @@ class ModelPlans:
     """For a model in stages: each plan's. Then `dims` ends with the `found` sizes that depend on data."""
     found: int = 0
 
-    def plan_for(self, sizes: Sizes) -> ModelPlan | None:
-        return next((plan for plan in self.plans if plan.region and sizes in plan.region), None)
+    def of_stage(self, stage: int) -> list[ModelPlan]:
+        return [plan for plan, own in zip_longest(self.plans, self.stages) if (own or 0) == stage]
+
+    def plan_for(self, sizes: Sizes, stage: int = 0) -> ModelPlan | None:
+        return next((plan for plan in self.of_stage(stage) if plan.region and sizes in plan.region), None)
 
     @cached_property
     def weights(self) -> dict[str, Tensor]:

@@ -26,6 +26,13 @@ class NoRangeError(InputError):
     """A size that depends on data has no bound, and was given no range."""
 
 
+def no_range(size: str) -> NoRangeError:
+    return NoRangeError(
+        f"the size {printable(size)} depends on data, and has no range. Give one that holds every value that it may "
+        f"take, such as --dim '{printable(size)}=0..1000'"
+    )
+
+
 @dataclass(frozen=True)
 class CoveredStage:
     stage: Stage
@@ -115,10 +122,7 @@ def _ranges(plans: Sequence[ModelPlan], handovers: Mapping[Handover, Handover], 
         ranges, handover = dict(region.ranges), handovers[handover]
         for name in handover.found:
             if name not in given and name not in handover.limits:
-                raise NoRangeError(
-                    f"the size {printable(name)} depends on data, and has no range. Give one that holds every value "
-                    f"that it may take, such as --dim '{printable(name)}=0..1000'"
-                )
+                raise no_range(name)
             ranges[name] = (0, given[name].high if name in given else bounds(handover.limits[name], region.ranges)[1])
             spans.setdefault(name, []).append(ranges[name])
         for name, size in handover.derived.items():

@@ -1,0 +1,3 @@
+from tests.native.conftest import app, built
+
+__all__ = ["app", "built"]
