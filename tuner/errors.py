@@ -1,9 +1,13 @@
 """The errors that cltune raises on purpose. The command line prints them as one message."""
 
 import difflib
+import inspect
+import traceback
+import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
+from itertools import takewhile
 from typing import Any
 
 
@@ -53,6 +57,13 @@ class ForkError(CltuneError, RuntimeError):
 
 class CltuneWarning(UserWarning):
     """Something was passed over or may be out of date, and the work goes on."""
+
+
+def warn(text: str) -> None:
+    """A `CltuneWarning` at the user's own line, however deep the call."""
+    modules = (str(frame.f_globals.get("__name__")) for frame, _ in traceback.walk_stack(inspect.currentframe()))
+    depth = sum(1 for _ in takewhile(lambda name: name.split(".")[0] == __package__, modules))
+    warnings.warn(text, CltuneWarning, stacklevel=depth + 1)
 
 
 @contextmanager

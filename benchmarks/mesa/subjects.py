@@ -17,6 +17,7 @@ from tuner.ops.core.epilogue import PLAIN, Epilogue
 from tuner.ops.core.family import default_config, make_plan, shortlist
 from tuner.ops.core.problem import Call, Problem
 from tuner.ops.core.registry import problem_from_json
+from tuner.ops.core.tensor import TensorInfo
 from tuner.ops.matmul.problem import MatMul
 from tuner.plan.plan import Launch, Program
 from tuner.table.lookup import Lookup
@@ -72,7 +73,10 @@ def model_calls(problem: Problem) -> list[Call[Any]]:
         requantizes = tensors["out"].dtype == tensors["lhs"].dtype
         return [problem.dense_call(Epilogue("relu", bias=True, per_channel=True) if requantizes else PLAIN)]
     last = Epilogue("gelu", bias=True) if isinstance(problem, MatMul) else Epilogue("relu", bias=True, residual=True)
-    return [problem.dense_call(epilogue) for epilogue in (Epilogue("relu", bias=True), last)]
+    calls = [problem.dense_call(epilogue) for epilogue in (Epilogue("relu", bias=True), last)]
+    if isinstance(problem, MatMul) and problem.weights:
+        calls.append(Call(problem, {**tensors, "norm": TensorInfo((problem.k,), problem.dtype)}))
+    return calls
 
 
 def workload_calls(sources: Sequence[str], dtypes: Sequence[str]) -> dict[Problem, list[Call[Any]]]:

@@ -2,24 +2,16 @@
 //
 // -DM0, -DLANES     a work-item's rows and columns
 // -DK0              steps in a turn of the loop: 16 or 32. Fewer take fewer registers
-// -DROUNDED_IMAGE   1 to read the rounded rows through a buffer image. A kernel that has them in local memory defines STAGED
 #include "blocks/block_operands.h"
 #include "blocks/block_rounding.h"
 #include "gemm/dot_product.h"
 
-#if ROUNDED_IMAGE
-typedef int Tile;
-#define ROUNDED_ARGS , read_only image1d_buffer_t rounded_image
-#define ROUNDED_PASSED , rounded_image
-#define PIECE(tile, i) read_imageui(rounded_image, (tile) + (i))
+// A chunk of a tile. The image has a line for each tile.
+#if LHS_IMAGE
+typedef int2 Tile;
+#define PIECE(tile, i) read_imageui(lhs_image, (tile) + (int2)(i, 0))
 #else
-#if STAGED
-typedef local const uint4 *Tile;
-#else
-typedef global const uint4 *Tile;
-#endif
-#define ROUNDED_ARGS
-#define ROUNDED_PASSED
+typedef ROUNDED_IN const uint4 *Tile;
 #define PIECE(tile, i) (tile)[i]
 #endif
 
@@ -33,8 +25,8 @@ INLINE ints add_quad(ints sums, uint x, words levels) {
     return sums;
 }
 
-// Adds a chunk. `end` is never inside it, but no compiler knows that, so none keeps both its halves in registers.
-INLINE void multiply_chunk(floats *sums, Tile tile, Columns columns, uint chunk, uint end RHS_ARGS ROUNDED_ARGS) {
+// Adds a chunk. It is one of those up to `end`.
+INLINE void multiply_chunk(floats *sums, Tile tile, Columns columns, uint chunk, uint end IMAGE_ARGS RHS_ARGS) {
     const Columns group = columns_at(columns, chunk);
     const uint within = chunk % (GROUP / CHUNK);
     ints totals[M0];
@@ -42,7 +34,7 @@ INLINE void multiply_chunk(floats *sums, Tile tile, Columns columns, uint chunk,
 #if K0 == 32
     EACH(side, 2) {
 #else
-    _Pragma("nounroll") for (uint side = 0; side < min(2u, 2 * (end - chunk)); side++) {
+    EACH_PIECE(side, 2, end - chunk) {
 #endif
         words quads[4];
         EACH(j, 2) {
@@ -51,7 +43,7 @@ INLINE void multiply_chunk(floats *sums, Tile tile, Columns columns, uint chunk,
             EACH(quad, 2) quads[2 * j + quad] = quad_of(o, quad);
         }
         EACH(i, M0) {
-            const uint4 x = PIECE(tile + side, ROUNDED_PIECES * i);
+            const uint4 x = PIECE(tile, ROUNDED_PIECES * i + side);
             const ints two = add_quad(add_quad(PARTS == 2 ? (ints)0 : totals[i], x.x, quads[0]), x.y, quads[1]);
             totals[i] = add_quad(add_quad(two, x.z, quads[2]), x.w, quads[3]);
         }

@@ -4,12 +4,13 @@
 // -DGROUP_N       work-items across the columns
 // -DGROUP_K       work-items along K: a power of two
 // -DK0            0 to load a whole chunk ahead, which takes most registers
+// -DNORM          needs an M0 of 1
 #include "blocks/block_span.h"
 
 #define THREADS (GROUP_N * GROUP_K)
 #define BLOCKS CEIL_DIV(CHUNK, BLOCK)
 
-kernel __attribute__((reqd_work_group_size(THREADS, 1, 1))) void block_gemv(GEMM_ARGS LHS_ARGS RHS_ARGS) {
+kernel __attribute__((reqd_work_group_size(THREADS, 1, 1))) void block_gemv(GEMM_ARGS NORM_ARGS IMAGE_ARGS RHS_ARGS) {
     local floats shares[M0][THREADS];
 #if SUBGROUP_LHS
     const uint id = get_sub_group_id() * get_max_sub_group_size() + get_sub_group_local_id();
@@ -19,6 +20,7 @@ kernel __attribute__((reqd_work_group_size(THREADS, 1, 1))) void block_gemv(GEMM
     const uint lane = id / GROUP_N;
     const int row = get_group_id(1) * M0, col = (get_group_id(0) * GROUP_N + id % GROUP_N) * LANES;
     OPEN_SLICE(g);
+    OPEN_NORM(norm);
 
     const Columns columns = open_columns(g, col);
     floats sums[M0];
@@ -53,6 +55,12 @@ kernel __attribute__((reqd_work_group_size(THREADS, 1, 1))) void block_gemv(GEMM
             READ_OCTET(&octets[i], columns, next, i);
         }
     }
+#endif
+
+#if NORM
+    local float squares[THREADS];
+    add_up(squares, squares_of(g.lhs + row * g.lhs_stride, norm, id, THREADS), id, THREADS, 1);
+    sums[0] *= norm_factor(norm, squares[0]);
 #endif
 
     // A tree in a fixed order, so every run gives the same bits.

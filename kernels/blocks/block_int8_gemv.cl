@@ -3,26 +3,11 @@
 //
 // -DGROUP_N   work-items across the columns
 // -DGROUP_K   work-items along K. Both are powers of two
-#define STAGED 1
+#define ROUNDED_IN local
 #include "blocks/block_dots.h"
 
 #define THREADS (GROUP_N * GROUP_K)
 #define STAGE (THREADS / M0)  // chunks
-
-// Rounds this work-item's row of a chunk. Returns the sum of its squares.
-INLINE float stage_chunk(local uint4 *to, bytes row, Norm norm, uint chunk) {
-    float8 x[4];
-    float squares = 0;
-    EACH(i, 4) {
-        const float8 own = load_eight(row, 4 * chunk + i);
-        squares += total_of(own * own);
-        x[i] = weighted(own, norm, 4 * chunk + i);
-    }
-    uint4 rounded[ROUNDED_PIECES];
-    round_chunk(rounded, x, 1);
-    EACH(i, ROUNDED_PIECES) to[i] = rounded[i];
-    return squares;
-}
 
 kernel __attribute__((reqd_work_group_size(THREADS, 1, 1))) void block_int8_gemv(GEMM_ARGS NORM_ARGS RHS_ARGS) {
     local uint4 staged[THREADS * ROUNDED_PIECES];
@@ -42,7 +27,7 @@ kernel __attribute__((reqd_work_group_size(THREADS, 1, 1))) void block_int8_gemv
         const uint end = min(first + STAGE, chunks);
         if (first + id / M0 < end) {
             const bytes own = g.lhs + min(row + (int)(id % M0), m - 1) * g.lhs_stride;
-            squares += stage_chunk(staged + id * ROUNDED_PIECES, own, norm, first + id / M0);
+            squares += round_chunk(staged + id * ROUNDED_PIECES, own, norm, 1, first + id / M0);
         }
         barrier(CLK_LOCAL_MEM_FENCE);
         _Pragma("nounroll") for (uint chunk = first + lane; chunk < end; chunk += GROUP_K) {

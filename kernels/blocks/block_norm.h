@@ -16,6 +16,8 @@ typedef struct { bytes weights; float epsilon; uint k; } Norm;
 #define OPEN_NORM(norm) const Norm norm = {lhs, 0, k}
 #endif
 
+#define LANE_TOTAL(four) (((four).x + (four).z) + ((four).y + (four).w))
+
 INLINE float8 load_eight(bytes row, uint octet) {
     real x[8];
     load_run(x, 8, row + (ulong)octet * (8 * SIZE), 16);
@@ -24,20 +26,15 @@ INLINE float8 load_eight(bytes row, uint octet) {
 
 INLINE float8 weighted(float8 x, Norm norm, uint octet) { return NORM ? x * load_eight(norm.weights, octet) : x; }
 
-INLINE float total_of(float8 x) {
-    const float4 four = x.lo + x.hi;
-    return (four.x + four.z) + (four.y + four.w);
-}
-
-// The sum of the squares of every `stride`-th chunk of a row, from `first` on.
+// The sum of the squares of every `stride`-th 16 steps of a row, from `first` on.
 INLINE float squares_of(bytes row, Norm norm, uint first, uint stride) {
     float8 squares = 0;
-    _Pragma("nounroll") for (uint chunk = first; chunk < CEIL_DIV(norm.k, CHUNK); chunk += stride) {
-        float8 x[4];
-        EACH(i, 4) x[i] = load_eight(row, 4 * chunk + i);
-        squares += (x[0] * x[0] + x[1] * x[1]) + (x[2] * x[2] + x[3] * x[3]);
+    _Pragma("nounroll") for (uint at = first; at < 2 * CEIL_DIV(norm.k, CHUNK); at += stride) {
+        const float8 low = load_eight(row, 2 * at), high = load_eight(row, 2 * at + 1);
+        squares += low * low + high * high;
     }
-    return total_of(squares);
+    const float4 four = squares.lo + squares.hi;
+    return LANE_TOTAL(four);
 }
 
 INLINE float norm_factor(Norm norm, float squares) { return rsqrt(squares / norm.k + norm.epsilon); }

@@ -3,16 +3,23 @@
 // -DLHS_IMAGE   1 to read lhs through an image
 // -DRHS_IMAGE   1 to read the weights' levels through a buffer image of the panels, a pixel for each four rows.
 //               Levels that are widened as they are loaded come from the buffer all the same
-#include "blocks/block_weights.h"
+#include "blocks/block_norm.h"
 
 #if LHS_IMAGE
-#define LHS_ARGS , read_only image2d_t lhs_image
-#define LHS_PASSED , lhs_image
+#define IMAGE_ARGS , read_only image2d_t lhs_image
+#define IMAGE_PASSED , lhs_image
 typedef int Row;
 #else
-#define LHS_ARGS
-#define LHS_PASSED
+#define IMAGE_ARGS
+#define IMAGE_PASSED
 typedef bytes Row;
+#endif
+#if NORM
+#define LHS_ARGS IMAGE_ARGS, Norm norm
+#define LHS_PASSED IMAGE_PASSED, norm
+#else
+#define LHS_ARGS IMAGE_ARGS
+#define LHS_PASSED IMAGE_PASSED
 #endif
 #if RHS_IMAGE
 #define RHS_ARGS , read_only image1d_buffer_t rhs_image
@@ -38,6 +45,7 @@ INLINE void open_rows(Row *rows, Gemm g, int first) {
 }
 
 // `count` steps of a row, 4 or 8, from step 4 * (quad + later) on. `later` is a constant, which costs no addition.
+// They have a norm's weights, but not its factor.
 INLINE void load_lhs(real *to, const int count, Row row, uint quad, const int later LHS_ARGS) {
 #if LHS_IMAGE
     EACH(j, count / 4) {
@@ -50,6 +58,11 @@ INLINE void load_lhs(real *to, const int count, Row row, uint quad, const int la
     }
 #else
     load_run(to, count, row + (ulong)quad * (4 * SIZE) + later * 4 * SIZE, 16);
+#endif
+#if NORM
+    real weights[8];
+    load_run(weights, count, norm.weights + (ulong)quad * (4 * SIZE) + later * 4 * SIZE, 16);
+    EACH(j, count) to[j] *= weights[j];
 #endif
 }
 

@@ -6,8 +6,12 @@
 // Rounded rows lie in tiles of M0, as [tile][chunk][row].
 //
 // -DRHS_SIGNED   1 where the dot product takes the weights' levels as signed bytes
+// A kernel that keeps rounded rows in local memory defines ROUNDED_IN as that.
 #include "blocks/block_norm.h"
 
+#ifndef ROUNDED_IN
+#define ROUNDED_IN global
+#endif
 #define ROUNDED_PIECES 3
 #define TILE_PIECES (M0 * ROUNDED_PIECES)
 #define PARTS CEIL_DIV(CHUNK, BLOCK)
@@ -22,45 +26,57 @@
 // A zero point that all weights share is already in the rounded chunk's sums.
 #define SHARED_ZERO (ZERO == ZERO_MIDDLE ? 1 << (BITS - 1) : 1)
 
+// A loop over `count` pieces of a chunk. There is always a chunk `left`, but no compiler knows that, so none unrolls
+// the loop and keeps all the pieces in a GPU's registers.
+#if defined(__x86_64__) || defined(__aarch64__)
+#define EACH_PIECE(i, count, left) EACH(i, count)
+#else
+#define EACH_PIECE(i, count, left) _Pragma("nounroll") for (uint i = 0; i < min((uint)(count), (count) * (left)); i++)
+#endif
+
 #define LARGER(a, b) ((a) > (b) ? (a) : (b))
 #define WHOLE_NUMBERS 0x1.8p23f  // adding it rounds, and leaves the number in the lowest bits
 
 // The two words of an octet's levels.
-INLINE uint2 packed_octet(int8 levels) {
-    const uint8 own = as_uint8(levels) & 255u;
+INLINE uint2 packed_octet(uint8 levels) {
+    const uint8 own = levels & 255u;
     const uint4 pairs = BITS == 8 ? own.s0145 | own.s2367 << 8 : own.lo | own.hi << 8;
     return pairs.even | pairs.odd << 16;
 }
 
-// Of a chunk's four octets, times `factor`. If any value is not finite, the scale is NaN, and so is every sum with it.
-INLINE void round_chunk(uint4 *to, const float8 *x, float factor) {
-    int8 bits = 0;
-    EACH(i, 4) bits = LARGER(bits, as_int8(x[i]) & 0x7FFFFFFF);
-    const int4 four = LARGER(bits.lo, bits.hi);
-    const int2 two = LARGER(four.lo, four.hi);
+// Rounds a chunk of a row, times the norm's weights and `factor`. Returns the sum of the squares that it read.
+// If any value is not finite the scale is NaN, and so is every sum with it.
+INLINE float round_chunk(ROUNDED_IN uint4 *to, bytes row, Norm norm, float factor, uint chunk) {
+    const uint chunks = CEIL_DIV(norm.k, CHUNK);
+    int4 bits = 0;
+    float4 squares = 0;
+    EACH_PIECE(i, 4, chunks - chunk) {
+        const float8 x = load_eight(row, 4 * chunk + i);
+        const int8 own = as_int8(weighted(x, norm, 4 * chunk + i)) & 0x7FFFFFFF;
+        bits = LARGER(bits, LARGER(own.lo, own.hi));
+        squares += x.lo * x.lo + x.hi * x.hi;
+    }
+    const int2 two = LARGER(bits.lo, bits.hi);
     const int largest = LARGER(LARGER(two.x, two.y), as_int(128 * FLT_MIN));
     const float step = as_float(largest) * (1.0f / 127), steps = 1 / step;
 
-    int8 levels[4];
-    EACH(i, 4) levels[i] = as_int8(x[i] * steps + WHOLE_NUMBERS) - as_int(WHOLE_NUMBERS);
-    EACH(i, 2) to[i] = (uint4)(packed_octet(levels[2 * i]), packed_octet(levels[2 * i + 1]));
-
-    const uint8 first = as_uint8(levels[0]) + as_uint8(levels[1]), second = as_uint8(levels[2]) + as_uint8(levels[3]);
-    const uint4 low = first.lo + first.hi, high = second.lo + second.hi;
-    const uint4 halves = (uint4)(low.lo, high.lo) + (uint4)(low.hi, high.hi);
-    const int2 sums = as_int2(halves.even + halves.odd + (PARTS == 1 ? halves.zx + halves.wy : (uint2)0));
-    const float scale = largest < as_int(INFINITY) ? step * factor : NAN;
-    to[2] = as_uint4((float4)(1, (float)sums.x * SHARED_ZERO, (float)sums.y * SHARED_ZERO, 0) * scale);
+    uint4 early = 0, every = 0;
+    EACH_PIECE(i, 4, chunks - chunk) {
+        const uint8 levels = as_uint8(weighted(load_eight(row, 4 * chunk + i), norm, 4 * chunk + i) * steps + WHOLE_NUMBERS);
+        ((ROUNDED_IN uint2 *)to)[i] = packed_octet(levels);
+        every += levels.lo + levels.hi - 2 * as_uint(WHOLE_NUMBERS);
+        if (PARTS == 2 && i == 1) early = every;
+    }
+    const int first = as_int(LANE_TOTAL(early)), total = as_int(LANE_TOTAL(every));
+    const float2 sums = (float2)(PARTS == 1 ? total : first, total - first) * SHARED_ZERO;
+    to[2] = as_uint4((float4)(1, sums, 0) * (largest < as_int(INFINITY) ? step * factor : NAN));
+    return LANE_TOTAL(squares);
 }
 
 // Rounds every `stride`-th chunk of a row from `first` on, into its place in a tile.
-INLINE void round_row(global uint4 *to, bytes row, Norm norm, float factor, uint first, uint stride) {
+INLINE void round_row(ROUNDED_IN uint4 *to, bytes row, Norm norm, float factor, uint first, uint stride) {
     _Pragma("nounroll") for (uint chunk = first; chunk < CEIL_DIV(norm.k, CHUNK); chunk += stride) {
-        float8 x[4];
-        uint4 rounded[ROUNDED_PIECES];
-        EACH(i, 4) x[i] = weighted(load_eight(row, 4 * chunk + i), norm, 4 * chunk + i);
-        round_chunk(rounded, x, factor);
-        EACH(i, ROUNDED_PIECES) to[chunk * TILE_PIECES + i] = rounded[i];
+        round_chunk(to + chunk * TILE_PIECES, row, norm, factor, chunk);
     }
 }
 

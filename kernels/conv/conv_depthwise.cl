@@ -124,6 +124,7 @@ kernel void conv_depthwise(GEMM_ARGS, DIVISOR_ARGS(tiles_c), DIVISOR_ARGS(tiles_
         result finished[N0];
         const long pixel = (image * out_height + y + r) * out_width + x + i;
         finish_run(finished, totals, N0, g, pixel, col);
+        /*POST_OPS store_post_ops(g, pixel, col, finished, N0); if (KEEPS_PRODUCT) */
         store_edge(g.out + pixel * g.out_stride + col * RESULT_SIZE, finished, N0, valid, OUT_ALIGN);
     }
 }

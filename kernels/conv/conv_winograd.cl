@@ -182,6 +182,8 @@ kernel void winograd_output(GEMM_ARGS TRANSFORM_ARGS) {
     }
     EACH(y, PATCH) EACH(x, PATCH) {
         const out_bytes to = g.out + pixels[y][x] * g.out_stride + channel * SIZE;
+        /*POST_OPS if (pixels[y][x] < g.m) store_post_ops(g, pixels[y][x], channel, finished[y][x], RUN);
+        if (KEEPS_PRODUCT) */
         if (pixels[y][x] < g.m) store_run(to, finished[y][x], RUN, OUT_ALIGN);
     }
 }

@@ -1,29 +1,17 @@
 // Attention for CPUs. A work-item transposes its rows of q once, so that a vector holds one number of many rows. Then
 // both products multiply vectors by single numbers of k and v, and the softmax never looks across a vector.
 //
-// -DWIDTH     floats in a vector, which meet only operators and casts: 4, 8 or 16
 // -DVECTORS   a work-item has WIDTH x VECTORS rows
 // -DN0        keys, or columns of v, in the register tile
 // -DTILE_N    keys between two updates of the softmax: a multiple of N0
-#include "attention/attention.h"
+#include "cpu/attention_vectors.h"
 
 #define TILE_M (WIDTH * VECTORS)
 #define COLUMNS (N0 * CEIL_DIV(DEPTH, N0))
 #define RUN 8
 #define PITCH (RUN * CEIL_DIV(COLUMNS, RUN))
-#define AS_VECTOR PASTE(as_float, WIDTH)
-#define AS_BITS PASTE(as_uint, WIDTH)
 
-typedef PASTE(float, WIDTH) vector;
 typedef union { vector at[VECTORS]; float rows[TILE_M]; } Column;
-
-// 2^x for x <= 0, within 2e-7: a polynomial for the fraction, and the whole part in the exponent's bits.
-INLINE vector power_of_two(vector x) {
-    const vector rounded = x + 0x1.8p23f, f = x - (rounded - 0x1.8p23f);
-    const vector near = 1.0f + f * (0.69314720f + f * (0.24022648f + f * (0.055503324f + f * (9.6184378e-3f +
-                        f * (1.3398875e-3f + f * 1.5353362e-4f)))));
-    return x < -125.0f ? (vector)0.0f : near * AS_VECTOR((AS_BITS(rounded) + 127u) << 23);
-}
 
 INLINE void load_row(float *to, bytes row, const int align) {
     for (int at = 0; at + RUN <= DEPTH; at += RUN) load_run(to + at, RUN, row + at * SIZE, align);

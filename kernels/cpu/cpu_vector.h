@@ -1,7 +1,9 @@
 // Vectors as wide as a CPU's registers. They meet only operators and casts, never a built-in function.
 //
 // -DWIDTH   lanes in a vector: 4, 8 or 16. A lane is a float, or a word of 8-bit values
+#include "cpu/loose_halves.h"
 #include "gemm/gemm.h"
+#include "cpu/prefetch.h"
 
 #if INTEGER
 typedef uint lane;
@@ -13,13 +15,6 @@ typedef PASTE(float, WIDTH) vector;
 typedef vector loose_vector __attribute__((aligned(4)));
 typedef union { vector whole; lane parts[WIDTH]; } Lanes;
 
-// OpenCL's own prefetch() does nothing on PoCL.
-#if defined(__clang__) && (defined(__x86_64__) || defined(__aarch64__))
-#define PREFETCH(address) __builtin_prefetch((const void *)(size_t)(address), 0, 2)
-#else
-#define PREFETCH(address) prefetch((bytes)(address), 1)
-#endif
-
 // A loop over a vector's first `valid` lanes, which must not be vectorised. LLVM 15 would give it stores that are wider
 // than the vector, conclude that they cannot alias it, and drop the lanes that the loop wrote.
 #ifdef __clang__
@@ -30,9 +25,11 @@ typedef union { vector whole; lane parts[WIDTH]; } Lanes;
 
 INLINE vector load_vector(bytes from) {
 #if HALF && WIDTH == 16
-    return (vector)(vload_half8(0, (global const half *)from), vload_half8(1, (global const half *)from));
+    return (vector)(load_half8((global const half *)from), load_half8((global const half *)from + 8));
+#elif HALF && WIDTH == 8
+    return load_half8((global const half *)from);
 #elif HALF
-    return PASTE(vload_half, WIDTH)(0, (global const half *)from);
+    return vload_half4(0, (global const half *)from);
 #elif BFLOAT
     typedef PASTE(ushort, WIDTH) __attribute__((aligned(2))) loose_halves;
     union { PASTE(ushort, WIDTH) whole; ushort parts[WIDTH]; } raw = {*(global const loose_halves *)from};

@@ -1,11 +1,11 @@
 // Matmul for CPUs. A work-item takes a block of the output. For each BLOCK_K steps it packs rhs into panels that stay
-// in the L2 cache, and runs M0 packed rows of lhs at a time past them from L1. For floats, `out` holds float32 and
-// keeps the sums between blocks of K.
+// in the L2 cache, and runs M0 packed rows of lhs at a time past them from L1. Between blocks of K the sums wait in
+// `carried`, which may be `out`.
 //
 // -DM0, -DN0             the register tile; N0 is a multiple of WIDTH
 // -DBLOCK_N, -DBLOCK_K   the packed block of rhs: multiples of N0 and of WIDTH
 // -DPREPACKED            1 where rhs is the output of pack_rhs
-#include "cpu/cpu_vector.h"
+#include "cpu/endings.h"
 
 #define VECTORS (N0 / WIDTH)
 #define PANEL (BLOCK_K * VECTORS)
@@ -16,13 +16,13 @@
 #define LHS_LANES (ADJ_LHS ? BLOCK_K * LHS_LINE : M0 * LHS_PITCH)
 
 #if PREPACKED
-#define PANELS global
+#define PACKED global
 #else
-#define PANELS local
+#define PACKED local
 #endif
 
 // Packs `depth` steps of `cols` columns as panels [step][N0], `pitch` vectors apart, with zeros past the edge.
-INLINE void pack_panels(PANELS vector *to, long pitch, Gemm g, int col, int cols, int k, int depth) {
+INLINE void pack_panels(PACKED vector *to, long pitch, Gemm g, int col, int cols, int k, int depth) {
     const int vectors = CEIL_DIV(cols, N0) * VECTORS;
 #if ADJ_RHS
     for (int j = 0; j < vectors; j++) {
@@ -89,91 +89,78 @@ INLINE void pack_lhs(lane *to, Gemm g, int row, int k, int depth) {
 
 #if INTEGER
 #include "cpu/packed_integers.h"
-#define CARRIED_ARG , global totals *carried
 #else
-#define CARRIED_ARG
-
-// What the first block of K adds its sums to. The residual comes in here, as later blocks overwrite it where it is `out`.
-INLINE vector first_sums(Gemm g, int row, int col, int valid) {
-#if RESIDUAL_ALIGN
-    return load_vector_edge(g.residual + row * g.residual_stride + (long)col * SIZE, valid);
-#else
-    return 0;
+#define HALVES 1
+#define PANELS PACKED
+#define STEPS_AT_ONCE 4
+INLINE void add_row(sum_vector *sums, const lane *a, const vector *b) { EACH(j, VECTORS) sums[j] += *a * b[j]; }
 #endif
+
+INLINE void take_step(sum_vector sums[M0][VECTORS], const lane *a, PANELS const vector *b, long step) {
+    EACH(part, HALVES) {
+        vector right[VECTORS];
+        EACH(j, VECTORS) right[j] = b[part * PANEL + step * VECTORS + j];
+        EACH(i, M0) add_row(sums[i], a + part * LHS_LANES + LHS_AT(i, step), right);
+    }
 }
 
-// Adds a tile at an edge to `out` by way of memory, with the epilogue after the last block.
-static void store_in_turn(Gemm g, const vector *tile, int row, int col, bool first, bool last) {
-    const int rows = min(M0, g.m - row), cols = min(N0, g.n - col);
-    _Pragma("nounroll") for (int j = 0; j * WIDTH < cols; j++) {
-        const int at = col + j * WIDTH, valid = g.n - at;
-        vector bias = 0;
-        if (BIAS && last) bias = load_vector_edge(g.epilogue.bias + (long)(g.first_channel + at) * SIZE, valid);
-        _Pragma("nounroll") for (int i = 0; i < rows; i++) {
-            global float *to = (global float *)(g.out + (row + i) * g.out_stride) + at;
-            Lanes total;
-            total.whole = 0;
-            if (first) total.whole = first_sums(g, row + i, at, valid);
-            else if (valid >= WIDTH) total.whole = *(global loose_vector *)to;
-            else EACH_LANE(place, valid) total.parts[place] = to[place];
-            total.whole += g.epilogue.alpha * tile[i * VECTORS + j] + bias;
-            if (last) EACH(place, WIDTH) total.parts[place] = FUNCTION(total.parts[place], g.epilogue.a, g.epilogue.b);
-            if (valid >= WIDTH) *(global loose_vector *)to = total.whole;
-            else EACH_LANE(place, valid) to[place] = total.parts[place];
+typedef sum_vector loose_sums __attribute__((aligned(4)));
+typedef struct { out_bytes at; long stride; } Carried;
+#define CARRIED(carried, row, col) ((carried).at + (row) * (carried).stride + (long)(col) * 4)
+
+// For a tile at the right edge.
+static void store_in_turn(Gemm g, Carried carried, const sum_vector *tile, int row, int col, bool first, bool last) {
+    _Pragma("nounroll") for (int i = 0; i < min(M0, g.m - row); i++) {
+        _Pragma("nounroll") for (int j = 0; j * WIDTH < g.n - col; j++) {
+            const int at = col + j * WIDTH, valid = min(WIDTH, g.n - at);
+            global sum *waiting = (global sum *)CARRIED(carried, row + i, at);
+            Totals total = {tile[i * VECTORS + j]};
+            if (!first) EACH_LANE(place, valid) total.parts[place] += waiting[place];
+            if (PARTIAL || !last) EACH_LANE(place, valid) waiting[place] = total.parts[place];
+            else if (valid == WIDTH) finish_vector(g, row + i, at, total.whole);
+            else finish_edge(g, row + i, at, total.whole);
         }
     }
 }
 
-// The epilogue of a tile that touches no edge. Without store_in_turn's tests for edges, products with a short K are up
-// to a sixth faster. Rows are not unrolled, which keeps the activation's code short.
-INLINE void finish_tile(Gemm g, const vector *tile, int row, int col, bool first) {
-    vector bias[VECTORS];
-    EACH(j, VECTORS) {
-        bias[j] = 0;
-        if (BIAS) bias[j] = load_vector(g.epilogue.bias + (long)(g.first_channel + col + j * WIDTH) * SIZE);
-    }
-    _Pragma("nounroll") for (int i = 0; i < M0; i++) {
-        global loose_vector *to = (global loose_vector *)(g.out + (row + i) * g.out_stride + (long)col * 4);
-        EACH(j, VECTORS) {
-            Lanes total;
-            total.whole = first ? first_sums(g, row + i, col + j * WIDTH, WIDTH) : to[j];
-            total.whole += g.epilogue.alpha * tile[i * VECTORS + j] + bias[j];
-            EACH(place, WIDTH) total.parts[place] = FUNCTION(total.parts[place], g.epilogue.a, g.epilogue.b);
-            to[j] = total.whole;
-        }
-    }
-}
-
-INLINE void multiply_panel(Gemm g, const float *a, PANELS const vector *b, int row, int col, int k, int depth) {
+// Meanwhile it asks for the memory from `coming` on, `pace` bytes for each STEPS_AT_ONCE.
+INLINE void multiply_panel(Gemm g, Carried carried, const lane *a, PANELS const vector *b, const sum_vector *start,
+                           int row, int col, int k, int depth, bytes coming, long pace) {
     const bool first = k == g.k_begin, last = k + depth == g.k_end;
-    vector sums[M0][VECTORS];
-    EACH(i, M0) EACH(j, VECTORS) {
-        sums[i][j] = 0;
-        PREFETCH(g.out + (row + i) * g.out_stride + (long)(col + j * WIDTH) * 4);
+    sum_vector sums[M0][VECTORS];
+    EACH(i, M0) {
+        EACH(j, VECTORS) sums[i][j] = INTEGER ? start[j] : 0;
+        EACH(line, CEIL_DIV(N0, 16)) {
+            const long at = col + 16 * line;
+            PREFETCH(last ? g.out + (row + i) * g.out_stride + at * RESULT_SIZE : CARRIED(carried, row + i, at));
 #if RESIDUAL_ALIGN
-        if (first) PREFETCH(g.residual + (row + i) * g.residual_stride + (long)(col + j * WIDTH) * SIZE);
+            if (last) PREFETCH(g.residual + (row + i) * g.residual_stride + at * SIZE);
 #endif
-    }
-    _Pragma("unroll 2") for (long step = 0; step < depth; step++) {
-        EACH(i, M0) EACH(j, VECTORS) sums[i][j] += a[LHS_AT(i, step)] * b[step * VECTORS + j];
-    }
-
-    const bool whole = row + M0 <= g.m && col + N0 <= g.n;
-    if (whole && (PLAIN || !last)) {
-        EACH(i, M0) {
-            global loose_vector *to = (global loose_vector *)(g.out + (row + i) * g.out_stride + (long)col * 4);
-            EACH(j, VECTORS) {
-                to[j] = (first ? first_sums(g, row + i, col + j * WIDTH, WIDTH) : to[j]) + g.epilogue.alpha * sums[i][j];
-            }
         }
-    } else {
-        vector tile[M0 * VECTORS];
-        EACH(i, M0) EACH(j, VECTORS) tile[i * VECTORS + j] = sums[i][j];
-        if (whole) finish_tile(g, tile, row, col, first);
-        else store_in_turn(g, tile, row, col, first, last);
+    }
+    long step = 0;
+    _Pragma("nounroll") for (; step + STEPS_AT_ONCE <= depth; step += STEPS_AT_ONCE, coming += pace) {
+        if (PREPACKED) PREFETCH(coming);
+        EACH(more, STEPS_AT_ONCE) take_step(sums, a, b, step + more);
+    }
+    _Pragma("nounroll") for (; step < depth; step++) take_step(sums, a, b, step);
+
+    // Rows are not unrolled, which keeps the epilogue's code short.
+    sum_vector tile[M0 * VECTORS];
+    EACH(i, M0) EACH(j, VECTORS) tile[i * VECTORS + j] = sums[i][j];
+    if (col + N0 > g.n) {
+        store_in_turn(g, carried, tile, row, col, first, last);
+        return;
+    }
+    _Pragma("nounroll") for (int i = 0; i < min(M0, g.m - row); i++) {
+        global loose_sums *waiting = (global loose_sums *)CARRIED(carried, row + i, col);
+        sum_vector total[VECTORS];
+        EACH(j, VECTORS) total[j] = tile[i * VECTORS + j];
+        if (!first) EACH(j, VECTORS) total[j] += waiting[j];
+        if (PARTIAL || !last) EACH(j, VECTORS) waiting[j] = total[j];
+        else EACH(j, VECTORS) finish_vector(g, row + i, col + j * WIDTH, total[j]);
     }
 }
-#endif
 
 // The rows that pack_lhs takes next arrive during the products: each of `parts` calls asks for its share.
 INLINE void prefetch_lhs(Gemm g, int row, int k, int depth, int part, int parts) {
@@ -184,42 +171,55 @@ INLINE void prefetch_lhs(Gemm g, int row, int k, int depth, int part, int parts)
 #endif
 }
 
-kernel __attribute__((reqd_work_group_size(1, 1, 1))) void matmul_packed(GEMM_ARGS, int block_m CARRIED_ARG) {
+kernel __attribute__((reqd_work_group_size(1, 1, 1))) void matmul_packed(GEMM_ARGS, int block_m, MATRIX_ARGS(out_bytes, sums)) {
     const int first_col = get_group_id(0) * BLOCK_N, first_row = get_group_id(1) * block_m, layer = get_group_id(2);
     OPEN_GEMM(g, layer);
     const int cols = min(BLOCK_N, n - first_col), end_row = min(first_row + block_m, m), panels = CEIL_DIV(cols, N0);
-    lane a[LHS_LANES] __attribute__((aligned(64)));
-#if !PREPACKED
-    local vector block[BLOCK_N / N0 * PANEL];
+    const Carried carried = {sums + sums_offset + layer * sums_batch, sums_stride};
+    lane a[HALVES * LHS_LANES] __attribute__((aligned(64)));
+    sum_vector starts[INTEGER ? BLOCK_N / WIDTH : 1];
+#if !PREPACKED || HALVES > 1
+    local vector room[BLOCK_N / N0 * HALVES * PANEL];
 #endif
+    // Each tile of rows asks for its share of the packed weights that come next, which a model finds in no cache.
+    const long share = CEIL_DIV(N0 * 4 * STEPS_AT_ONCE, CEIL_DIV(end_row - first_row, M0));
 
     for (int at = g.k_begin; at < g.k_end; at += BLOCK_K) {
         const int depth = min(BLOCK_K, g.k_end - at);
 #if PREPACKED
-        const long pitch = g.rhs_stride / sizeof(vector);
-        global const vector *block = (global const vector *)g.rhs + first_col / N0 * pitch + (long)at * VECTORS;
+        const long packed_pitch = g.rhs_stride / sizeof(vector);
+        global const vector *packed = (global const vector *)g.rhs + first_col / N0 * packed_pitch + (long)at * VECTORS;
+        // After the last block, this core will most likely take the next work-group.
+        const long onward = first_col + BLOCK_N < n ? BLOCK_N / N0 * g.rhs_stride
+                                                    : (end_row < m ? 0 : rhs_batch) - first_col / N0 * g.rhs_stride;
+        const bytes next = (bytes)packed + (at + depth < g.k_end ? BLOCK_K * N0 * 4 : onward - (at - g.k_begin) * (N0 * 4L));
 #else
-        const long pitch = PANEL;
-        pack_panels(block, pitch, g, first_col, cols, at, depth);
+        const long packed_pitch = HALVES * PANEL;
+        local vector *packed = room;
+        const bytes next = g.rhs;
+        pack_panels(packed, packed_pitch, g, first_col, cols, at, depth);
+#endif
+#if HALVES > 1
+        local vector *block = room;
+        const long pitch = HALVES * PANEL;
+        for (int panel = 0; panel < panels; panel++) widen_panel(block + panel * pitch, packed + panel * packed_pitch, depth);
+#else
+        PANELS const vector *block = packed;
+        const long pitch = packed_pitch;
 #endif
 #if INTEGER
-        totals starts[BLOCK_N / WIDTH];
         for (int panel = 0; panel < panels; panel++) first_sums(starts + panel * VECTORS, block + panel * pitch, depth);
 #endif
-        for (int row = first_row; row < end_row; row += M0) {
+        bytes coming = next;
+        for (int row = first_row; row < end_row; row += M0, coming += share * (depth / STEPS_AT_ONCE)) {
             pack_lhs(a, g, row, at, depth);
 #if INTEGER
-            flip_lhs(a, depth);
-            const long tile = ((long)layer * CEIL_DIV(m, M0) + row / M0) * CEIL_DIV(n, N0) + first_col / N0;
+            adapt_lhs(a, depth);
 #endif
             for (int panel = 0; panel < panels; panel++) {
                 prefetch_lhs(g, row + M0, at, depth, panel, panels);
-#if INTEGER
-                multiply_panel(g, a, block + panel * pitch, starts + panel * VECTORS,
-                               carried + (tile + panel) * (M0 * VECTORS), row, first_col + panel * N0, at, depth);
-#else
-                multiply_panel(g, a, block + panel * pitch, row, first_col + panel * N0, at, depth);
-#endif
+                multiply_panel(g, carried, a, block + panel * pitch, starts + INTEGER * panel * VECTORS, row,
+                               first_col + panel * N0, at, depth, coming + panel * g.rhs_stride, share);
             }
         }
     }

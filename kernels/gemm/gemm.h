@@ -14,6 +14,8 @@
 // -DROW_SUMS                       1 with the sum of each row of lhs, less its zero point at each step
 // -DCOLUMN_SUMS                    1 with the sum of each column of rhs
 // -DLHS_SHIFT                      what the kernel adds to each value of lhs
+//
+// Where a call has post-ops, each block comment that begins with POST_OPS becomes code: see post_ops.h.
 #include "common/epilogue.h"
 
 #if INTEGER
@@ -87,9 +89,11 @@ typedef struct {
     global const int *row_sums, *column_sums;
 #endif
     Epilogue epilogue;
+    /*POST_OPS PostOps post_ops; */
 } Gemm;
 
 #define GEMM_ARGS \
+    /*POST_OPS POST_OP_ARGS, */ \
     MATRIX_ARGS(bytes, lhs), MATRIX_ARGS(bytes, rhs), MATRIX_ARGS(out_bytes, out), int m, int n, int k, \
     int k_slice, DIVISOR_ARGS(batches), int batch_channels, WINDOW_ARGS RESIDUAL_ARGS SUMS_ARGS EPILOGUE_ARGS
 
@@ -101,7 +105,8 @@ typedef struct {
         lhs + lhs_offset + batch * lhs_batch, rhs + rhs_offset + batch * rhs_batch, \
         out + out_offset + (layer) * out_batch, lhs_stride, rhs_stride, out_stride, m, n, \
         slice * k_slice, slice * k_slice + min(k_slice, k - slice * k_slice), batch * batch_channels, 0, \
-        WINDOW_FIELDS RESIDUAL_FIELDS(batch) SUMS_FIELDS(batch) EPILOGUE}
+        WINDOW_FIELDS RESIDUAL_FIELDS(batch) SUMS_FIELDS(batch) EPILOGUE \
+        /*POST_OPS , POST_OP_FIELDS(batch_channels ? 0 : batch * m) */}
 
 #if WINDOW
 // The top left corner of an output pixel's window, which may lie in the padding.
@@ -205,6 +210,9 @@ INLINE void finish_run(result *to, const sum *sums, const int count, Gemm g, int
 }
 #endif
 
+// Of a finished run that starts inside the output. Unless KEEPS_PRODUCT, that need not be stored itself.
+/*POST_OPS INLINE void store_post_ops(Gemm g, int row, int col, const result *finished, const int count); */
+
 // Stores those of `count` sums from (row, col) on that are inside the output.
 INLINE void store_sums(Gemm g, int row, int col, const sum *sums, const int count) {
     const int valid = g.n - col;
@@ -221,6 +229,7 @@ INLINE void store_sums(Gemm g, int row, int col, const sum *sums, const int coun
 #else
     result finished[MAX_RUN];
     finish_run(finished, sums, count, g, row, col);
+    /*POST_OPS store_post_ops(g, row, col, finished, count); if (KEEPS_PRODUCT) */
     store_edge(g.out + row * g.out_stride + (long)col * RESULT_SIZE, finished, count, valid, OUT_ALIGN);
 #endif
 }

@@ -110,7 +110,7 @@ INLINE void join_teams(sum own[OWN_RUNS][4], sum sums[M0][N0], local real4 *memo
 
 // Several runs are finished before any is stored, so that their loads of bias and residual wait together.
 INLINE void store_runs(Gemm g, sum own[OWN_RUNS][4], const int *rows, const int *cols) {
-#if PARTIAL
+#if PARTIAL /*POST_OPS || 1 */
     EACH(i, OWN_RUNS) store_sums(g, rows[i], cols[i], own[i], 4);
 #else
     EACH(block, CEIL_DIV(OWN_RUNS, FINISHED_AT_ONCE)) {

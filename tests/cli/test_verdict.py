@@ -22,7 +22,7 @@ from tuner.table.models import ModelRecord, ModelTimes, Tuning, joined_records
 
 MODEL = model_of(
     """g (float[rows, 16] x, float[16, 16] w, float[16, 16] v) => (float[] y) {
-        hidden = MatMul(x, w) y = MatMul(hidden, v)
+        hidden = MatMul(x, w) sum = Add(hidden, x) last = MatMul(sum, v) y = Add(last, sum)
     }""",
     "w v",
 )

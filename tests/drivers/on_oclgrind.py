@@ -55,7 +55,9 @@ def test_teams_share_the_end_of_a_tile_that_is_fetched_ahead(rt, group_k, m0, ah
 TILED_ATTENTION = {"family": "tiled", "group_m": 2, "group_n": 8}
 
 
-@pytest.mark.parametrize("config", [TILED_ATTENTION, TILED_ATTENTION | {"staged": True}, {"family": "packed"}], ids=str)
+@pytest.mark.parametrize(
+    "config", [TILED_ATTENTION, TILED_ATTENTION | {"staged": True}, {"family": "packed"}, {"family": "dots"}], ids=str
+)
 @pytest.mark.parametrize("split_keys", [1, 2])
 def test_attention_families(rt, config, split_keys):
     problem = Attention(1, 2, 5, 70, 10, 1, True, "float16", "bool")

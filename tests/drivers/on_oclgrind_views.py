@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.fused import test_kernels as fused
 from tests.ops import test_indexing, test_map, test_nhwc, test_selection, test_slices
 from tests.ops.test_few_registers import *  # noqa: F403 - they run on this driver too
 from tests.random_calls import seeds
@@ -31,3 +32,14 @@ CHECKS = (
 @seeds(2)
 def test_operators(rt, check, seed):
     check(rt, seed)
+
+
+@pytest.mark.parametrize("op", fused.OPERATORS)
+@seeds(2)
+def test_fused_operators(rt, op, seed):
+    fused.check(rt, op, seed)
+
+
+@pytest.mark.parametrize("op", fused.OPERATORS)
+def test_the_separate_steps_of_fused_operators(rt, op):
+    fused.check(rt, op, 1, separate=True)

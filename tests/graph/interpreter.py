@@ -4,6 +4,7 @@ It builds no kernel, so passes, layouts and buffer reuse can be tried on thousan
 """
 
 import contextlib
+from collections import defaultdict
 from unittest import mock
 
 import numpy as np
@@ -13,11 +14,15 @@ from tuner.frontends.opening import open_model
 from tuner.graph import layout
 from tuner.graph.nodes.attention import Attention
 from tuner.graph.nodes.axes import Normalize, Reduce, Softmax
+from tuner.graph.nodes.blocks import BlockMatMul
 from tuner.graph.nodes.images import Pool, Resize
 from tuner.graph.nodes.node import Operation
 from tuner.graph.nodes.products import Conv, MatMul
 from tuner.graph.samples import model_inputs
 from tuner.graph.scheduling import schedule_model
+from tuner.ops.blocks.formats import FORMATS
+from tuner.ops.core.problem import Call
+from tuner.ops.map.expression import evaluate
 from tuner.plan.memory import shared_buffers
 
 
@@ -58,6 +63,13 @@ def product(node, lhs, rhs, bias=0, residual=0, channel_scales=1):
         return real
     limits = np.iinfo(numbers.dtype)
     return np.clip(np.rint(real / numbers.out_scale) + numbers.out_zero, limits.min, limits.max)
+
+
+def block_product(node, lhs, rhs, norm=None, bias=0, residual=0):
+    if norm is not None:
+        lhs = lhs / np.sqrt(np.square(lhs).mean(-1, keepdims=True) + node.epsilon) * norm.ravel()
+    weights = FORMATS[node.weights].dequantize(rhs, lhs.shape[-1])
+    return node.activation.reference(node.alpha * lhs @ weights.T + bias + residual)
 
 
 def attention(node, q, k, v, mask=None, kept=True):
@@ -112,6 +124,7 @@ RESULTS = {
     Resize: resize,
     MatMul: product,
     Conv: product,
+    BlockMatMul: block_product,
     Attention: attention,
     Normalize: normalize,
     Pool: pool,
@@ -136,12 +149,13 @@ def recorded(model, described, **options):
         steps.append((None, {"x": x, "out": out}))
         return copy_call(x, out)
 
-    kinds = [*Operation.__subclasses__(), MatMul, Conv]
+    kinds = [*Operation.__subclasses__(), MatMul, Conv, BlockMatMul]
     with contextlib.ExitStack() as patches:
         patches.enter_context(mock.patch.object(layout, "copy_call", copy))
         for kind in (kind for kind in kinds if "call" in vars(kind)):
             patches.enter_context(mock.patch.object(kind, "call", record(kind.call)))
-        return schedule_model(model, described, **options), steps
+        schedule = schedule_model(model, described, **options)
+    return schedule, list(in_order(schedule, steps))
 
 
 def interpreted(model, inputs, **options):
@@ -149,6 +163,17 @@ def interpreted(model, inputs, **options):
     model = open_model(model)
     schedule, steps = recorded(model, model_inputs(model, {}, inputs, whole=True), **options)
     return schedule, executed(schedule, steps, inputs)
+
+
+def in_order(schedule, steps):
+    """As the schedule runs them. A post-op has its call in the place of a node."""
+    by_result = defaultdict(list)
+    for node, views in steps:
+        by_result[views["out"].buffer, repr(views["out"].offset)].append((node, views))
+    for step in schedule.steps:
+        yield by_result[step.call["out"].buffer, repr(step.call["out"].offset)].pop(0)
+        for call in step.call.epilogue.post_ops.alone(step.call) if step.call.epilogue.post_ops else ():
+            yield call, call.tensors
 
 
 def executed(schedule, steps, inputs):
@@ -167,7 +192,9 @@ def executed(schedule, steps, inputs):
         out = operands.pop("out")
         assert not any(np.shares_memory(out, operand) for operand in operands.values())
         with np.errstate(all="ignore"):
-            if type(node) in RESULTS:
+            if isinstance(node, Call):
+                out[...] = evaluate(node.problem.result, {int(role[1:]): x for role, x in operands.items()})
+            elif type(node) in RESULTS:
                 wide = {
                     role: operand.astype(float) if operand.dtype.kind == "f" else operand
                     for role, operand in operands.items()

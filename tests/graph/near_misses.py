@@ -270,7 +270,9 @@ class NearMiss(RandomGraph):
         return made[-1]
 
     def spell_rotation(self):
-        x = self.floats(*self.shape(4, self.usually(self.pick(2, 4), 5)))
+        return self.rotated(self.floats(*self.shape(4, self.usually(self.pick(2, 4), 5))))
+
+    def rotated(self, x):
         shape, axis = self.shapes[x], self.usually(-1, -2) % len(self.shapes[x])
         cut = self.usually(shape[axis] // 2, 1)
         upper = self.slice(x, axis, *self.usually((cut, 99), (-1, cut - 1, -1)))
@@ -278,6 +280,40 @@ class NearMiss(RandomGraph):
         parts = self.usually((self.op("Neg", upper), lower), (upper, self.op("Neg", lower)), (lower, upper))
         turned = self.op("Mul", self.concat(axis, *parts), self.normal(*self.broadcasting(shape)))
         return self.op("Add", self.op("Mul", x, self.floats(shape[-1])), turned)
+
+    def projected(self, x, width):
+        y = self.matmul(self.usually(x, self.op("Neg", x)), self.usually(self.normal, self.floats)(4, width))
+        return self.pick(y, self.op("Add", y, self.usually(self.normal, self.floats)(width)))
+
+    def spell_gating(self):
+        x, width = self.floats(*self.shape(self.pick(1, 3), 4)), self.usually(self.pick(8, 16), 1, 5)
+        if self.pick(0, 1):
+            gate, up = self.projected(x, width), self.projected(x, self.usually(width, 1))
+        else:
+            both, axis = self.projected(x, 2 * width + self.usually(0, 1, 8)), len(self.shapes[x]) - 1
+            starts = self.random.sample((0, self.usually(width, width - 1)), 2)
+            gate, up = (self.slice(both, axis, start, start + width) for start in starts)
+        gate = self.pick(gate, self.op("Mul", gate, self.op("Sigmoid", gate)), self.op("Relu", gate))
+        y = self.op(self.pick("Mul", "Mul", "Sub"), gate, up)
+        return self.pick(y, self.op("Add", y, self.floats(*self.broadcasting(self.shapes[y]))), self.viewed(y))
+
+    def spell_rotated_projections(self):
+        batch, tokens, depth = self.pick(1, 2), self.pick(1, 3), self.usually(self.pick(4, 8), 2)
+        x, results = self.floats(batch, tokens, 4), []
+        for heads in self.random.sample((2, 4, 4), self.pick(1, 2, 3)):
+            y = self.reshape(self.projected(x, heads * depth), batch, tokens, heads, depth)
+            y = self.pick(y, self.transpose(y, 0, 2, 1, 3), self.usually(y, self.slice(y, 1, tokens - 1, tokens)))
+            results.append(self.pick(self.rotated, self.rotated, self.viewed)(y))
+        self.exposed += results[1:]
+        return results[0]
+
+    def spell_normed_blocks(self):
+        x, axis = self.floats(*self.shape(32, ranks=(1, 2))), self.usually(-1, -2)
+        weights = self.normal(*self.usually(self.shapes[x][axis:], (1,)))
+        y = self.op("RMSNormalization", x, weights, result=self.shapes[x], axis=axis)
+        levels, scales = self.constant(self.rng.integers(0, 256, (8, 1, 16)), "uint8"), self.normal(8, scale=0.1)
+        form = {"domain": "com.microsoft", "K": 32, "N": 8, "bits": 4, "block_size": 32}
+        return self.op("MatMulNBits", y, levels, scales, result=(*self.shapes[x][:-1], 8), **form)
 
     def spell_concat(self):
         x = self.floats(*self.shape(6, 6))
@@ -341,4 +377,5 @@ def near_miss(pattern, seed):
     for output in outputs:
         output.ClearField("type")
     proto = helper.make_graph(graph.nodes, f"{pattern}, seed {seed}", graph.inputs, outputs, graph.weights)
-    return helper.make_model(proto, ir_version=11, opset_imports=[helper.make_opsetid("", 23)]), graph.feed
+    opsets = [helper.make_opsetid("", 23), helper.make_opsetid("com.microsoft", 1)]
+    return helper.make_model(proto, ir_version=11, opset_imports=opsets), graph.feed

@@ -36,12 +36,12 @@ PATTERNS = {
     "a function that is nearly gelu": (
         "float[3, 8] x, float[8, 8] w",
         "p = MatMul(x, w) d = Div(p, three) e = Erf(d) a = Add(e, one) m = Mul(p, a) y = Mul(m, half)",
-        "matmul map",
+        "matmul",
     ),
     "projections": (
         "float[3, 8] x, float[8, 8] w, float[8, 8] wk",
         "q = MatMul(x, w) k = MatMul(x, wk) t = Sigmoid(k) d = Sub(q, k) y = Mul(d, t)",
-        "matmul map",
+        "matmul",
     ),
     "attention with two masks": (
         f"{HEADS} q, {HEADS} k, {HEADS} v, bool[2, 1, 1, 6] hidden, float[4, 6, 6] w",

@@ -73,7 +73,7 @@ def test_no_token_costs_a_plan_or_a_build(model, monkeypatch):
 def test_the_cache_is_written_in_place_and_tied_weights_are_kept_once(model):
     plan = model.plan(3, 20)
     assert not [step.name for step in plan.steps if "copy" in step.name]
-    assert Counter(step.name[:5] for step in plan.steps)["blk.1"] == 10
+    assert Counter(step.name[:5] for step in plan.steps)["blk.1"] == 7
     gather, logits = (step.plan for step in plan.steps if step.name == "token_embd")
     assert [s for s in gather.scratch if s.constant] == [s for s in logits.scratch if s.constant] != []
 

@@ -11,7 +11,7 @@ from tests.random_calls import ERRORS, generator, legal_config, pick, random_val
 from tests.view_calls import Tensors
 from tuner import InputError, MatMul
 from tuner.device.capabilities import Capabilities
-from tuner.ops.core.family import default_config, make_plan
+from tuner.ops.core.family import complete, default_config, make_plan
 from tuner.ops.core.tensor import TensorInfo
 from tuner.ops.matmul.problem import matmul_call
 
@@ -76,8 +76,18 @@ def test_each_family_rounds_as_llama_cpp_does(rt, family, name):
     check_family(rt, family, name)
 
 
-def test_an_exact_family_takes_a_norm_too(rt):
-    check_family(rt, "block_tiled", "nbits4_16_f16_zp")
+@pytest.mark.parametrize(
+    "config",
+    [
+        {"family": "block_gemv", "m0": 1, "k0": 8, "group_n": 4, "group_k": 2, "split_k": 2},
+        {"family": "block_cpu", "m0": 1},  # which leaves the norm a launch of its own
+    ],
+    ids=str,
+)
+def test_an_exact_family_takes_a_norm_too(rt, config):
+    require_family(config["family"], rt.device)
+    problem = MatMul(3, 45, 300, weights="nbits4_16_f16_zp", activations="int8")
+    check(rt, generator("exact"), problem, complete(config, problem), norm=True)
 
 
 @pytest.mark.parametrize("family", ROUNDING)

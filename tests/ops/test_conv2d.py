@@ -33,8 +33,9 @@ def reference(problem, x, weights):
 
 
 def random_problem(rng, dtypes=DTYPES, family="", largest=14):
-    plain, depthwise, dtype = family.startswith("winograd"), family == "depthwise", pick(rng, *dtypes)
-    groups = 1 if plain else pick(rng, 3, 8, 16) if depthwise else pick(rng, 1, 1, 1, 2, 3)
+    plain, depthwise, dtype = family.startswith("winograd"), family.startswith("depthwise"), pick(rng, *dtypes)
+    counts = (3, 16, 40, 72) if family == "depthwise_cpu" else (3, 8, 16)
+    groups = 1 if plain else pick(rng, *counts) if depthwise else pick(rng, 1, 1, 1, 2, 3)
     filter_size = (3, 3) if plain else pick(rng, (1, 1), (3, 3), (3, 3), (2, 3), (5, 1))
     spread = (1,) if plain or rng.random() < 0.3 else (1, 1, 2, 3)
     try:
@@ -116,4 +117,4 @@ def test_same_padding_puts_the_odd_pixel_after():
 @pytest.mark.parametrize(("size", "stride"), [(3, 2), (5, 1), (5, 2), (7, 1), (13, 1)])
 def test_a_cpus_default_for_a_depthwise_layer_of_any_filter_is_depthwise(size, stride):
     problem = Conv2d(1, 64, 64, 40, 40, size, size, stride=(stride, stride), groups=40, const_weights=True)
-    assert default_config(problem, Capabilities("a CPU", kind="cpu", vector_width=16)).family == "depthwise"
+    assert default_config(problem, Capabilities("a CPU", kind="cpu", vector_width=16)).family.startswith("depthwise")

@@ -20,6 +20,7 @@ from tuner.ops.core.family import make_plan, shortlist, why_illegal
 from tuner.ops.core.registry import DECLARED
 from tuner.ops.core.tensor import TensorInfo
 from tuner.ops.elementwise.problem import Activate, Floor, Select
+from tuner.ops.fused.problem import ConvBlock, ConvPool, FeedForward, MatMulNorm, SqueezeExcite
 from tuner.ops.gather.problem import Gather, gather_call
 from tuner.ops.map.expression import Input, apply
 from tuner.ops.map.problem import Map, copy_call, map_call
@@ -77,6 +78,11 @@ PROBLEMS = {
     "suppress": lambda a, b, t: Suppress(2, b, 9 * a, a),
     "recurrent": lambda a, b, t: Recurrent(a, b, 10, dtype=floating(t), const_weights=True),
     "roi_align": lambda a, b, t: RoiAlign(2, a, b, 6, a, 2, 3, dtype=floating(t)),
+    "block": lambda a, b, t: ConvBlock(1, a, b, 6, 10, 3, 3, 40, True, floating(t), padding=1),
+    "gate": lambda a, b, t: SqueezeExcite(b, a, 20, 6, floating(t)),
+    "pooled": lambda a, b, t: ConvPool(1, a + 1, b + 1, 3, 10, 3, 3, floating(t), padding=1),
+    "normed": lambda a, b, t: MatMulNorm(a * b, 20, 40, floating(t), with_scale=True),
+    "pair": lambda a, b, t: FeedForward(a * b, 10, 12, 40, floating(t)),
     "select": lambda a, b, t: Select(3 * a, t),
 }
 FAMILIES = [(kind, name) for kind, make in PROBLEMS.items() for name in make(2, 2, "float32").families()]

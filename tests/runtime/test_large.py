@@ -70,7 +70,7 @@ def test_rows_of_a_product_far_apart(rt, spread, family):
 @pytest.mark.parametrize("family", Conv2d(1, 1, 1, 1, 1, 1, 1).families())
 def test_images_of_a_convolution_far_apart(rt, spread, family):
     require_family(family, rt.device)
-    problem = Conv2d(3, 4, 4, 8, 8, 3, 3, padding=1, groups=8 if family == "depthwise" else 1)
+    problem = Conv2d(3, 4, 4, 8, 8, 3, 3, padding=1, groups=8 if family.startswith("depthwise") else 1)
     x, w, out = integers("float16" if family.endswith("ma") else "float32", *problem.shapes.values())
     result = rt.conv2d(spread(x), w, padding=1, groups=problem.groups, out=spread(out), config={"family": family})
     np.testing.assert_allclose(gathered(result), reference(problem, x, w), atol=0.01)

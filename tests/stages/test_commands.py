@@ -18,7 +18,7 @@ def test_build_tunes_checks_and_writes_every_stage(tmp_path):
     done = invoke("build", saved(SPEECH, tmp_path), *options, "-o", tmp_path / "app")
     report = json.loads(done.stdout)
     assert (report["agrees"], report["stages"], report["dims"]) == (True, 2, {"n": 3, "frames:value": 7})
-    assert [step["source"] for step in report["steps"] if step["problem"]["op"] == "matmul"][0] == "exact"
+    assert next(step["source"] for step in report["steps"] if step["problem"]["op"] == "matmul") == "exact"
     assert "Checked at one size each: 1 of" in done.stderr
     again = ("export", tmp_path / "app/table.json", "--format", "bundle", "--for", tmp_path / "m.onnx")
     assert "frames:value=2..8" in invoke(*again, "-o", tmp_path / "again", "--no-binaries").stderr

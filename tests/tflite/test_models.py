@@ -163,15 +163,15 @@ def test_a_signature_chooses_a_subgraph_and_names_its_tensors(tmp_path):
 
 def test_a_file_with_operators_that_cannot_run_is_still_tuned(tmp_path):
     file, out = classifier()
-    boxes, scores = file.add("TFLite_Detection_PostProcess", [out], [Value((1, -1, 4)), Value((1, 77))])
+    boxes, scores = file.add("Mystery", [out], [Value((1, -1, 4)), Value((1, 77))])
     path = file.save(tmp_path / "m.tflite", [file.add("LOGISTIC", [x]) for x in (boxes, scores)])
     workload = read_workloads([path])
     assert [problem.op for problem in workload.counts] == ["conv2d", "conv2d", "reduce", "matmul", "activation"]
     assert [(kind, reason.split()[0]) for kind, reason in workload.left_out] == [
-        ("TFLite_Detection_PostProcess", "cltune"),
+        ("Mystery", "cltune"),
         ("LOGISTIC", "shapes"),
     ]
-    assert "no such operator: TFLite_Detection_PostProcess" in invoke("bench", path, status=2).stderr
+    assert "no such operator: Mystery" in invoke("bench", path, status=2).stderr
 
 
 @pytest.mark.parametrize("form", ["int8", "sparse"])

@@ -64,11 +64,11 @@ def key_of(call):
 
 @pytest.fixture
 def verify(rt, tmp_path):
-    """Runs the default's plan for a call, by default the key's own, on all the key's cases."""
+    """Runs a config's plan for a call on all the key's cases. Without them, the default and the key's own call."""
     machine = Machine()
 
-    def run(key, call=None):
-        plan = make_plan(default_for(key, rt.device), call or key.call, rt.device)
+    def run(key, call=None, config=None):
+        plan = make_plan(config or default_for(key, rt.device), call or key.call, rt.device)
         cases = store_cases(cases_of(key, np.random.default_rng(0)), tmp_path)
         with machine.backend(machine.choose()) as backend:
             worker = DeviceWorker(backend)
@@ -218,9 +218,9 @@ def test_every_step_of_a_tuned_model_runs_what_was_timed(rt, cltune, tmp_path):
     assert fused == {None, Epilogue("relu"), Epilogue(residual=True)}
 
     again = json.loads(cltune("run", model, "--trials", 2, "--table", "t.json", "--json").stdout)
-    assert [result["resumed"] for result in again["results"]] == [2] * 3
+    assert [result["resumed"] for result in again["results"]] == [2] * 4  # the two products race a fused one
     checked = json.loads(cltune("check", "t.json", "--tolerance", 100, "--strict", "--json").stdout)
-    assert sum("call" in finding for finding in checked["entries"]) == 3
+    assert sum("call" in finding for finding in checked["entries"]) == 4
     assert "(residual" in cltune("show", "t.json").stdout
     assert len(cltune("export", "t.json", "--format", "csv", "-o", "-").stdout.splitlines()) == 1 + len(table.entries)
     assert "residual" in cltune("export", "t.json", "--format", "trials", "-o", "-").stdout

@@ -162,7 +162,7 @@ def test_elementwise_nodes_become_one_problem_inside_functions_too(read):
 def test_each_node_that_is_left_out_has_its_reason(read):
     text = """g (float[4] x, float[1, 1, 2, 2, 2] cube, double[4] wide, bool flag) => (float[] y) {
         kept = Relu(x)
-        volume = ConvTranspose(cube, cube)
+        volume = RoiAlign(cube, x, x)
         exact = Sigmoid(wide)
         odd = local.Mystery(x)
         after = Tanh(odd)
@@ -173,7 +173,7 @@ def test_each_node_that_is_left_out_has_its_reason(read):
     workload = read(model_of(text))
     reasons = dict(workload.left_out.keys())
     assert workload.counts == {Activate(4): 2}
-    assert "two dimensions" in reasons["ConvTranspose"]
+    assert "it takes images" in reasons["RoiAlign"]
     assert "float64" in reasons["Sigmoid"]
     assert "no such operator" in reasons["Mystery"]
     assert "Mystery node odd" in reasons["Tanh"]

@@ -72,7 +72,7 @@ def benchmark(
     clock.host_clock = clock.host_clock or not events_keep_time(backend)
     own, usual = _raced(clock, [model.whole for model in models])
     costs = []
-    for step, planned, timing in zip(schedule.steps, plan.steps, tuned.step_timings(clock), strict=True):
+    for step, planned, timing in zip(loader.schedules[tuned].steps, plan.steps, tuned.step_timings(clock), strict=True):
         config, source = planned.choice.config, planned.choice.source
         timed = is_timed(step.call, config, lookup, device)
         costs.append(StepCost(step, config, source, work_of(step.call, config), timing.time_us, timed=timed))

@@ -4,11 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from tuner.graph.choices import fused_schedule
 from tuner.graph.layout import Schedule, Step
 from tuner.measure.peaks import Peaks
 from tuner.measure.work import Work, work_of
 from tuner.ops.core.config import Config
 from tuner.ops.core.context import CallKey, context_of
+from tuner.table.lookup import Lookup
 from tuner.table.table import Table
 
 
@@ -50,9 +52,15 @@ class StepGroup:
         return self.time_us - (self.floor_us or 0)
 
 
+def schedule_by(table: Table, schedule: Schedule) -> Schedule:
+    """With the fused steps that run with this table."""
+    return fused_schedule(schedule, Lookup([table], table.device), table.device)
+
+
 def entry_costs(schedule: Schedule, table: Table) -> list[StepCost]:
     """Of the steps that have an entry, as their trials timed them."""
-    calls = ((step, CallKey(step.call.problem, context_of(step.call))) for step in schedule.steps)
+    steps = schedule_by(table, schedule).steps
+    calls = ((step, CallKey(step.call.problem, context_of(step.call))) for step in steps)
     return [
         StepCost(step, entry.config, "exact", work_of(step.call, entry.config), entry.time_us, entry.default_time_us)
         for step, key in calls

@@ -1,7 +1,6 @@
 """Tuning a user's own kernel."""
 
 import os
-import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -11,7 +10,7 @@ from tuner.custom.libraries.loading import spec_to_tune
 from tuner.custom.reading.reader import parameter_values
 from tuner.custom.spec import KernelSpec
 from tuner.device.capabilities import KINDS
-from tuner.errors import CltuneWarning, InputError
+from tuner.errors import InputError, warn
 from tuner.ops.core.config import Setting, spell
 from tuner.ops.core.user_kernel import Kernel
 from tuner.tuning.job import tune
@@ -75,5 +74,5 @@ def _widened(spec: KernelSpec, given: Iterable[Values]) -> KernelSpec:
         return spec
     texts = " ".join(f"{name}={','.join(map(spell, values))}" for name, values in added.items())
     notice = f"{spec.origin} does not list {texts:.200}. Add a value that wins, or the runtime passes over its entry"
-    warnings.warn(notice, CltuneWarning, stacklevel=4)
+    warn(notice)
     return replace(spec, params={name: (*values, *added.get(name, ())) for name, values in spec.params.items()})

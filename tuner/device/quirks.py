@@ -51,6 +51,11 @@ QUIRKS = (
         changes={"retains_buffer_images": False},
     ),
     Quirk(
+        "called-built-ins",
+        "it calls even min and mul_hi, so kernels bring their own",
+        applies=lambda driver: "PoCL" in driver.platform and driver.device.kind == "cpu",
+    ),
+    Quirk(
         "processor-target",
         "its compiler does not know this processor, so another target is written into the driver's memory; "
         "CLTUNE_POCL_TARGET=0 turns that off",

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from tuner.custom.libraries.acl import NAME, is_tile, layout
 from tuner.custom.libraries.product import matmul_of
-from tuner.errors import InputError
+from tuner.errors import InputError, warn
 from tuner.export.c_text import braces
-from tuner.export.choices import best_direct, notice, ranked
+from tuner.export.choices import best_direct, ranked
 from tuner.ops.core.config import Config
 from tuner.ops.core.user_kernel import Kernel
 from tuner.ops.matmul.problem import MatMul
@@ -39,7 +39,7 @@ def _from_library(table: Table) -> Iterator[_Choice]:
             if configs:
                 yield _Choice(matmul_of(entry.problem), configs[0], plain, "Compute Library's")
             else:
-                notice(f"{entry.problem} is passed over: its config is none of that kernel's")
+                warn(f"{entry.problem} is passed over: its config is none of that kernel's")
 
 
 def _from_operator(table: Table) -> Iterator[_Choice]:
@@ -47,13 +47,13 @@ def _from_operator(table: Table) -> Iterator[_Choice]:
     # A row has only sizes, so among entries of the same sizes the one with default options is exported.
     for problem, entry in sorted(matmuls, key=lambda pair: _unusual_options(pair[0])):
         if problem.weights:
-            notice(f"{problem} is passed over: Compute Library has no block-quantized weights")
+            warn(f"{problem} is passed over: Compute Library has no block-quantized weights")
         elif problem.dtype not in _DTYPES:
-            notice(f"{problem} is passed over: Compute Library's matmul has no such type")
+            warn(f"{problem} is passed over: Compute Library's matmul has no such type")
         elif best := best_direct(entry, images=True):
             yield _Choice(problem, best, best_direct(entry, images=False), "cltune's")
         else:
-            notice(f"{problem} is passed over: its entry has no direct config; tune it with --set family=direct")
+            warn(f"{problem} is passed over: its entry has no direct config; tune it with --set family=direct")
 
 
 def _row(problem: MatMul, config: Config, image: bool, remark: str) -> str:
@@ -68,7 +68,7 @@ def acl_rows(table: Table) -> str:
         if problem.sizes in shapes:
             continue
         if plain is None:
-            notice(f"{problem} has no timed config without an image, so its fallback is its best tile, untimed")
+            warn(f"{problem} has no timed config without an image, so its fallback is its best tile, untimed")
         fallback = _row(problem, plain or best, False, timed if plain else "not timed")
         shapes[problem.sizes] = (_row(problem, best, best.uses_images, timed), fallback)
     if not lists:

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
+from tuner.errors import warn
 from tuner.export.c_text import braces, string
-from tuner.export.choices import notice
 from tuner.ops.core.fields import Choice, ElementType, Numbers, Switch, Text
 from tuner.ops.core.problem import Problem
 from tuner.ops.elementwise.problem import Select
@@ -15,10 +15,9 @@ def c_dtype(name: str) -> str:
 
 def _variant(kind: type[Problem]) -> str | None:
     """The field that an entry holds as text."""
-    for name, field in kind.field_types.items():
-        if isinstance(field, Text) or (type(field) is Choice and not field.optional):
-            return name
-    return None
+    texts = [name for name, field in kind.field_types.items() if isinstance(field, Text)]
+    choices = [name for name, field in kind.field_types.items() if type(field) is Choice and not field.optional]
+    return next(iter(texts + choices), None)
 
 
 def _key_fields(kind: type[Problem]) -> list[str]:
@@ -37,7 +36,7 @@ def _numbers(problem: Problem) -> Iterator[object]:
             yield (None, *field.values).index(value)
         elif isinstance(problem, Select) and value is True:
             slices = problem.tensors()["condition"].shape[0]
-            notice(f"the plan of {problem} is for a condition of {slices} elements: a table does not record its length")
+            warn(f"the plan of {problem} is for a condition of {slices} elements: a table does not record its length")
             yield slices
         else:
             yield from value if isinstance(field, Numbers) else (value,)

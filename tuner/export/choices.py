@@ -1,10 +1,9 @@
 """Which configs of a table go into an export."""
 
-import warnings
 from collections.abc import Container, Iterable, Iterator
 
 from tuner.device.capabilities import Capabilities
-from tuner.errors import CltuneWarning
+from tuner.errors import warn
 from tuner.ops.core.config import Config
 from tuner.ops.core.family import make_plan, shortlist, why_illegal
 from tuner.ops.core.problem import Problem
@@ -17,10 +16,6 @@ from tuner.table.lookup import Lookup
 from tuner.table.table import Table
 
 _NEIGHBOURS = 32
-
-
-def notice(text: str) -> None:
-    warnings.warn(text, CltuneWarning, stacklevel=3)
 
 
 def runtime_lookup(table: Table) -> Lookup:
@@ -92,10 +87,10 @@ def exportable_configs(
     lookup = runtime_lookup(table)
     pairs = []
     if table.foreign:
-        notice(f"entries of unknown operators, dtypes or options are passed over: {len(table.foreign)}")
+        warn(f"entries of unknown operators, dtypes or options are passed over: {len(table.foreign)}")
     for problem in exported_problems(table, further):
         if not problem.families():
-            notice(f"{problem} is passed over: give its kernel's spec with --spec")
+            warn(f"{problem} is passed over: give its kernel's spec with --spec")
             continue
         first_reason = None
         for config in _candidates(problem, table, lookup):
@@ -104,10 +99,10 @@ def exportable_configs(
             if reason is None:
                 pairs.append((problem, config))
                 if first_reason and problem not in edited:
-                    notice(f"{problem} is exported with the runner-up {config}: {first_reason}")
+                    warn(f"{problem} is exported with the runner-up {config}: {first_reason}")
                 break
         else:
-            notice(f"{problem} is passed over: {first_reason}")
+            warn(f"{problem} is passed over: {first_reason}")
     return pairs
 
 

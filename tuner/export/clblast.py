@@ -9,9 +9,8 @@ from typing import NamedTuple
 from tuner.custom.libraries.clblast import NAME, PARAMS
 from tuner.custom.libraries.clblast_database import device_name, vendor_name
 from tuner.custom.libraries.product import matmul_of
-from tuner.errors import InputError
+from tuner.errors import InputError, warn
 from tuner.export.c_text import braces, string
-from tuner.export.choices import notice
 from tuner.export.records import read_trials
 from tuner.ops.core.config import Config
 from tuner.ops.core.user_kernel import Kernel
@@ -118,9 +117,7 @@ def _document(table: Table, tuned: Tuned, journal: Path) -> str:
     device, (sizes, entry) = table.device, tuned
     precision, architecture = {"PRECISION": sizes["bits"]}, "SM9.0" if device.wgmma else ""
     if vendor_name(device) in ("AMD", "NVIDIA") and device.kind == "gpu" and not architecture:
-        notice(
-            "a table does not name the GPU's architecture; fill in clblast_device_architecture for CLBlast's database"
-        )
+        warn("a table does not name the GPU's architecture; fill in clblast_device_architecture for CLBlast's database")
     texts = {
         **{"kernel_family": "xgemm_2", "precision": sizes["bits"], "best_kernel": "Xgemm"},
         "best_time": entry.time_us / 1000,
@@ -150,7 +147,7 @@ def clblast_files(table: Table, journal: Path, output: Path) -> dict[Path, str]:
         return {output: _header(table, entries)}
     if (output.suffix or str(output) == "-" or output.is_file()) and not output.is_dir():
         if entries[1:]:
-            notice(f"CLBlast's JSON holds one problem, so this is {entries[0].entry.problem}; -o FOLDER writes all")
+            warn(f"CLBlast's JSON holds one problem, so this is {entries[0].entry.problem}; -o FOLDER writes all")
         return {output: _document(table, entries[0], journal)}
     files = {output / "cltune_clblast.h": _header(table, entries)}
     for tuned in entries:

@@ -4,13 +4,18 @@ from dataclasses import replace
 from typing import Any
 
 from tuner.device.capabilities import Capabilities
+from tuner.graph.fused_steps import FusedStep, fusable_steps, with_fused
+from tuner.graph.layout import Schedule
 from tuner.ops.core.choosing.launch_count import launch_cost, launch_count, with_one_launch
 from tuner.ops.core.config import Config
 from tuner.ops.core.context import CallKey, context_of
 from tuner.ops.core.family import complete, default_config, estimate, make_plan, shortlist, why_illegal
 from tuner.ops.core.problem import Call
+from tuner.ops.fused.chain import SEPARATE, Chain
+from tuner.plan.joining import memory_of
 from tuner.plan.packing import packed_plan
 from tuner.plan.plan import Plan
+from tuner.plan.sizes import at_example
 from tuner.table.lookup import Choice, Lookup
 
 _MAX_GROWTH = 1.5
@@ -37,18 +42,50 @@ def _fewest_launches(call: Call[Any], choice: Choice, lookup: Lookup, device: Ca
     return choice
 
 
+def _fused_choice(call: Call[Chain], lookup: Lookup, device: Capabilities) -> Choice:
+    """Its entry's. Without one it is `separate`, unless on a CPU the estimates say that it beats the model's steps."""
+    choice, steps = lookup.choose(call.problem, context_of(call)), call.variant.steps if call.variant else ()
+    if choice.source == "exact" or choice.config.family == SEPARATE:
+        return choice
+    if device.kind == "cpu":
+        apart = sum(estimate(model_choice(own, lookup, device).config, own.problem, device) for own in steps)
+        if not steps or estimate(choice.config, call.problem, device) < apart:
+            return choice
+    return Choice(Config(family=SEPARATE), "default", "nothing shows that the fused call is faster than its steps")
+
+
+def worth_asking(schedule: Schedule, lookup: Lookup, device: Capabilities) -> list[FusedStep]:
+    """A GPU fuses only what was measured, so without such entries its plans are made as if there were no choice."""
+    steps = fusable_steps(schedule)
+    return [own for own in steps if device.kind == "cpu" or lookup.neighbours(at_example(own.step.call.problem), 1)]
+
+
+def chosen_fusions(schedule: Schedule, lookup: Lookup, device: Capabilities) -> list[FusedStep]:
+    """For one size."""
+    steps = worth_asking(schedule, lookup, device)
+    return [own for own in steps if model_choice(own.step.call, lookup, device).config.family != SEPARATE]
+
+
+def fused_schedule(schedule: Schedule, lookup: Lookup, device: Capabilities) -> Schedule:
+    return with_fused(schedule, chosen_fusions(schedule, lookup, device))
+
+
 def model_choice(call: Call[Any], lookup: Lookup, device: Capabilities) -> Choice:
     """The lookup's, unless one with a single launch is little slower.
 
     A guess is also no reason to keep several times a model's weights, as Winograd does. Weights that are only packed,
     padded or widened are worth their memory, since the kernels that do without are many times slower.
     """
+    if isinstance(call.problem, Chain):
+        return _fused_choice(call, lookup, device)
     problem, weights = call.problem, sum(tensor.nbytes for tensor in call.tensors.values() if tensor.constant)
     if (choice := lookup.choose(problem, context_of(call))).source not in ("predicted", "default"):
         return _fewest_launches(call, choice, lookup, device)
 
     def kept(config: Config) -> int:
-        return sum(scratch.nbytes for scratch in make_plan(config, call, device).scratch if scratch.constant)
+        plan = make_plan(config, call, device)
+        read = memory_of(plan.steps) | {image.buffer for image in plan.images}
+        return sum(scratch.nbytes for scratch in plan.scratch if scratch.constant and scratch.name in read)
 
     own, families = choice.config, problem.families()
     room, by_estimate = _MAX_GROWTH * weights + 2**16, choice.by_estimate

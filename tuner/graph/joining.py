@@ -103,7 +103,7 @@ def _sources(steps: Sequence[Step]) -> list[tuple[int, ...]]:
     written: dict[str, list[tuple[int, range]]] = defaultdict(list)
     sources = []
     for number, step in enumerate(steps):
-        read = [(view.buffer, span(view)) for role, view in step.call.tensors.items() if role != "out"]
+        read = [(view.buffer, span(view)) for view in step.call.operands.values()]
         overlapping = {
             writer
             for buffer, taken in read
@@ -111,7 +111,8 @@ def _sources(steps: Sequence[Step]) -> list[tuple[int, ...]]:
             if filled.start < taken.stop and taken.start < filled.stop
         }
         sources.append(tuple(sorted(overlapping)))
-        written[step.check.result.buffer].append((number, span(step.check.result)))
+        for view in map(step.call.tensors.__getitem__, step.call.results):
+            written[view.buffer].append((number, span(view)))
     return sources
 
 

@@ -37,9 +37,7 @@ class Step:
     @property
     def fused(self) -> list[str]:
         """What its epilogue does, in order."""
-        epilogue = self.call.epilogue
-        parts = [name for name in ("alpha", "bias", "residual") if getattr(epilogue, name)]
-        return parts + [epilogue.function] * (epilogue.function != "identity")
+        return self.call.epilogue.words
 
 
 @dataclass
@@ -58,6 +56,8 @@ class Schedule:
     float16_graph: Graph | None = None
     """What it was made from, if float16 is in that. Its results are then looked at for overflows."""
     handover: Handover | None = None
+    may_fuse: bool = False
+    """Fused operators may yet take the place of some steps: see `fused_steps.py`."""
 
     def with_precision(self, precision: str | None) -> "Schedule":
         """For every problem whose operator has the choice."""

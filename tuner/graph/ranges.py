@@ -1,11 +1,10 @@
 """Measuring on a sample which of a model's tensors are too large for float16."""
 
-import warnings
 from collections.abc import Mapping
 
 import numpy as np
 
-from tuner.errors import CltuneWarning, InputError
+from tuner.errors import InputError, warn
 from tuner.graph.folding import largest_finite
 from tuner.graph.model import Inputs, Model
 from tuner.graph.samples import example_inputs
@@ -25,7 +24,7 @@ def _overflowing(model: Model, arrays: Mapping[str, Array]) -> frozenset[str]:
     try:
         tensors = model.reference_tensors(arrays)
     except InputError as error:
-        warnings.warn(f"no ranges are measured for float16, because {error}", CltuneWarning, stacklevel=2)
+        warn(f"no ranges are measured for float16, because {error}")
         tensors = {}
     return frozenset(name for name, values in {**arrays, **tensors}.items() if _overflows(values))
 

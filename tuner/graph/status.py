@@ -4,7 +4,7 @@ The buffer has a word for each gather or scatter, which gets the number of the r
 cleared. Where a step could hide an overflow of float16, one more word follows, which gets that number for an overflow.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -17,11 +17,12 @@ from tuner.graph.nodes.indexing import Gather, Scatter
 from tuner.graph.nodes.node import Node, Operation, View, Views
 from tuner.graph.nodes.products import Product
 from tuner.graph.nodes.selection import Survivors, TopPlaces
+from tuner.graph.nodes.state import Store
 from tuner.graph.tensor import Tensor
 from tuner.ops.core.dtypes import FLOATS
 from tuner.ops.core.problem import Call
 from tuner.ops.core.tensor import TensorInfo
-from tuner.ops.map.expression import CAST, Apply, cast, nodes_of
+from tuner.ops.map.expression import CAST, Apply, Constant, cast, nodes_of
 from tuner.plan.sizes import at_example, example
 
 STATUS = "status"
@@ -33,6 +34,8 @@ _LARGE_OUTPUT = 2**15
 _HARMLESS = {"add", "sub", "mul", "neg", "abs", "square", "sqrt", "relu", "prelu", "where"}
 _HARMLESS |= {"silu", "gelu", "gelu_tanh", "hard_swish", "mish", "equal", "not_equal", "and", "or"}
 """Functions that pass an infinity on, or that give what they would of a large number."""
+_TOTAL = _HARMLESS - {"sqrt"} | {CAST, "min", "max", "clip", "sigmoid", "hard_sigmoid", "tanh", "erf", "swish"}
+_TOTAL |= {"linear", "less", "less_equal", "greater", "greater_equal"}
 _BOUNDED = {"bounded_relu", "lu_bounded_relu", "logistic", "tanh", "hard_sigmoid"}
 """Activations that make a number of either infinity."""
 
@@ -55,6 +58,17 @@ class Check:
     """Which values that are not finite it gives of finite ones only through float16."""
     in_float32: Call[Any] | None = None
     """An element-wise step without its roundings to float16. Its values alone do not tell 1 / 0 from an overflow."""
+    is_total: bool = False
+    """An element-wise step that reads no mask, and whose functions are finite wherever their operands are."""
+
+    def after(self, product: "Check") -> "Check | None":
+        """For this step as a post-op of that one. None where an overflow could then not be told from other values."""
+        if product.overflow == "never" and not self.in_float32:
+            return self
+        is_own_choice = self.result.dtype == "float16" and not self.in_float32
+        if not self.is_total or is_own_choice or product.overflow == "infinity" or self.result.dtype not in FLOATS:
+            return None
+        return replace(self, overflow="any")
 
 
 def span(view: TensorInfo) -> range:
@@ -74,7 +88,21 @@ def uses_float16(graph: Graph) -> bool:
     )
 
 
-def _hides(node: Node) -> bool:
+def is_traced(graph: Graph) -> bool:
+    """Whether an overflow is looked for by running the steps again, which a model with state cannot do."""
+    return uses_float16(graph) and not any(isinstance(node, Store) for node in graph.nodes.values())
+
+
+def _is_total(node: Map) -> bool:
+    def is_total(part: Apply) -> bool:
+        by_number = part.function == "div" and isinstance(divisor := part.operands[1], Constant) and divisor.value != 0
+        return by_number or part.function in _TOTAL
+
+    parts = (part for part in nodes_of(node.expression) if isinstance(part, Apply))
+    return all(map(is_total, parts)) and bool(np.isfinite(literals(node.expression)).all())
+
+
+def hides(node: Node) -> bool:
     if not isinstance(node, Map):
         return isinstance(node, TopPlaces | Survivors) or (
             isinstance(node, Reduce) and node.reduction.startswith("arg")
@@ -94,8 +122,8 @@ def _narrowed_tensors(graph: Graph) -> set[Tensor]:
     return graph.downstream(rounded, lambda result, _: result in floats)
 
 
-def masked_products(graph: Graph, results: Iterable[Tensor]) -> set[Tensor]:
-    """Those of them that a product gives whose bias or residual may hold the infinities of a mask."""
+def _mask_test(graph: Graph) -> Callable[[Tensor], bool]:
+    """Tells whether a tensor may hold the infinities of a mask."""
     maps = {result: node for result, node in graph.nodes.items() if isinstance(node, Map)}
     infinite = (result for result, node in maps.items() if np.isinf(literals(node.expression)).any())
     given = graph.downstream((*graph.inputs.values(), *infinite), lambda result, node: result in maps or _moves(node))
@@ -104,6 +132,12 @@ def masked_products(graph: Graph, results: Iterable[Tensor]) -> set[Tensor]:
         values = term.known_value
         return term in given if values is None else bool(np.isinf(values).any())
 
+    return may_be_mask
+
+
+def masked_products(graph: Graph, results: Iterable[Tensor]) -> set[Tensor]:
+    """Those of them that a product gives whose bias or residual may be a mask."""
+    may_be_mask = _mask_test(graph)
     products = ((result, node) for result in results if isinstance(node := graph.nodes[result], Product))
     return {result for result, node in products if may_be_mask(node["bias"]) or may_be_mask(node["residual"])}
 
@@ -122,7 +156,7 @@ def _bounding_products(graph: Graph) -> set[Tensor]:
 def hidden_tensors(graph: Graph) -> set[Tensor]:
     """Narrowed ones that reach a node that may hide an infinity."""
     narrowed = _narrowed_tensors(graph)
-    read = (tensor for node in graph.nodes.values() for tensor in node.inputs if tensor in narrowed and _hides(node))
+    read = (tensor for node in graph.nodes.values() for tensor in node.inputs if tensor in narrowed and hides(node))
     passing_on = {result for result in narrowed if isinstance(node := graph.nodes[result], Map) or _moves(node)}
     return narrowed & graph.upstream(read, lambda result, _: result in passing_on)
 
@@ -149,11 +183,12 @@ class StatusLayout:
             if x.dtype == "float32" and example(x.size) >= _LARGE_OUTPUT and uses_float16(graph)
         }
         self._watched_outputs = {output for output in large if isinstance(graph.nodes.get(output), Map)}
+        self._may_be_mask = _mask_test(graph) if is_traced(graph) else None
         self.nbytes = 0
 
     def _watched(self, result: Tensor, node: Operation) -> frozenset[str]:
         passes_on = isinstance(node, Map) and result in self._hidden
-        if not self._hidden or not (passes_on or _hides(node)):
+        if not self._hidden or not (passes_on or hides(node)):
             return frozenset()
         rounds = passes_on and (result.dtype == "float16" or _rounds(node))
         return frozenset([role for role, x in node.operands.items() if x in self._unchecked] + ["out"] * rounds)
@@ -175,6 +210,8 @@ class StatusLayout:
         plain = Check(out, node.complaint, hidden=result in self._hidden, is_watched=result in self._watched_outputs)
         if isinstance(node, Gather):
             return plain
+        if isinstance(node, Map) and self._may_be_mask:
+            plain = replace(plain, is_total=_is_total(node) and not any(map(self._may_be_mask, node.inputs)))
         narrows = result.dtype == "float16" and result not in self._outputs  # an output's type is the model's choice
         if isinstance(node, Map) and result.dtype in FLOATS and (narrows or _rounds(node)):
             wide = TensorInfo(out.shape, "float32" if narrows else out.dtype, buffer=WIDE)

@@ -32,6 +32,8 @@ class Work:
 def _moved_bytes(call: Call[Any]) -> int:
     """Each element once, however it is broadcast, and without those that a stride or an index passes over."""
     problem, sizes = call.problem, {name: view.stored.nbytes for name, view in call.tensors.items()}
+    if "out" not in call.results:
+        del sizes["out"]
     if isinstance(problem, Gather):
         return problem.nbytes
     if isinstance(problem, Conv2d | Resize):

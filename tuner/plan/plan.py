@@ -149,6 +149,8 @@ class Launch:
     """Its parameters' values, for that user's own verification. They are not sent to a worker."""
     form: str = field(default="", compare=False)
     """For a launch that prepares weights and takes more than it uses: all on which its result depends, but memory."""
+    stored_run: int = field(default=0, compare=False)
+    """For a launch that finishes a product and can take post-ops: the neighbouring columns that it stores together."""
 
     def __post_init__(self) -> None:
         _freeze(self, "global_size", "local_size")

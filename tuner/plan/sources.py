@@ -1,7 +1,7 @@
 """The bundled OpenCL C, with its includes resolved, so that a program is one self-contained text."""
 
 from collections.abc import Mapping
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import PurePath
 
 from tuner.files import joined_text
@@ -18,6 +18,11 @@ A key that is a header's name gives another header to include in its place.
 def kernel_source(name: str, replaced: tuple[tuple[str, str], ...] = ()) -> str:
     """The file `name` of `kernels/`. Each header stands once, where it is first included."""
     return joined_text("tuner.kernels", name, dict(replaced))
+
+
+@lru_cache(1024)
+def after_header(header: str, source: str) -> str:
+    return kernel_source(header) + source
 
 
 def kernel_name(source: str) -> str:

@@ -4,37 +4,16 @@ They read the numbers that depend on the sizes from a small buffer of state, whi
 reads it has that launch in its preparation, and so is whole by itself. Grids and images may still change.
 """
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
 from typing import cast
 
 from tuner.plan.expressions import Expression
-from tuner.plan.plan import Argument, Launch, Memory, PackedProgram, Plan, Program, Scalar, Scratch, Step
+from tuner.plan.parameters import with_numbers_read
+from tuner.plan.plan import Argument, Launch, Memory, Plan, Program, Scalar, Scratch, Step
 
 SIZES = "sizes-"
 """Starts the name of that buffer."""
-
-Slots = tuple[int | None, ...]
-"""For each of a kernel's arguments: its place in the buffer, or None where it stays an argument."""
-
-
-@cache
-def _reading_source(source: str, kernel: str, slots: Slots) -> str | None:
-    """Those parameters become variables. Macros make the list of them, so only the preprocessor can take it apart."""
-    head = re.compile(rf"\b(void\s+{kernel}\s*)\(([^{{}};#]*)\)\s*{{")
-    if not head.search(source):
-        return None
-    every = ", ".join(f"p{index}" for index in range(len(slots)))
-    kept = "".join(f"p{index}, " for index, slot in enumerate(slots) if slot is None)
-    read = " ".join(f"p{index} = steady_sizes[{slot}];" for index, slot in enumerate(slots) if slot is not None)
-    macros = (
-        "#define STEADY_APPLY(macro, parameters) macro parameters\n"
-        f"#define STEADY_KEPT({every}) {kept}global const long *restrict steady_sizes\n"
-        f"#define STEADY_READ({every}) {read}\n"
-    )
-    return macros + head.sub(r"\1(STEADY_APPLY(STEADY_KEPT, (\2))) { STEADY_APPLY(STEADY_READ, (\2))", source)
 
 
 def _writer(buffer: str, values: Sequence[Expression]) -> Launch:
@@ -59,13 +38,11 @@ def steadied(parts: Sequence[Plan], name: str) -> list[Plan]:
     writer = _writer(buffer.name, values)
 
     def reading(step: Step) -> Step:
-        if not isinstance(step, Launch) or isinstance(step.program, PackedProgram):
+        if not isinstance(step, Launch):
             return step
-        slots = tuple(slot_of.get(_varying(arg)) for arg in step.args)
-        if set(slots) <= {None} or not (source := _reading_source(step.program.source, step.kernel, slots)):
-            return step
-        args = (*(arg for arg, slot in zip(step.args, slots, strict=True) if slot is None), Memory(buffer.name))
-        return replace(step, program=replace(step.program, source=source), args=args)
+        slots = (slot_of.get(_varying(arg)) for arg in step.args)
+        reads = tuple(None if slot is None else f"steady[{slot}]" for slot in slots)
+        return with_numbers_read(step, reads, "global const long *restrict steady", Memory(buffer.name))
 
     def steady(part: Plan) -> Plan:
         if (steps := tuple(map(reading, part.steps))) == part.steps:

@@ -9,7 +9,7 @@ from typing import Any
 import jinja2
 from plotly.offline import get_plotlyjs  # type: ignore[import-untyped]
 
-from tuner.check.costs import StepGroup, entry_costs, grouped
+from tuner.check.costs import StepGroup, entry_costs, grouped, schedule_by
 from tuner.files import package_text
 from tuner.measure.peaks import Peaks, Timed
 from tuner.measure.work import work_of
@@ -106,7 +106,8 @@ def report_page(
     spreads = [(spread, counts[e.problem] * e.time_us) for e in entries if (spread := scatter[e.problem]) is not None]
     labels = {problem: names.get(problem) or str(problem) for problem in counts}
     products = [_product_of_entry(entry, counts[entry.problem]) for entry in entries if entry.problem.op != "kernel"]
-    schedules = workload.models if workload else {}
+    models_run = (workload.models if workload else {}).items()
+    schedules = {path: schedule_by(table, schedule) for path, schedule in models_run}
     costs = {path: entry_costs(schedule, table) for path, schedule in schedules.items()}
     timed: list[Timed] = [*products, *chain(*costs.values())]
     peaks = peaks_for(timed) if timed else None

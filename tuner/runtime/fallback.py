@@ -6,7 +6,6 @@ A default also gives way if it spills.
 import math
 import re
 import time
-import warnings
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -22,7 +21,7 @@ from tuner.device.capabilities import Capabilities
 from tuner.device.executor import Executable, Executor
 from tuner.device.group_limits import GroupSizeError, require_group_sizes
 from tuner.device.spills import private_bytes
-from tuner.errors import BuildError, CltuneWarning, InputError
+from tuner.errors import BuildError, InputError, warn
 from tuner.ops.core.choosing.narrowing import narrowed
 from tuner.ops.core.choosing.spill_choice import least_spilling, replacements
 from tuner.ops.core.config import Config
@@ -207,12 +206,10 @@ class Fallback:
         choice, cause = failures.choice, str(failures.error).strip()
         if choice.config not in self._reported and choice.source != "fallback":
             self._reported.add(choice.config)
-            warnings.warn(
+            warn(
                 f"{self.device.name} cannot run the {_SOURCES[choice.source]} config for {problem} "
                 f"({choice.config}), so the next that works takes its place. Tuning finds the fastest. "
-                f"Cause: {cause:.600}",
-                CltuneWarning,
-                stacklevel=2,
+                f"Cause: {cause:.600}"
             )
 
 

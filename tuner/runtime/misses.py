@@ -3,7 +3,6 @@
 import json
 import sys
 import threading
-import warnings
 import weakref
 from collections import Counter
 from contextlib import nullcontext
@@ -11,7 +10,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from tuner.errors import CltuneWarning, os_errors
+from tuner.errors import os_errors, warn
 from tuner.ops.core.problem import Problem
 
 _KEPT_PROBLEMS = 20_000
@@ -27,7 +26,7 @@ def _append(path: Path, pending: Counter[Problem]) -> None:
         with lock, path.open("ab", buffering=0) as file:
             file.write(lines.encode())
     except OSError as error:  # a full disk must not stop the program that is being observed
-        warnings.warn(f"cannot add to the miss log {path}: {error.strerror}", CltuneWarning, stacklevel=1)
+        warn(f"cannot add to the miss log {path}: {error.strerror}")
 
 
 class MissLog:

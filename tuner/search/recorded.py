@@ -3,14 +3,13 @@
 import json
 import re
 import sys
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 from typing import TypeGuard
 
-from tuner.errors import CltuneWarning, InputError
+from tuner.errors import InputError, warn
 from tuner.search.grid import Candidate, Value
 from tuner.sheets import MAX_COLUMNS, MAX_ROWS, AmbiguousNumberError, Row, column_name, read_sheet, read_text
 
@@ -90,7 +89,7 @@ def _csv_records(path: Path, objective: str) -> Iterator[_Record]:
     )
     unread = (f"{path}: the column {name} is not read" for name in sheet.columns if name in _NOTE_COLUMNS)
     for notice in (*unread, *sheet.notices):
-        warnings.warn(notice, CltuneWarning, stacklevel=2)
+        warn(notice)
     time_column = next((name for name in _MEASURED[objective] if name in sheet.columns), None)
     if time_column is None:
         raise InputError(f"{path} has no column for {objective}; name one of {', '.join(_MEASURED[objective])}")

@@ -1,20 +1,15 @@
 """Finding the tables that serve a device: the caller's, and the one that ships with the package."""
 
 import os
-import warnings
 from contextlib import suppress
 from importlib import resources
 from pathlib import Path
 
 from tuner.device.capabilities import Capabilities
-from tuner.errors import CltuneWarning, InputError
+from tuner.errors import InputError, warn
 from tuner.table import checked_objective
 from tuner.table.models import ModelRecords
 from tuner.table.table import PathLike, Table, model_records
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, CltuneWarning, stacklevel=4)
 
 
 def default_path(directory: Path, device: Capabilities) -> Path:
@@ -44,10 +39,10 @@ def table_in_directory(directory: Path, device: Capabilities) -> Table | None:
         try:
             tables.append(Table.load(path))
         except InputError as error:
-            _warn(f"passed over: {error}")
+            warn(f"passed over: {error}")
     matching = [table for table in tables if table.is_for(device)]
     if not matching:
-        _warn(f"no table in {directory} is for {device.name}; going on without one")
+        warn(f"no table in {directory} is for {device.name}; going on without one")
     return min(matching, key=lambda t: (t.device.name != device.name, t.device.driver != device.driver), default=None)
 
 
@@ -73,13 +68,13 @@ def find_tables(source: Table | PathLike | None, device: Capabilities, *, any_de
         name = "the table" if isinstance(source, Table) else source
         own.require_device(device, name, "Tune on this device, or insist with any_device=True")
         if own.device.driver != device.driver:
-            _warn(f"{name} was tuned with the driver {own.device.driver}, and this is {device.driver}")
+            warn(f"{name} was tuned with the driver {own.device.driver}, and this is {device.driver}")
         if own.described and own.device.compute_units != device.compute_units:
-            _warn(f"{name} was tuned with {own.device.compute_units} compute units, not {device.compute_units}")
+            warn(f"{name} was tuned with {own.device.compute_units} compute units, not {device.compute_units}")
     return [table for table in (own, shipped_table(device)) if table is not None]
 
 
 def for_objective(tables: list[Table], objective: str) -> list[Table]:
     if checked_objective(objective) == "energy" and not any(e.frugal for t in tables for e in t.entries.values()):
-        _warn("no entry was tuned with --objective energy, so the fastest configs serve")
+        warn("no entry was tuned with --objective energy, so the fastest configs serve")
     return [table.for_objective(objective) for table in tables]

@@ -1,6 +1,5 @@
 """Choosing the config for a problem: its entry's, one predicted from similar entries, or the default."""
 
-import warnings
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -10,7 +9,7 @@ from typing import Literal
 import numpy as np
 
 from tuner.device.capabilities import Capabilities
-from tuner.errors import CltuneWarning
+from tuner.errors import warn
 from tuner.ops.core.config import Config
 from tuner.ops.core.context import CallKey, Context
 from tuner.ops.core.family import default_config, why_illegal
@@ -117,7 +116,7 @@ class Lookup:
             reason = why_illegal(entry.config, problem, self._device)
             if reason is None:
                 return Choice(entry.config, "exact", f"the table has an entry for {entry.key}")
-            warnings.warn(f"the entry for {entry.problem} is passed over: {reason}", CltuneWarning, stacklevel=2)
+            warn(f"the entry for {entry.problem} is passed over: {reason}")
         for entry in self._exact(problem.with_precision("default"), context) if problem.is_strict else ():
             for config, _ in entry.timed:
                 if why_illegal(config, problem, self._device) is None:

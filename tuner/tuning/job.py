@@ -3,7 +3,6 @@
 import math
 import os
 import time
-import warnings
 from collections import Counter
 from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import fields, replace
@@ -14,7 +13,7 @@ from types import MappingProxyType
 from typing import Any
 
 from tuner.device.capabilities import Capabilities
-from tuner.errors import CltuneError, CltuneWarning, InputError, TooLargeError, TuningError
+from tuner.errors import CltuneError, InputError, TooLargeError, TuningError, warn
 from tuner.measure.energy.power import Sensor
 from tuner.measure.machines import Machine, open_machine
 from tuner.measure.pool import Pool
@@ -293,7 +292,7 @@ def _as_stored(result: Result, entry: Entry | None) -> Result:
 
 class _WarningListener(Listener):
     def notice(self, text: str) -> None:
-        warnings.warn(text, CltuneWarning, stacklevel=2)
+        warn(text)
 
 
 def tune(problems: Problems, *, listener: Listener | None = None, **options: Any) -> list[Result]:

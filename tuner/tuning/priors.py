@@ -2,7 +2,6 @@
 
 import json
 import os
-import warnings
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tuner.errors import CltuneWarning, InputError
+from tuner.errors import InputError, warn
 from tuner.ops.core.config import Config
 from tuner.ops.core.context import CallKey
 from tuner.ops.core.problem import Problem
@@ -72,7 +71,7 @@ class PriorFiles:
     def _warn(self, paths: Iterable[Path]) -> None:
         for path in paths:
             cause = "it has no time for this operator or kernel, with any of its parameters"
-            warnings.warn(f"the prior {path} is passed over: {cause}", CltuneWarning, stacklevel=3)
+            warn(f"the prior {path} is passed over: {cause}")
 
     def _near(
         self, path: Path, problem: Problem | None, parameters: Collection[tuple[Value | None, str]] = ()

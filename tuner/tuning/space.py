@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
@@ -10,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from tuner.device.capabilities import Capabilities
-from tuner.errors import CltuneWarning, InputError, suggestion
+from tuner.errors import InputError, suggestion, warn
 from tuner.ops.core.config import Config
 from tuner.ops.core.family import Family, shortlist
 from tuner.ops.core.hooks import ConfigSpace, OwnSpace
@@ -99,7 +98,7 @@ class Space:
                 values[name] = tuple(value for value, reason in zip(given, verdicts, strict=True) if not reason)
                 reasons.update(filter(None, verdicts))
                 if not values[name] and family.name in self._named and len(set(self._named)) > 1:
-                    warnings.warn(f"{family.name} is not searched: {verdicts[0]}", CltuneWarning, stacklevel=2)
+                    warn(f"{family.name} is not searched: {verdicts[0]}")
             if (count := math.prod(map(len, values.values()))) > MAX_COMBINATIONS:
                 raise InputError(f"{family.name} has {count:,} combinations, over the limit of {MAX_COMBINATIONS:,}")
             self._on_device[family] = (list(self._combinations(family, values, reasons)), reasons)

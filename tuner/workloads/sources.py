@@ -92,7 +92,7 @@ def _calls_at(known: Workload, path: Path, dtype: str | None, samples: Mapping[s
         _add_file(workload, path, dtype, size, samples)
     calls = {}
     for model in workload.runnable:
-        for step, key in zip(model.schedule.steps, model.calls, strict=True):
+        for step, key in zip(model.steps, model.calls, strict=True):
             calls[step.name, seen[step.name]] = key
             seen[step.name] += 1
     return calls

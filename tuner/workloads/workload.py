@@ -6,11 +6,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from tuner.errors import InputError, TooLargeError, printable
-from tuner.graph.layout import Schedule
+from tuner.graph.fused_steps import fusable_steps
+from tuner.graph.layout import Schedule, Step
 from tuner.graph.tensor import Array
 from tuner.ops.core.context import CallKey, context_of
 from tuner.ops.core.problem import Problem
 from tuner.ops.core.tensor import TensorInfo
+from tuner.ops.fused.chain import Chain
 from tuner.table.models import ModelRecord, ModelRecords
 from tuner.workloads.model_range import ModelRange
 
@@ -38,10 +40,15 @@ class RunnableModel:
         return sum(TensorInfo(tensor.shape, tensor.dtype).nbytes for tensor in self.schedule.weights.values())
 
     @property
+    def steps(self) -> list[Step]:
+        """Its own, and the fused ones that race them."""
+        return [*self.schedule.steps, *(fused.step for fused in fusable_steps(self.schedule))]
+
+    @property
     def calls(self) -> list[CallKey]:
-        """Of each step."""
+        """Of each of `steps`."""
         keys, uncached = [], self.weight_bytes > _CACHED_BYTES
-        for call in (step.call for step in self.schedule.steps):
+        for call in (step.call for step in self.steps):
             weights = sum(view.nbytes for view in call.tensors.values() if view.constant)
             cold = call.problem.is_cold or (uncached and weights > _FEW_WEIGHTS * call.problem.nbytes)
             keys.append(CallKey(call.problem, context_of(call, cold=cold)))
@@ -118,7 +125,8 @@ class Workload:
         """For a model that has been added at its largest size."""
         self.ranges[model] = ranged
         for name, key in ranged.smaller_calls():
-            self.add(key.problem, 1, name)
+            if not isinstance(key.problem, Chain):
+                self.add(key.problem, 1, name)
 
     def try_add(self, make: Callable[[], Problem | Iterable[Problem]], count: int, name: str, place: str) -> str | None:
         """Adds what a part of a model stands for, or returns why that is no problem."""

@@ -8,7 +8,7 @@ from tuner.cli.models import open_model
 from tuner.cli.options import PATH, context_option, objective_option, remote_options
 from tuner.cli.output import write_output
 from tuner.cli.workloads import WORKLOAD_OPTIONS, journal_and_workload_options, optional_workload, output_file
-from tuner.errors import InputError
+from tuner.errors import InputError, warn
 
 if TYPE_CHECKING:
     from tuner.export.c_header import RhsType
@@ -31,7 +31,6 @@ def _attach_specs(table: "Table", files: Iterable[str]) -> None:
     from tuner.check.job import with_specs
     from tuner.custom.libraries import FORMATS
     from tuner.custom.reading.loading import load_spec
-    from tuner.export.choices import notice
     from tuner.table.entry import with_problem
 
     if name := next((name for name in files if name in FORMATS), None):
@@ -40,7 +39,7 @@ def _attach_specs(table: "Table", files: Iterable[str]) -> None:
         for stored, problem in with_specs(table, [spec]).items():
             entry = table.entries.pop(stored)
             if any(arg.kind == "image" for arg in spec.args):
-                notice(f"{problem} is passed over: a plan in C takes buffers from its caller, and no images")
+                warn(f"{problem} is passed over: a plan in C takes buffers from its caller, and no images")
             else:
                 table.put(with_problem(entry, problem))
 
@@ -55,13 +54,13 @@ def _header(
     name: str | None,
 ) -> str:
     from tuner.export.c_header import DEFAULT_NAME, c_header
-    from tuner.export.choices import direct_configs, edited_configs, exportable_configs, notice
+    from tuner.export.choices import direct_configs, edited_configs, exportable_configs
     from tuner.ops.core.activations import function_name
     from tuner.ops.core.epilogue import Epilogue
 
     further = workload.counts if workload else ()
     if edited := edited_configs(table, further):
-        notice(
+        warn(
             f"{len(edited):,} of the winners cannot be built from source alone. A program gets them if it includes "
             "the C runtime's cltune.h first, which `cltune native` writes, and else gets their runners-up"
         )

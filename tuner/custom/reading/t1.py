@@ -3,7 +3,6 @@
 import ast
 import math
 import re
-import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -18,7 +17,7 @@ from tuner.custom.reading.reader import MAX_VALUES, parameter_values, read_spec
 from tuner.custom.reading.section import Section, shown
 from tuner.custom.reference import Recorded
 from tuner.custom.spec import KernelSpec
-from tuner.errors import CltuneWarning, InputError, suggestion
+from tuner.errors import InputError, suggestion, warn
 from tuner.ops.core.config import Setting
 from tuner.plan.dtypes import DTYPES
 
@@ -208,7 +207,7 @@ def _budget(document: Section) -> Mapping[str, Any]:
         if not 0 < (value := table.get("BudgetValue", int | float, "a number")) < 1e15:
             raise table.error("BudgetValue", f"must be a positive number, not {shown(value)}")
         if kind == "ConfigurationFraction":
-            warnings.warn(f"{table.place()} is passed over; use --trials or --exhaustive", CltuneWarning, stacklevel=2)
+            warn(f"{table.place()} is passed over; use --trials or --exhaustive")
         else:
             budget |= {"time": value} if kind == "TuningDuration" else {"trials": math.ceil(value)}
     return budget

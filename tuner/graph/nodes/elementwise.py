@@ -9,7 +9,7 @@ import numpy as np
 
 from tuner.graph.nodes.node import Operation, Views
 from tuner.graph.tensor import Array, Shape, Tensor, constant
-from tuner.ops.core.activations import Activation, as_activation
+from tuner.ops.core.activations import ACTIVATIONS, Activation, as_activation
 from tuner.ops.core.dtypes import FLOATS
 from tuner.ops.core.problem import Call
 from tuner.ops.elementwise.problem import Activate, Floor
@@ -47,6 +47,13 @@ class SizeValue(Expression):
 
 def swish(x: Expression, slope: Number) -> Expression:
     return apply("mul", x, apply("sigmoid", apply("mul", x, slope)))
+
+
+def activated(x: Expression, activation: Activation) -> Expression:
+    known = ACTIVATIONS[activation.function]
+    if known.plain and activation == Activation(activation.function):
+        return apply(known.plain, x)
+    return x if known.function == "identity" else apply(known.function, x, *known.arguments(activation.a, activation.b))
 
 
 def literals(expression: Expression) -> list[Number]:

@@ -10,8 +10,9 @@ from tuner.graph.passes.fusion import fused
 from tuner.graph.passes.masks import AddedMask, EmptyMask, SelectedMask
 from tuner.graph.passes.norms import NormBias, NormScale, SpelledLayerNorm, SpelledRmsNorm
 from tuner.graph.passes.padding import PaddedConv
+from tuner.graph.passes.pairs import with_pairs_together
 from tuner.graph.passes.precision import with_floats_as
-from tuner.graph.passes.projections import SiblingProjections
+from tuner.graph.passes.projections import GatedProducts, SiblingProjections
 from tuner.graph.passes.prologues import NormedProduct
 from tuner.graph.passes.quantized import IntegerProduct, MovedIntegers, Requantized, SpelledQuantization
 from tuner.graph.passes.rotary import RotatedHalves
@@ -41,4 +42,5 @@ def optimised(graph: Graph, dtype: str | None = None, *, fuse: bool = True) -> G
     graph = with_masks_unfused(graph)
     if not fuse:
         return graph
-    return fused(fuse_chains(graph) if dtype else graph, NormedProduct)
+    graph = fused(fuse_chains(graph) if dtype else graph, GatedProducts)
+    return with_pairs_together(fused(graph, NormedProduct))

@@ -65,7 +65,7 @@ def back_to_back(schedules: Sequence[Schedule]) -> Schedule:
 
     Its inputs are the model's, and what the host computes.
     """
-    whole, buffers = Schedule(), dict[str, str]()
+    whole, buffers = Schedule(may_fuse=all(own.may_fuse for own in schedules)), dict[str, str]()
     for number, own in enumerate(schedules):
         for name, view in own.inputs.items():
             if name not in buffers:

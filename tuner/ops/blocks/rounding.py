@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tuner.device.capabilities import Capabilities
 from tuner.ops.blocks.packing import CHUNK
-from tuner.ops.core.plan_builder import PlanBuilder
-from tuner.ops.core.tensor import TensorInfo, ceil_div
+from tuner.ops.core.plan_builder import PIXEL, PlanBuilder
+from tuner.ops.core.tensor import TensorInfo, ceil_div, round_up
 
 LARGEST_LEVEL = 127
 ROUNDED_WORDS = 12
@@ -23,6 +24,11 @@ def rounded(x: NDArray[Any]) -> NDArray[np.float64]:
     return np.asarray((np.rint(chunks / step) * step).reshape(padded.shape)[..., :k])
 
 
+def tile_words(rows: int, k: int, device: Capabilities) -> int:
+    """Of a tile of so many rounded rows, with the padding that lets an image lie over such tiles."""
+    return round_up(ceil_div(k, CHUNK) * rows * ROUNDED_WORDS, PIXEL * (device.image_pitch_alignment or 1))
+
+
 def rounded_tiles(builder: PlanBuilder, count: int, rows: int, k: int) -> TensorInfo:
-    """Room for `count` tiles of so many rows, as [1, tile, word]."""
-    return builder.scratch((1, count, ceil_div(k, CHUNK) * rows * ROUNDED_WORDS), "uint32")
+    """Room for `count` of them, as [1, tile, word]."""
+    return builder.scratch((1, count, tile_words(rows, k, builder.device)), "uint32")

@@ -28,6 +28,7 @@ from tuner.ops.matmul.problem import (
     factors_and_result,
     result_type,
 )
+from tuner.ops.post_ops.chain import Maps
 from tuner.plan.dtypes import DTYPES
 from tuner.plan.plan import divisors, sizes, strides
 from tuner.plan.sizes import example, maximum
@@ -63,6 +64,7 @@ class Conv2d(ImageProblem, GemmProblem):
     op = "conv2d"
     always_written = ("dtype", "stride", "dilation", "padding", "groups")
     constant_field = "const_weights"
+    post_ops_type = Maps
 
     def __post_init__(self) -> None:
         self._check_fields()
@@ -192,6 +194,18 @@ class Conv2d(ImageProblem, GemmProblem):
             return replace(gemm, window=None, lhs=rows.view(gemm.lhs.shape, (group, pixel, channel)))
         return gemm
 
+    def window_over(self, x: TensorInfo, channels: int) -> Window:
+        image, y_stride, *_ = x.strides
+        defines = {"WINDOW": True, "KH": self.kh, "KW": self.kw}
+        for name in ("stride", "dilation"):
+            defines |= dict(zip((f"{name.upper()}_Y", f"{name.upper()}_X"), getattr(self, name), strict=True))
+        args = (
+            *strides(image=image, y=y_stride),
+            *sizes(h=self.h, w=self.w, top=self.padding[0], left=self.padding[2]),
+            *divisors(out_h=self.out_h, out_w=self.out_w, channels=channels),
+        )
+        return Window(x, defines, args)
+
     def open_windows(self, call: Call[Self], builder: PlanBuilder, chunk: int = 1) -> Gemm:
         """Like `open_gemm`, but always with a window."""
         shape, groups = self.gemm_shape, self.groups
@@ -206,15 +220,7 @@ class Conv2d(ImageProblem, GemmProblem):
         def by_group(pixels: TensorInfo) -> TensorInfo:
             return pixels.view((groups, shape.m, shape.n), (shape.n * pixels.itemsize, *pixels.strides))
 
-        image, y_stride, x_stride, group_stride, _ = x.strides
-        defines = {"WINDOW": True, "KH": self.kh, "KW": self.kw}
-        for name in ("stride", "dilation"):
-            defines |= dict(zip((f"{name.upper()}_Y", f"{name.upper()}_X"), getattr(self, name), strict=True))
-        args = (
-            *strides(image=image, y=y_stride),
-            *sizes(h=self.h, w=self.w, top=self.padding[0], left=self.padding[2]),
-            *divisors(out_h=self.out_h, out_w=self.out_w, channels=channels),
-        )
+        _, _, x_stride, group_stride, _ = x.strides
         return Gemm(
             shape,
             lhs=x.view((groups, shape.m, shape.k), (group_stride, x_stride, x.itemsize)),
@@ -223,7 +229,7 @@ class Conv2d(ImageProblem, GemmProblem):
             lhs_align=x.align,
             epilogue=call.epilogue,
             bias=open_bias(call, builder),
-            window=Window(x, defines, args),
+            window=self.window_over(x, channels),
             batch_channels=shape.n,
             residual=residual and by_group(residual),
         )

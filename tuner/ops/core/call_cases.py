@@ -33,6 +33,8 @@ def cases_of(key: CallKey, rng: np.random.Generator) -> list[Case]:
     cases = [case for case in own if case.epilogue == PLAIN]
     if call.epilogue != PLAIN:
         cases = _with_epilogue(cases, call, rng) if cases else own
+    if post_ops := call.epilogue.post_ops:
+        cases = post_ops.cases(cases, call, rng)
     cold = key.context.cold or key.problem.is_cold
     warm = tuple(role for role in call.tensors if role != "rhs")
     layout, usual = _Layout(call), key.problem.default_values(call.epilogue)
@@ -52,7 +54,7 @@ def _with_epilogue(cases: list[Case], call: Call[Any], rng: np.random.Generator)
     for case in cases:
         sums = case.outputs["out"].values
         largest = float(max(sums.max(), -sums.min(), 1)) if not case.winners_only else 1.0
-        if call.epilogue.function not in RELU_KIND and largest > _CURVED:
+        if (call.epilogue.function not in RELU_KIND or call.epilogue.post_ops) and largest > _CURVED:
             factor = 2.0 ** -int(np.ceil(np.log2(largest / _CURVED)))
             case, largest = _scaled(case, factor), largest * factor
         added, alpha = zeros, 1.0

@@ -35,15 +35,16 @@ class Context:
     """It is timed with its weights in no cache. A lookup does not ask, as the programs are the same."""
 
     def __str__(self) -> str:
-        words = [name for name in ("alpha", "bias", "residual") if getattr(self.epilogue, name)]
-        words += [self.epilogue.function] * (self.epilogue.function != "identity")
-        words += [f"sliced {role}" for role, view in self.views if view.span.stop > view.stored.nbytes]
+        words, unnamed = self.epilogue.words, self.epilogue.post_ops.roles if self.epilogue.post_ops else ()
+        sliced = (role for role, view in self.views if view.span.stop > view.stored.nbytes)
+        words += [f"sliced {role}" for role in sliced if role not in unnamed]
         words += ["masking"] * bool(self.variant) + ["watched"] * bool(self.watched) + ["cold"] * self.cold
         return ", ".join(words) or "in a model"
 
     def to_json(self) -> dict[str, Any]:
+        post_ops = {"post_ops": self.epilogue.post_ops.to_json()} if self.epilogue.post_ops else {}
         document = {
-            "epilogue": _changed(self.epilogue, PLAIN),
+            "epilogue": _changed(self.epilogue, PLAIN) | post_ops,
             "views": {role: _view_json(view) for role, view in self.views},
             "variant": self.variant and self.variant.to_json(),
             "watched": sorted(self.watched),
@@ -60,6 +61,8 @@ class Context:
             if unknown := unknown | {given.get("function", "identity")} - ACTIVATIONS.keys():
                 raise UnsupportedError(f"a call has no {min(map(str, unknown))!r}")
             switches: dict[str, Any] = {name: bool(given[name]) for name in given.keys() - {"function"}}
+            if "post_ops" in given:
+                switches["post_ops"] = problem.post_ops_type.from_json(given["post_ops"])
             return cls(
                 Epilogue(given.get("function", "identity"), **switches),
                 tuple((role, _view_from_json(views[role])) for role in sorted(views)),

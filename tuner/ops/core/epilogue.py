@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +12,30 @@ from tuner.ops.core.tensor import TensorInfo
 from tuner.plan.dtypes import DType
 from tuner.plan.plan import Argument, Memory, Value, offsets
 from tuner.plan.sources import Defines
+
+
+class PostOps(Protocol):
+    """Element-wise expressions of a call's `out`, with further tensors of the call. `ops/post_ops` has them."""
+
+    @property
+    def results(self) -> tuple[str, ...]:
+        """The roles of all that the call is to write."""
+
+    @property
+    def roles(self) -> set[str]:
+        """Of their own tensors."""
+
+    @property
+    def words(self) -> list[str]:
+        """What each does, for a report."""
+
+    def add_launches(self, call: Any, builder: Any) -> None:
+        """After those of the family, whose last launch it may replace."""
+
+    def cases(self, cases: Any, call: Any, rng: np.random.Generator) -> Any:
+        """From the test cases of `out`."""
+
+    def to_json(self) -> dict[str, Any]: ...
 
 
 @dataclass(frozen=True)
@@ -34,6 +58,14 @@ class Epilogue:
     """For an 8-bit result, whose ties otherwise round away from zero."""
     strict: bool = False
     """For floats: a sum that is not finite gives NaN, even where the function would bound it."""
+    post_ops: PostOps | None = None
+    """They follow all the rest."""
+
+    @property
+    def words(self) -> list[str]:
+        """What it does, in order."""
+        parts = [name for name in ("alpha", "bias", "residual") if getattr(self, name)]
+        return parts + [self.function] * (self.function != "identity") + (self.post_ops.words if self.post_ops else [])
 
     @property
     def function_defines(self) -> Defines:

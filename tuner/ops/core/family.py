@@ -176,4 +176,6 @@ def make_plan(config: Config, call: Call[Any], device: Capabilities) -> Plan:
         raise InputError(f"the config cannot run {call.problem}: {reason}")
     builder = PlanBuilder(device)
     call.problem.families()[config.family].add_launches(config, call, builder)
+    if call.epilogue.post_ops:
+        call.epilogue.post_ops.add_launches(call, builder)
     return builder.finish()

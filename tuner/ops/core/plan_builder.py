@@ -1,6 +1,7 @@
 """A plan under construction. It copies views into the layout that a kernel needs, so that no family refuses one."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 
 from tuner.device.capabilities import Capabilities
@@ -8,8 +9,9 @@ from tuner.ops.core.map_launch import copy_launch
 from tuner.ops.core.tensor import TensorInfo, dense_strides, round_up
 from tuner.plan.dtypes import DType
 from tuner.plan.joining import with_fixed_preparation
-from tuner.plan.plan import Image, Launch, Memory, Plan, Scratch, ScratchKind, Step, Transfer
+from tuner.plan.plan import Image, Launch, Memory, Plan, Scratch, ScratchKind, Step, Transfer, Value
 from tuner.plan.sizes import is_multiple, same
+from tuner.plan.sources import after_header
 
 Fits = Callable[[TensorInfo], bool]
 PIXEL = 4
@@ -48,6 +50,12 @@ def why_buffer_image_illegal(what: str, elements: int, device: Capabilities) -> 
     return None
 
 
+def _with_built_ins(step: Step) -> Step:
+    if not isinstance(step, Launch) or step.user_kernel:
+        return step
+    return replace(step, program=replace(step.program, source=after_header("cpu/built_ins.h", step.program.source)))
+
+
 class PlanBuilder:
     def __init__(self, device: Capabilities) -> None:
         self.device = device
@@ -64,13 +72,34 @@ class PlanBuilder:
             step = replace(step, program=replace(step.program, options=(*step.program.options, "-DALWAYS_INLINE=1")))
         (self._preparation if constant else self._steps).append(step)
 
+    @contextmanager
+    def naming_values(self, prefix: str) -> Iterator[None]:
+        """The values of the launches that are added meanwhile get this before their names."""
+        first = len(self._steps)
+        yield
+        for number, step in enumerate(self._steps[first:], first):
+            if isinstance(step, Launch):
+                args = (replace(arg, name=prefix + arg.name) if isinstance(arg, Value) else arg for arg in step.args)
+                self._steps[number] = replace(step, args=tuple(args))
+
     def end_outputs(self) -> None:
         """Makes the copies into outputs now, so that later steps can read those."""
         self._steps += reversed(self._endings)
         self._endings.clear()
 
+    def last_launch(self) -> Launch | None:
+        """The last step after the copies into outputs, if it is a launch."""
+        self.end_outputs()
+        return self._steps[-1] if isinstance(self._steps[-1], Launch) else None
+
+    def replace_last(self, step: Step) -> None:
+        self._steps[-1] = step
+
     def finish(self) -> Plan:
         self.end_outputs()
+        if "called-built-ins" in self.device.quirks:
+            self._steps = list(map(_with_built_ins, self._steps))
+            self._preparation = list(map(_with_built_ins, self._preparation))  # they may share a program
         plan = Plan(tuple(self._steps), tuple(self._preparation), tuple(self._scratch), tuple(self._images))
         return with_fixed_preparation(plan) if plan.preparation or plan.images else plan
 

@@ -74,6 +74,8 @@ class Problem(ABC):
     """Of its calls' `variant`, with `to_json` and `from_json`."""
     written: ClassVar[tuple[str, ...]] = ("out",)
     """The tensors that are results."""
+    post_ops_type: ClassVar[Any] = None
+    """Of its epilogues' `post_ops`, with `from_json`, if it can have any."""
     tests_repeats: ClassVar[bool] = False
     """Its `call_cases` give equal elements wherever an input's view repeats one."""
 
@@ -226,3 +228,21 @@ class Call(Generic[P]):
     def __getitem__(self, name: str) -> TensorInfo:
         tensor = self.tensors[name]
         return replace(tensor, buffer=tensor.buffer or name)
+
+    @property
+    def results(self) -> tuple[str, ...]:
+        """The roles of the tensors that later steps may read."""
+        own = self.epilogue.post_ops.results if self.epilogue.post_ops else self.problem.written
+        return tuple(filter(self.tensors.__contains__, own))
+
+    @property
+    def operands(self) -> dict[str, TensorInfo]:
+        """The tensors that it reads."""
+        return {role: view for role, view in self.tensors.items() if role not in ("out", *self.results)}
+
+    def without_post_ops(self) -> "Call[P]":
+        if not (post_ops := self.epilogue.post_ops):
+            return self
+        roles = post_ops.roles
+        tensors = {role: view for role, view in self.tensors.items() if role not in roles}
+        return replace(self, tensors=tensors, epilogue=replace(self.epilogue, post_ops=None))

@@ -12,13 +12,13 @@ from tuner.ops.core.tensor import MAX_ALIGN, TensorInfo, ceil_div, fold_axes, ro
 from tuner.plan.dtypes import DTYPES, DType
 from tuner.plan.plan import Argument, Launch, Memory, Scalar, divisors, offsets, sizes, strides
 from tuner.plan.sizes import common_divisor, frozen, is_multiple, most
-from tuner.plan.sources import Defines, bundled_program, kernel_name
+from tuner.plan.sources import Defines, bundled_program, kernel_name, kernel_source
 
 HEADER = "common/axes.h"
 Views = Mapping[str, TensorInfo]
 
 _STRIDED, _BROADCAST = 0, -1
-_MAX_ARGUMENT_BYTES = 1024
+MAX_ARGUMENT_BYTES = 1024
 """What every OpenCL device takes."""
 
 
@@ -66,6 +66,15 @@ def as_bits(view: TensorInfo) -> TensorInfo:
 def type_name(dtype: DType) -> str:
     """As `vectors.h` calls it: bf16, i64, u8."""
     return "b" * dtype.is_bfloat + {"float": "f", "signed": "i"}.get(dtype.kind, "u") + str(dtype.bits)
+
+
+def more_types(types: Iterable[DType]) -> str:
+    """Defines for `vectors.h` those that are no floats."""
+    return " ".join(sorted({f"DEFINE_TYPE({type_name(own)}, {own.opencl})" for own in types if not own.is_float}))
+
+
+def argument_bytes(args: Iterable[Argument]) -> int:
+    return sum(DTYPES[arg.dtype].bits // 8 if isinstance(arg, Scalar) else 8 for arg in args)
 
 
 def farthest(tensor: TensorInfo) -> int:
@@ -152,12 +161,14 @@ class Traversal:
         for name, view in self.views.items():
             options |= {f"{name}_TYPE": type_name(view.element), f"{name}_ACCESS": self.access(name, along, device)}
         program = bundled_program(source, {**options, **defines})
+        has_halves = device.kind == "cpu" and DTYPES["float16"] in every_type
+        text += kernel_source("cpu/view_halves.h") * has_halves
         program = replace(program, source=self._lists(every_type) + text + program.source)
         every = (*self._args(), *args)
-        if sum(DTYPES[arg.dtype].bits // 8 if isinstance(arg, Scalar) else 8 for arg in every) > _MAX_ARGUMENT_BYTES:
+        if argument_bytes(every) > MAX_ARGUMENT_BYTES:
             raise InputError(
                 f"{len(self.views)} views with {len(self.grid) + len(self.loop)} axes that cannot be merged "
-                f"are past the limit of {_MAX_ARGUMENT_BYTES} bytes of kernel arguments"
+                f"are past the limit of {MAX_ARGUMENT_BYTES} bytes of kernel arguments"
             )
         group = (group_size, *[1] * (len(items) - 1))
         return Launch(program, kernel_name(source), tuple(map(round_up, items, group)), group, every)
@@ -166,14 +177,11 @@ class Traversal:
         def listed(axes: Sequence[Axis]) -> str:
             return " ".join(f"{'LAST' if axis is axes[-1] else 'F'}({axis.name})" for axis in axes)
 
-        types = sorted(
-            {f"DEFINE_TYPE({type_name(element)}, {element.opencl})" for element in every if not element.is_float}
-        )
         return (
             f"#define TENSORS(F, a) {' '.join(f'F({name}, a)' for name in self.views)}\n"
             f"#define GRID(F, LAST) {listed(self.grid)}\n"
             f"#define LOOP(F, LAST) {listed(self.loop)}\n"
-            f"#define MORE_TYPES {' '.join(types)}\n"
+            f"#define MORE_TYPES {more_types(every)}\n"
         )
 
     def _args(self) -> list[Argument]:

@@ -70,7 +70,7 @@ class GroupTileFamily(Family[GemmProblem]):
         band = minimum(config.band, down)
         return *divisors(tiles=down * across, band_tiles=band * across), *sizes(band=band)
 
-    def launch_tiles(self, config: Config, gemm: Gemm, builder: PlanBuilder, defines: Defines) -> None:
+    def launch_tiles(self, config: Config, gemm: Gemm, builder: PlanBuilder, defines: Defines, run: int = 0) -> None:
         parts = gemm.split(builder, config.split_k, self.tile_k(config))
         shape, threads = gemm.shape, self.threads(config)
         groups = shape.tiles(config.tile_m, config.tile_n) * shape.slices(config.split_k, self.tile_k(config))
@@ -82,5 +82,6 @@ class GroupTileFamily(Family[GemmProblem]):
             (threads,),
             self.band_args(config, shape),
             ptx_target=self.ptx_target,
+            run=run,
         )
         gemm.join(builder, parts)

@@ -19,7 +19,7 @@ from tuner.ops.core.tensor import MAX_ALIGN, MAX_ELEMENTS, TensorInfo, ceil_div,
 from tuner.ops.gemm.integer_sums import reach, why_sum_overflows
 from tuner.plan.dtypes import DType
 from tuner.plan.plan import Argument, Launch, Memory, divisors, offsets, sizes, strides
-from tuner.plan.sizes import bounded, common_divisor, mapped, most, same
+from tuner.plan.sizes import bounded, common_divisor, is_multiple, mapped, most, same
 from tuner.plan.sources import Defines, bundled_program, kernel_name
 
 SPLIT_K = Parameter(range(1, 1025), 1, any_device=True)
@@ -210,14 +210,14 @@ class Gemm:
     def args(self) -> tuple[Argument, ...]:
         shape = self.shape
         return (
-            *_matrix_args("lhs", self.lhs),
-            *_matrix_args("rhs", self.rhs),
-            *_matrix_args("out", self.out),
+            *matrix_args("lhs", self.lhs),
+            *matrix_args("rhs", self.rhs),
+            *matrix_args("out", self.out),
             *sizes(m=shape.m, n=shape.n, k=shape.k, k_slice=self.k_slice or shape.k),
             *divisors(batch=shape.batch),
             *sizes(batch_channels=self.batch_channels),
             *(self.window.args if self.window else ()),
-            *(_matrix_args("residual", self.residual) if self.residual else ()),
+            *(matrix_args("residual", self.residual) if self.residual else ()),
             *(self.integers.args() if self.integers else ()),
             *self.epilogue.args(shape.lhs_type, self.bias),
         )
@@ -235,14 +235,19 @@ class Gemm:
         ptx_target: str | None = None,
         constant: bool = False,
         form: tuple[int, ...] | None = None,
+        run: int = 0,
     ) -> None:
         """Launches at least `items` work-items of a kernel that takes GEMM_ARGS and `args`; by default, the file's.
 
         `form` is for a kernel that lays rhs out as `out`: the settings on which that depends. Others share the result.
+        `run` is for one whose results all pass `store_post_ops`, as in `store_sums`: the count of a whole run.
         """
         program = bundled_program(source, {**self.defines(builder.device), **defines}, ptx_target)
         rounded = tuple(map(round_up, items, group))
         launch = Launch(program, kernel or kernel_name(source), rounded, group, (*self.args(), *args))
+        groups_apart = self.batch_channels if most(self.shape.batch) > 1 else 0
+        if run and self.k_slice is None and is_multiple(groups_apart, run & -run):
+            launch = replace(launch, stored_run=run & -run)
         if constant and form is not None:
             views = (replace(view, buffer="") for view in (self.rhs, self.out))
             operands = (self.shape.lhs_type.name, self.shape.adj_lhs, self.shape.adj_rhs, self._integer_defines)
@@ -278,10 +283,11 @@ class Gemm:
         runs = ceil_div(shape.n, _REDUCE_RUN)
         group = (min(128, builder.device.max_group_size), 1)
         total = replace(self, shape=shape, lhs=parts.out, rhs=parts.out, lhs_align=parts.out.align, window=None)
-        total.launch(builder, REDUCE_SOURCE, {}, (shape.m * runs, shape.batch), group, divisors(runs=runs))
+        items = (shape.m * runs, shape.batch)
+        total.launch(builder, REDUCE_SOURCE, {}, items, group, divisors(runs=runs), run=_REDUCE_RUN)
 
 
-def _matrix_args(name: str, matrix: TensorInfo) -> tuple[Argument, ...]:
+def matrix_args(name: str, matrix: TensorInfo) -> tuple[Argument, ...]:
     apart = {f"{name}_batch": matrix.strides[0] if most(matrix.shape[0]) > 1 else 0, f"{name}_row": matrix.strides[1]}
     return Memory(matrix.buffer), *offsets(**{name: matrix.offset}), *strides(**apart)
 

@@ -33,14 +33,15 @@ def _typical(values: NDArray[Any]) -> float:
     return float(np.median(sample)) if sample.size else 0.0
 
 
+def nudged(expression: Expression, inputs: Mapping[int, NDArray[Any]], sign: int, seed: int) -> NDArray[Any]:
+    """As `evaluate`, where each function errs at random. The other sign gives the opposite errors."""
+    rng = np.random.default_rng(seed)
+    return evaluate(expression, inputs, lambda exact: exact * (1 + sign * _NUDGE * rng.uniform(-1, 1, exact.shape)))
+
+
 def _unstable(expression: Expression, inputs: Mapping[int, NDArray[Any]], typical: float, seed: int) -> Any:
     """Where rounding decides the result: at a step of floor or of a comparison, or near a pole."""
-
-    def nudged(sign: int) -> NDArray[Any]:
-        rng = np.random.default_rng(seed)
-        return evaluate(expression, inputs, lambda exact: exact * (1 + sign * _NUDGE * rng.uniform(-1, 1, exact.shape)))
-
-    up, down = nudged(1), nudged(-1)
+    up, down = (nudged(expression, inputs, sign, seed) for sign in (1, -1))
     if not DTYPES[expression.dtype].is_float:
         return up != down
     steps = 2 * _AMPLIFICATION * _NUDGE

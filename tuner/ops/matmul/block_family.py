@@ -51,8 +51,10 @@ def open_blocks(call: Call[MatMul], builder: PlanBuilder, *, takes_norm: bool = 
 
 
 def operand_images(config: Config, gemm: Gemm, builder: PlanBuilder) -> tuple[Argument, ...]:
-    padded = gemm.lhs.view((1, gemm.shape.m, round_up(gemm.shape.k, CHUNK)), gemm.lhs.strides)
-    lhs = (builder.image(padded),) if config.lhs_image else ()
+    """lhs is rows of floats, which are padded to chunks, or rounded tiles."""
+    _, rows, length = gemm.lhs.shape
+    padded = gemm.lhs.view((1, rows, round_up(length, CHUNK if gemm.lhs.element.is_float else 1)), gemm.lhs.strides)
+    lhs = (builder.image(padded),) if config.get("lhs_image") else ()
     return (*lhs, builder.buffer_image(gemm.rhs)) if config.rhs_image else lhs
 
 
@@ -69,11 +71,12 @@ class SplitFamily(Family[MatMul]):
         across, down = self.groups(config, problem)
         return across * down
 
+    def why_lhs_image_illegal(self, config: Config, problem: MatMul, device: Capabilities) -> str | None:
+        return why_image_illegal("lhs", problem.gemm_shape.lhs_type, round_up(problem.k, CHUNK), problem.m, device)
+
     def why_illegal_for_problem(self, config: Config, problem: MatMul, device: Capabilities) -> str | None:
         shape = problem.gemm_shape
-        if config.get("lhs_image") and (
-            reason := why_image_illegal("lhs", shape.lhs_type, round_up(shape.k, CHUNK), shape.m, device)
-        ):
+        if config.get("lhs_image") and (reason := self.why_lhs_image_illegal(config, problem, device)):
             return reason
         return why_weights_image_illegal(config, problem, device) or shape.why_split_illegal(
             config.split_k, self.step, device

@@ -76,6 +76,7 @@ def with_rows_rounded(gemm: Gemm, norm: Norm, tile_rows: int, defines: Defines, 
         *offsets(lhs=lhs.offset),
         *strides(lhs_row=lhs.strides[1]),
         Memory(tiles.buffer),
+        *strides(tile=tiles.strides[1]),
         *sizes(m=m, k=k),
         *norm.args,
     )

@@ -22,6 +22,7 @@ from tuner.ops.gemm.cases import Step, reduction_cases
 from tuner.ops.gemm.integer_calls import integer_call_cases
 from tuner.ops.gemm.lowering import NO_EPILOGUE, EpilogueOptions, product_call
 from tuner.ops.gemm.operands import Gemm, GemmProblem, GemmShape, open_bias, open_residual
+from tuner.ops.post_ops.chain import Maps
 from tuner.plan.dtypes import DTYPES
 from tuner.plan.sizes import most, same
 
@@ -113,6 +114,7 @@ class MatMul(GemmProblem):
     op = "matmul"
     always_written = ("batch", "dtype", "adj_lhs", "adj_rhs")
     constant_field = "const_rhs"
+    post_ops_type = Maps
 
     def __post_init__(self) -> None:
         self._check_fields()

@@ -2,10 +2,12 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Annotated, Any, Self
 
 import numpy as np
 
+from tuner.ops.core.activations import Floats
 from tuner.ops.core.cases import centred_floats, nearly, non_finite_case, repeated, with_non_finite
 from tuner.ops.core.dtypes import FLOATS
 from tuner.ops.core.epilogue import PLAIN, Epilogue
@@ -52,6 +54,13 @@ class Normalize(SliceProblem):
         names = ("x", *(name for name in _OPTIONAL if getattr(self, f"with_{name}")), "out")
         return {name: TensorInfo(weights if name in ("scale", "bias") else self.shape, self.dtype) for name in names}
 
+    def reference(self, given: Mapping[str, Any], epsilon: float) -> dict[str, Floats]:
+        wide = {name: array.astype(np.float64) for name, array in given.items()}
+        total = wide["x"] + wide.get("residual", 0)
+        values = total if self.rms else total - total.mean(axis=1, keepdims=True)
+        values = values / np.sqrt((values * values).mean(axis=1, keepdims=True) + epsilon)
+        return {"out": values * wide.get("scale", 1) + wide.get("bias", 0), "total": total}
+
     def cases(self, rng: np.random.Generator) -> list[Case]:
         return self.call_cases(self.dense_call(), rng)
 
@@ -64,14 +73,7 @@ class Normalize(SliceProblem):
         }
         inputs["x"] += centred_floats(rng, (self.outer, 1, self.inner), self.dtype, 4)
         inputs = {name: repeated(array, call[name]) for name, array in inputs.items()}
-
-        def reference(given: dict[str, Any]) -> dict[str, Any]:
-            wide = {name: array.astype(np.float64) for name, array in given.items()}
-            total = wide["x"] + wide.get("residual", 0)
-            values = total if self.rms else total - total.mean(axis=1, keepdims=True)
-            values = values / np.sqrt((values * values).mean(axis=1, keepdims=True) + epsilon)
-            return {"out": values * wide.get("scale", 1) + wide.get("bias", 0), "total": total}
-
+        reference = partial(self.reference, epsilon=epsilon)
         outputs = {name: nearly(values, self.dtype) for name, values in reference(inputs).items() if name in tensors}
         plain = Case(inputs, outputs, {"epsilon": epsilon})
         return [plain, non_finite_case(plain, {"x": with_non_finite(inputs["x"])}, reference)]

@@ -1,12 +1,11 @@
 """`LanguageModel`: from tokens to logits and further tokens, with the keys and values kept on the device."""
 
-import warnings
 from pathlib import Path
 from typing import Any
 
 import pyopencl as cl
 
-from tuner.errors import CltuneWarning, InputError
+from tuner.errors import InputError, warn
 from tuner.frontends.opening import open_language_model
 from tuner.graph.joining import ModelPlan
 from tuner.graph.language import StepModel
@@ -25,7 +24,7 @@ def open_steps(path: PathLike, context: int | None, dtype: Any) -> StepModel:
     context = None if context is None else whole_number("context", context)
     model = open_language_model(Path(path), context, float_type(dtype))
     if model.context > (trained := model.trained_context):
-        warnings.warn(f"{path} was trained for a context of only {trained:,} tokens", CltuneWarning, stacklevel=3)
+        warn(f"{path} was trained for a context of only {trained:,} tokens")
     return model
 
 

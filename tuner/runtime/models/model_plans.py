@@ -11,7 +11,8 @@ from typing import Any
 
 from tuner.device.capabilities import Capabilities
 from tuner.errors import InputError, TooLargeError, printable
-from tuner.graph.choices import for_driver, model_choice
+from tuner.graph.choices import for_driver, fused_schedule, model_choice, worth_asking
+from tuner.graph.fused_steps import with_fused
 from tuner.graph.joining import ModelPlan, joined, renamed_call
 from tuner.graph.layout import Schedule
 from tuner.graph.model import Axes, Inputs, Model
@@ -23,6 +24,7 @@ from tuner.graph.tensor import Array, Tensor, UnreadableWeightsError
 from tuner.ops.core.family import make_plan
 from tuner.ops.core.problem import Call
 from tuner.ops.core.tensor import TensorInfo
+from tuner.ops.fused.chain import SEPARATE
 from tuner.plan.dims import Dims, DimValues, largest_sizes
 from tuner.plan.expressions import Dims as Sizes
 from tuner.plan.expressions import Integer, Ranges, add, bounds, evaluate
@@ -66,6 +68,7 @@ def _table_choices(calls: Sequence[Call[Any]], fallback: Fallback) -> dict[int, 
 
 def build_programs(schedule: Schedule, fallback: Fallback, *, progress: bool = True, seconds: float = math.inf) -> None:
     """Those of the table's configs, in parallel and into the cache."""
+    schedule = fused_schedule(schedule, fallback.lookup, fallback.device)
     _build_all(_table_choices(_distinct_calls(schedule), fallback).values(), fallback, progress, seconds)
 
 
@@ -204,17 +207,19 @@ class ModelPlanner:
     records: ModelRecords | None = None
     fuse: bool = True
     progress: bool = True
+    merge_steps: bool = True
     _schedules: deque[tuple[object, Region, Schedule]] = field(
         default_factory=lambda: deque(maxlen=_KEPT_SCHEDULES), init=False, repr=False, compare=False
     )
 
     def schedule(self, inputs: Inputs) -> Schedule:
-        schedule = schedule_model(self.model, inputs, self.dtype, fuse=self.fuse, records=self.records)
-        return schedule.with_precision(self.precision)
+        options = {"fuse": self.fuse, "merge_steps": self.merge_steps, "records": self.records}
+        return schedule_model(self.model, inputs, self.dtype, **options).with_precision(self.precision)
 
     def plan(self, inputs: Inputs, fallback: Fallback) -> ModelPlan:
         """For one size."""
-        return model_plan(self.schedule(inputs), fallback, progress=self.progress)
+        schedule = fused_schedule(self.schedule(inputs), fallback.lookup, fallback.device)
+        return model_plan(schedule, fallback, progress=self.progress)
 
     def plan_around(
         self, described: Described, ranges: Ranges, sizes: Sizes, fallback: Fallback, choices: RangeChoices | None
@@ -242,6 +247,11 @@ class ModelPlanner:
             trace.decide(limit.expression, limit.relation)
         own = mapped(replace(schedule, float16_graph=None), lambda size: trace.size(frozen(size)))
         schedule = replace(own, float16_graph=schedule.float16_graph)
+        if not choices:
+            schedule = fused_schedule(schedule, fallback.lookup, fallback.device)
+        elif fusable := worth_asking(schedule, fallback.lookup, fallback.device):
+            pairs = zip(fusable, choices.choose([fused.step.call for fused in fusable], trace, tried), strict=True)
+            schedule = with_fused(schedule, (fused for fused, choice in pairs if choice.config.family != SEPARATE))
         chosen = choices.choose([step.call for step in schedule.steps], trace, tried) if choices else ()
         return model_plan(schedule, fallback, chosen, trace, progress=self.progress)
 

@@ -2,7 +2,6 @@
 
 import secrets
 import threading
-import warnings
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -16,7 +15,7 @@ from pyopencl.tools import ImmediateAllocator, MemoryPool
 
 from tuner.device.discovery import DeviceChoice
 from tuner.device.executor import Buffers, flush_other_queues
-from tuner.errors import CltuneWarning, InputError, printable
+from tuner.errors import InputError, printable, warn
 from tuner.frontends.opening import open_model
 from tuner.graph.joining import ModelPlan, in_turn
 from tuner.graph.model import Model
@@ -254,7 +253,7 @@ class Session:
             running = replace(self._options, dims={**self._options.dims, **sizes})
             if notice := untuned_notice(records, lambda: self._model.digest, running):
                 self._options = None
-                warnings.warn(notice, CltuneWarning, stacklevel=4 if shapes else 3)
+                warn(notice)
 
     def _described(self, name: str, array: Any) -> TensorInfo | Tensor:
         if not isinstance(array, Array):

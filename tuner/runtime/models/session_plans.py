@@ -1,7 +1,6 @@
 """The plans that a `Session` holds: which one serves some inputs, and when another is made."""
 
 import math
-import warnings
 from collections import ChainMap
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import replace
@@ -11,7 +10,7 @@ import numpy as np
 import pyopencl as cl
 
 from tuner.device.executor import refused_step
-from tuner.errors import CltuneWarning, InputError, printable
+from tuner.errors import InputError, printable, warn
 from tuner.graph.joining import ModelPlan
 from tuner.graph.model import Axes, Inputs
 from tuner.graph.range_choices import RangeChoices
@@ -70,7 +69,7 @@ class SessionPlans:
             if dims:
                 self._prepare()
         except TooManyPlansError as error:
-            warnings.warn(f"each size is prepared at its first run, because {error}", CltuneWarning, stacklevel=3)
+            warn(f"each size is prepared at its first run, because {error}")
 
     @property
     def nbytes(self) -> int:
@@ -123,10 +122,10 @@ class SessionPlans:
         return [tuning.dims for tuning in record.tunings] if record else []
 
     def in_float32(self, narrow: SizedModel) -> SizedModel:
-        """For judging a run in float16."""
+        """For judging a run in float16, each of whose steps has one of its name here."""
         if sized := self.recent(key := (*narrow.inputs.values(), "float32")):
             return sized
-        planner = replace(self._planner, dtype="float32")
+        planner = replace(self._planner, dtype="float32", merge_steps=False)
         loaded = self._load(key, lambda: planner.plan(narrow.inputs, self._runtime.engine.fallback))
         return self._remember(key, SizedModel(loaded, {}, narrow.inputs))
 

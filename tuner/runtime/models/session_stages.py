@@ -2,7 +2,6 @@
 
 import math
 import threading
-import warnings
 from collections.abc import Callable, Hashable, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -12,7 +11,7 @@ from typing import Any
 import numpy as np
 from pyopencl.array import Array
 
-from tuner.errors import CltuneWarning, InputError, TooLargeError, printable
+from tuner.errors import InputError, TooLargeError, printable, warn
 from tuner.graph.faults import viewed
 from tuner.graph.model import Inputs
 from tuner.graph.stages.divisible import DivisibleModel, HostFunction
@@ -104,7 +103,7 @@ class SessionStages:
                     self._handovers |= covered.handovers
         except (TooManyPlansError, TooLargeError) as error:
             if self._dims:
-                warnings.warn(f"each size is prepared at its first run, because {error}", CltuneWarning, stacklevel=5)
+                warn(f"each size is prepared at its first run, because {error}")
         self._use(model)
 
     def _use(self, model: DivisibleModel) -> None:

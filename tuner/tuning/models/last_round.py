@@ -6,17 +6,25 @@ the others, and the whole model then has to confirm their best. A last race, whi
 
 import time
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from itertools import islice
+from statistics import fmean
+from typing import NamedTuple
 
 from tuner.device.backend import Backend
 from tuner.device.capabilities import Capabilities
+from tuner.graph.fused_steps import fusable_steps
+from tuner.graph.layout import Step
 from tuner.measure.clocks.races import LEAST_SECONDS, USUAL_RACES, pooled, spread_of, wants_another
 from tuner.measure.clocks.timing import Clock, events_keep_time, summarise
 from tuner.measure.models import DeviceModel
 from tuner.measure.outcome import Timing
+from tuner.ops.core.choosing.launch_count import launch_cost
 from tuner.ops.core.config import Config
 from tuner.ops.core.context import CallKey, context_of
 from tuner.ops.core.family import default_config, estimate
+from tuner.ops.fused.chain import SEPARATE, Chain
 from tuner.table.entry import Entry
 from tuner.table.lookup import Lookup
 from tuner.tuning.models.model_loading import ModelLoader
@@ -38,6 +46,20 @@ _SECONDS_A_STEP = 0.015
 _OPENING_SECONDS = {"gpu": 2.0, "cpu": 1.0}
 """To stop the workers, open the device, and find its clock's rate."""
 _RUNS = 100
+_APART = Config(family=SEPARATE)
+
+
+def _key(step: Step) -> CallKey:
+    return CallKey(step.call.problem, context_of(step.call))
+
+
+class _Part(NamedTuple):
+    """A call of a loaded model."""
+
+    key: CallKey
+    config: Config
+    numbers: tuple[int, ...]
+    """Of its planned steps. A fused call that runs apart has several, each of which is a part too."""
 
 
 def seconds_needed(model: RunnableModel, device: Capabilities) -> float:
@@ -56,8 +78,7 @@ class LastRound:
     ) -> None:
         self._model, self._store, self._device = model, store, backend.describe()
         self._loader = ModelLoader(model.schedule, model.inputs(), backend, threads, progress=False)
-        self._keys = [CallKey(step.call.problem, context_of(step.call)) for step in model.schedule.steps]
-        stored = filter(None, map(store.table.get, self._keys))
+        stored = filter(None, map(store.table.get, map(_key, model.steps)))
         self._entries = {entry.key: entry for entry in stored if not entry.narrowed}
         """Those that may change. The winner of a narrowed space is the user's wish."""
         self._open = self._entries.keys() - settled
@@ -68,6 +89,7 @@ class LastRound:
 
     def run(self, ends_at: float) -> ModelResult:
         """The race against the defaults takes place however late it is."""
+        self._keep(dict.fromkeys(self._beaten_by_their_steps(), _APART))
         tuned = self._loader.load(self._store.lookup)
         began, default = time.monotonic(), self._loader.load(self._loader.defaults, tuned)
         loading = time.monotonic() - began
@@ -97,6 +119,16 @@ class LastRound:
         spread = spread_of(own, usual)
         return ModelResult(self._model.name, own.time_us, usual.time_us, spread, tuned.plan, changed, reverted)
 
+    def _beaten_by_their_steps(self) -> Iterator[CallKey]:
+        """Fused calls raced their steps with the defaults, and those may now have faster entries."""
+        steps, launch_us = self._model.schedule.steps, launch_cost(self._device)
+        for fused in fusable_steps(self._model.schedule):
+            keys = [*map(_key, (fused.step, *(steps[number] for number in fused.numbers)))]
+            if keys[0] in self._open and self._entries.keys() >= {*keys}:
+                own, *apart = (self._entries[key].time_us + launch_us for key in keys)
+                if sum(apart) < own:
+                    yield keys[0]
+
     def _race(self, one: DeviceModel, other: DeviceModel) -> tuple[Timing, Timing]:
         timings = self._clock.race([model.whole for model in dict.fromkeys((one, other))])
         return timings[0], timings[-1]
@@ -110,8 +142,15 @@ class LastRound:
     def _paced(self, model: DeviceModel, timing: Timing) -> float:
         return max(timing.time_us, model.plan.launches * self._device.launch_us)
 
+    def _parts(self, model: DeviceModel) -> list[_Part]:
+        schedule = self._loader.schedules[model]
+        steps = enumerate(zip(schedule.steps, model.plan.steps, strict=True))
+        apart = fusable_steps(replace(schedule, may_fuse=self._model.schedule.may_fuse))
+        own = [_Part(_key(step), planned.choice.config, (number,)) for number, (step, planned) in steps]
+        return own + [_Part(_key(fused.step), _APART, fused.numbers) for fused in apart]
+
     def _choices(self, model: DeviceModel) -> Choices:
-        return {key: step.choice.config for key, step in zip(self._keys, model.plan.steps, strict=True)}
+        return {part.key: part.config for part in self._parts(model)}
 
     def _promoted(self, choices: Choices) -> list[Entry]:
         pairs = ((self._entries[key], config) for key, config in choices.items() if key in self._entries)
@@ -130,10 +169,11 @@ class LastRound:
     def _variants(self, tuned: DeviceModel, default: DeviceModel, most: int) -> list[DeviceModel]:
         """In each further one, every call has its next runner-up."""
         usual, models = self._choices(default), [tuned, default]
-        waiting = {
-            key: [other.config for other in self._entries[key].runners_up if other.close and other.config != usual[key]]
-            for key in self._open
-        }
+        waiting = {key: [own.config for own in self._entries[key].runners_up if own.close] for key in self._open}
+        waiting = {key: [own for own in configs if own != usual.get(key)] for key, configs in waiting.items()}
+        for key in (key for key in waiting if isinstance(key.problem, Chain)):  # the other way gets a turn in place
+            ways = (config for config, _ in self._entries[key].timed if config != _APART)
+            waiting[key][:0] = islice(ways, 1) if self._entries[key].config == _APART else [_APART]
         nbytes = 2 * self._model.weight_bytes + sum(scratch.nbytes for scratch in tuned.plan.plan.scratch)
         for place in range(min(most, self._device.global_memory // (2 * nbytes + 1) - 2)):
             if choices := {key: configs[place] for key, configs in waiting.items() if configs[place:]}:
@@ -150,21 +190,24 @@ class LastRound:
         whole_us = sum(self._step_clock.samples(steps[tuned]))
         launch_us = self._device.launch_us * (tuned.plan.launches * self._device.launch_us > whole_us)
         totals: dict[CallKey, dict[Config, list[float]]] = defaultdict(lambda: defaultdict(list))
-        began = time.monotonic()
+        began, parts = time.monotonic(), {model: self._parts(model) for model in models}
         for done in range(1, _PASSES[1] + 1):
             for model in models[:: -1 if done % 2 else 1]:
-                own: dict[CallKey, float] = defaultdict(float)
+                own: dict[tuple[CallKey, Config], list[float]] = defaultdict(list)
                 samples = self._step_clock.samples([(model.whole, 1), *steps[model]])[1:]
-                for key, step, time_us in zip(self._keys, model.plan.steps, samples, strict=True):
-                    own[key] += time_us + launch_us * len(step.plan.steps)
-                for key, config in self._choices(model).items():
-                    totals[key][config].append(own[key])
+                times = [
+                    us + launch_us * len(step.plan.steps) for step, us in zip(model.plan.steps, samples, strict=True)
+                ]
+                for key, config, numbers in parts[model]:
+                    own[key, config].append(sum(map(times.__getitem__, numbers)))
+                for (key, config), each in own.items():
+                    totals[key][config].append(fmean(each))
             if began + (time.monotonic() - began) / done * max(done + 1, _PASSES[0]) > ends_at:
                 break
         if done < _PASSES[0]:
             return {}
         better, present = {}, self._choices(tuned)
-        for key in self._open:
+        for key in self._open & present.keys():
             timings = {config: summarise(samples) for config, samples in totals[key].items()}
             best = min(timings, key=lambda config: timings[config].time_us)
             if _STEP.is_faster(timings[best], timings[present[key]]):

@@ -2,8 +2,10 @@
 
 from collections.abc import Mapping
 from functools import partial
+from weakref import WeakKeyDictionary
 
 from tuner.device.backend import Backend, Region
+from tuner.graph.choices import fused_schedule
 from tuner.graph.joining import ModelPlan
 from tuner.graph.layout import Schedule
 from tuner.graph.tensor import Array
@@ -31,18 +33,20 @@ class ModelLoader:
         self._fallback = partial(
             Fallback, device, build=backend.build, threads=threads, private_bytes=backend.private_bytes
         )
-        self.defaults = Lookup([], device)
+        self._device, self.defaults = device, Lookup([], device)
+        self.schedules = WeakKeyDictionary[DeviceModel, Schedule]()
+        """Of those that it has loaded, with the fused steps that each has."""
 
     def load(self, lookup: Lookup, *loaded: DeviceModel) -> DeviceModel:
         """With the lookup's configs, or where the driver refuses one, with the next that builds and launches.
 
         It shares the weights of those that are `loaded`, and is one of them if that has the same plan.
         """
-        fallback = self._fallback(lookup)
+        fallback, schedule = self._fallback(lookup), fused_schedule(self._schedule, lookup, self._device)
         with_defaults = partial(self._plan, fallback=self._fallback(self.defaults))
         shared: dict[str, Region] = {name: region for model in loaded for name, region in model.weights.items()}
         while True:
-            plan: ModelPlan = self._plan(self._schedule, fallback)
+            plan: ModelPlan = self._plan(schedule, fallback)
             if same := next((model for model in loaded if model.plan.plan == plan.plan), None):
                 return same
             try:
@@ -51,4 +55,5 @@ class ModelLoader:
                 step = next(step for step in plan.steps if step.plan is error.plan)
                 fallback.launch_failed(step.problem, step.plan, error, step.choice)
             else:
+                self.schedules[model] = schedule
                 return model

@@ -39,7 +39,7 @@ def _position(node: OnnxNode, place: int, count: int, most: int) -> int:
     """`most` is the default too."""
     (position,) = node.numbers(place) or [most]
     require(-count <= position <= most and most >= 0, f"a sequence of {count} tensors has no place {position!r}")
-    return int(position) + count * (position < 0)
+    return int(position + count if position < 0 else position)
 
 
 @reads("SequenceConstruct", "SequenceEmpty")

@@ -17,6 +17,7 @@ from tuner.ops.core.tensor import MAX_ALIGN, ceil_div
 from tuner.ops.core.traversal import farthest, offset_type
 from tuner.ops.gemm.buffer_image import image_factor, operand_image, prefers_buffer_images, why_operand_image_illegal
 from tuner.ops.gemm.integers import integers_of
+from tuner.ops.gemm.local_tiles import EXACT_TERMS
 from tuner.ops.gemm.register_tile import why_group_illegal
 from tuner.plan.plan import divisors, sizes
 from tuner.plan.sizes import common_divisor
@@ -25,8 +26,6 @@ _MAX_PRODUCTS = 4096
 """The most multiply-adds that one work-item may unroll."""
 _OPERAND_REGISTERS = 38
 """The room for weights and pixels beside `kept_floats`."""
-_EXACT_TAPS = 2**24 // 255**2
-"""So many products of 8-bit values, less their zero points, add up exactly in float32."""
 
 
 def _tiles(config: Config, problem: Conv2d) -> tuple[int, int, int]:
@@ -100,12 +99,12 @@ class Depthwise(Family[Conv2d]):
         if problem.group_channels != 1:
             return
         kept = kept_floats(device)
-        if (
-            device.kind == "cpu" and problem.kh * problem.kw > 9
-        ):  # a whole filter of vectors would not fit its registers
+        # A larger filter of vectors spills on CPUs and on AMD's GPUs.
+        is_small = problem.kh * problem.kw <= 9 or device.inline_ptx
+        if device.kind == "cpu" and not is_small:
             yield from (self.config(rows=1, m0=4, n0=n0, row_loop=True) for n0 in (8, 4, 1))
             return
-        if kept >= ROOMY:
+        if kept >= ROOMY and is_small:
             for rows, m0, n0 in ((4, 2, 4), (2, 2, 4), (1, 2, 8), (2, 2, 1)):
                 yield self.config(rows=rows, m0=m0, n0=n0)
             return
@@ -155,7 +154,7 @@ class Depthwise(Family[Conv2d]):
             "SHARED_PIXELS": problem.dilation[1] // common,
             "SHARED_TAPS": problem.stride[1] // common,
             "OFFSET": offset_type(max(farthest(x), farthest(gemm.rhs)), builder.device),
-            "EXACT_FLOATS": config.row_loop and x.element.is_integer and problem.kh * problem.kw <= _EXACT_TAPS,
+            "EXACT_FLOATS": config.row_loop and x.element.is_integer and problem.kh * problem.kw <= EXACT_TERMS,
             "MULTIPLIER": problem.filters // problem.c,
             "WHOLE": problem.filters % config.n0 == 0,
             # Here a row is all the channels of a pixel, or all the weights, and not one group's.
@@ -166,7 +165,7 @@ class Depthwise(Family[Conv2d]):
         args = (*divisors(runs=runs, across=across, down=down), *sizes(total=total))
         integers = integers_of(gemm) if gemm.shape.lhs_type.is_integer else None
         gemm = replace(gemm, shape=replace(gemm.shape, n=problem.filters, batch=1), integers=integers)
-        gemm.launch(builder, self.sources[0], defines, (total,), (config.group_size,), (*args, *pixels))
+        gemm.launch(builder, self.sources[0], defines, (total,), (config.group_size,), (*args, *pixels), run=config.n0)
 
 
 FAMILIES = (Depthwise("depthwise"),)

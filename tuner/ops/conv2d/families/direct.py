@@ -143,7 +143,8 @@ class Direct(Family[Conv2d]):
                 constant=constant,
             )
         items = (ceil_div(shape.n, config.n0), ceil_div(shape.m, config.m0), shape.batch)
-        gemm.launch(builder, self.sources[0], defines, items, (config.group_n, config.group_m, 1), (table, *images))
+        group, run = (config.group_n, config.group_m, 1), 0 if config.export_output_to_cl_image else config.n0
+        gemm.launch(builder, self.sources[0], defines, items, group, (table, *images), run=run)
 
 
 FAMILIES = (Direct("direct", indirect=False), Direct("indirect", indirect=True))

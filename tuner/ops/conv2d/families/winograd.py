@@ -93,7 +93,9 @@ class Winograd(Family[Conv2d]):
 
     def estimate(self, config: Config, problem: Conv2d, device: Capabilities) -> float:
         products = _products(problem, config.patch)
-        transforms = pass_time(problem.gemm_shape.nbytes, device) + pass_time(products.gemm_shape.nbytes, device)
+        unread = device.kind == "cpu" and problem.const_weights  # GPUs' constants were fitted with the weights counted
+        moved = (own.nbytes - unread * own.tensors()["rhs"].nbytes for own in (problem, products))
+        transforms = sum(pass_time(nbytes, device) for nbytes in moved)
         return self._inner.estimate(config, products, device) + 1.3 * transforms
 
     def flops(self, config: Config, problem: Conv2d) -> int:
@@ -135,6 +137,7 @@ class Winograd(Family[Conv2d]):
                 kernel=kernel,
                 constant=transformed.constant,
                 form=form,
+                run=config.channel_run * (kernel == "winograd_output"),
             )
 
         transform(gemm.weights_only(planes["rhs"]), "winograd_weights", planes["rhs"], None)

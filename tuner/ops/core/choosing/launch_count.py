@@ -24,7 +24,8 @@ def paced(time_us: float, launches: int, device: Capabilities) -> float:
 
 
 def launch_count(config: Config, call: Call[Any], device: Capabilities) -> int:
-    return len(make_plan(config, call, device).steps)
+    """Without those of post-ops, for which a guess does not give up a faster family."""
+    return len(make_plan(config, call.without_post_ops(), device).steps)
 
 
 def with_one_launch(config: Config, call: Call[Any], device: Capabilities, slack: float = 1) -> Iterator[Config]:

@@ -64,7 +64,7 @@ class BlockCpu(Family[MatMul]):
             "AHEAD": config.prefetch,
         }
         items = (ceil_div(shape.m, config.m0), ceil_div(shape.n, config.vectors * width))
-        gemm.launch(builder, self.sources[0], {**defines, **compiled, "HALF_SUMS": False}, items, (1, 1))
+        gemm.launch(builder, self.sources[0], {**defines, **compiled, "HALF_SUMS": False}, items, (1, 1), run=width)
 
 
 FAMILIES = (BlockCpu("block_cpu"),)

@@ -25,7 +25,7 @@ _ROUNDING_WORK = 100
 def _chunk_work(problem: MatMul) -> tuple[float, float]:
     """Of unpacking a chunk of a vector of columns, and of multiplying it by one row."""
     form = format_of(problem)
-    return {4: 8, 8: 6}.get(form.bits, 30), (18 if form.level_bits == 8 else 10) + 3 * (form.scale_steps < CHUNK)
+    return {4: 8, 8: 6}.get(form.bits, 25), (18 if form.level_bits == 8 else 10) + 3 * (form.scale_steps < CHUNK)
 
 
 def _compiled(config: Config) -> Defines:
@@ -84,7 +84,7 @@ class CpuGemv(CpuInt8):
         tiles = rounded_tiles(builder, across * down, config.m0, gemm.shape.k)
         defines = {**defines, **norm.defines, **_compiled(config), "AHEAD": config.prefetch}
         args = (Memory(tiles.buffer), *sizes(panels=panels), *norm.args)
-        gemm.launch(builder, self.sources[0], defines, (across, down), (1, 1), args)
+        gemm.launch(builder, self.sources[0], defines, (across, down), (1, 1), args, run=config.vector_width)
 
 
 class CpuTiled(CpuInt8):
@@ -127,7 +127,8 @@ class CpuTiled(CpuInt8):
         tiles = ceil_div(config.block_m, config.m0)
         blocks = {"VECTORS": config.vectors, "TILES": tiles, "SPAN": config.block_k // CHUNK}
         items = (ceil_div(gemm.shape.n, PANEL_ROWS), ceil_div(gemm.shape.m, tiles * config.m0))
-        gemm.launch(builder, self.sources[0], {**defines, **_compiled(config), **blocks}, items, (1, 1))
+        defines = {**defines, **_compiled(config), **blocks}
+        gemm.launch(builder, self.sources[0], defines, items, (1, 1), run=config.vector_width)
 
 
 FAMILIES = (CpuGemv("block_int8_cpu_gemv"), CpuTiled("block_int8_cpu_tiled"))

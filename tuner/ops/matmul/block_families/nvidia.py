@@ -37,6 +37,9 @@ def _expansion_work(problem: MatMul) -> float:
 
 
 class TensorCore(SplitFamily):
+    stored_run = 0
+    """As `Gemm.launch` has it. A kernel whose sums fill its registers leaves post-ops to launches of their own."""
+
     ptx_target: str | None = None
 
     @abstractmethod
@@ -64,11 +67,13 @@ class TensorCore(SplitFamily):
             (threads,),
             divisors(groups_down=down, layer_groups=across * down),
             ptx_target=self.ptx_target,
+            run=self.stored_run,
         )
         gemm.join(builder, parts)
 
 
 class BlockMma(TensorCore):
+    stored_run = 4
     sources = ("nvidia/block_mma.cl", PACK_SOURCE, REDUCE_SOURCE)
     parameters = {
         "tile_m": Parameter(range(8, 65, 8), 8),

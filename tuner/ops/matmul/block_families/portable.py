@@ -20,6 +20,7 @@ from tuner.ops.matmul.block_cost import (
     ways_to_read,
 )
 from tuner.ops.matmul.block_family import SplitFamily, format_of, open_blocks, operand_images
+from tuner.ops.matmul.block_prologue import normalized, open_norm
 from tuner.ops.matmul.problem import FEW_ROWS, MatMul
 from tuner.plan.sources import Defines
 
@@ -53,7 +54,7 @@ class BlockGemv(SplitFamily):
             return "subgroup_lhs needs a k0 of 4 or 8"
         threads = config.group_n * config.group_k
         return why_group_illegal(threads, device) or why_local_memory_illegal(
-            4 * config.m0 * config.n0 * threads, device
+            4 * (config.m0 * config.n0 + 1) * threads, device
         )
 
     def prune(self, config: Config, problem: MatMul | None, device: Capabilities) -> bool:
@@ -101,13 +102,14 @@ class BlockGemv(SplitFamily):
         return time + shape.reduce_time(slices, device) + image_copy_time(config, problem, device)
 
     def add_launches(self, config: Config, call: Call[MatMul], builder: PlanBuilder) -> None:
-        gemm, defines = open_blocks(call, builder)
+        call = call if config.m0 == 1 else normalized(call, builder)  # more rows leave its weights no registers
+        (gemm, defines), norm = open_blocks(call, builder, takes_norm=True), open_norm(call, builder)
         parts, threads = gemm.split(builder, config.split_k, CHUNK), config.group_n * config.group_k
-        defines = {**defines, **_compiled(config), "HALF_SUMS": False}
+        defines = {**defines, **norm.defines, **_compiled(config), "HALF_SUMS": False}
         defines |= builder.device.subgroup_options if config.subgroup_lhs else {}
         across, down = self.groups(config, call.problem)
-        items = (across * threads, down, parts.layers)
-        parts.launch(builder, self.sources[0], defines, items, (threads, 1, 1), operand_images(config, gemm, builder))
+        items, args = (across * threads, down, parts.layers), norm.args + operand_images(config, gemm, builder)
+        parts.launch(builder, self.sources[0], defines, items, (threads, 1, 1), args, run=config.n0)
         gemm.join(builder, parts)
 
 
@@ -194,7 +196,7 @@ class BlockTiled(SplitFamily):
         parts = gemm.split(builder, config.split_k, CHUNK)
         items = (ceil_div(gemm.shape.n, config.n0), ceil_div(gemm.shape.m, config.m0), parts.layers)
         group, args = (config.group_n, config.group_m, 1), operand_images(config, gemm, builder)
-        parts.launch(builder, self.sources[0], {**defines, **_compiled(config)}, items, group, args)
+        parts.launch(builder, self.sources[0], {**defines, **_compiled(config)}, items, group, args, run=config.n0)
         gemm.join(builder, parts)
 
 

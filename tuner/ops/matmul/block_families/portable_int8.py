@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 
 from tuner.device.capabilities import Capabilities
+from tuner.ops.blocks.formats import FORMATS
 from tuner.ops.blocks.packing import CHUNK, PACK_SOURCE, PANEL_ROWS
-from tuner.ops.blocks.rounding import ROUNDED_WORDS
+from tuner.ops.blocks.rounding import ROUNDED_WORDS, tile_words
 from tuner.ops.core.config import SWITCH, Config, Parameter, powers_of_two
 from tuner.ops.core.estimates.constants import constants
 from tuner.ops.core.estimates.cost import kernel_time, pass_time
 from tuner.ops.core.family import Family
-from tuner.ops.core.plan_builder import PlanBuilder, why_buffer_image_illegal
+from tuner.ops.core.plan_builder import PlanBuilder, why_image_illegal
 from tuner.ops.core.problem import Call
 from tuner.ops.core.tensor import ceil_div
 from tuner.ops.gemm.integers import dot_cost, dot_defines
@@ -20,11 +21,13 @@ from tuner.ops.matmul.block_family import (
     SplitFamily,
     format_of,
     open_blocks,
+    operand_images,
     why_rounding_illegal,
     why_weights_image_illegal,
 )
 from tuner.ops.matmul.block_prologue import ROUND_SOURCE, open_norm, with_rows_rounded
 from tuner.ops.matmul.problem import FEW_ROWS, MatMul
+from tuner.plan.dtypes import DTYPES
 from tuner.plan.sources import Defines
 
 _SHARED = {"n0": Parameter((2, 4), 4), "k0": Parameter((16, 32), 16), "rhs_image": SWITCH}
@@ -42,26 +45,29 @@ def _compiled(config: Config, device: Capabilities) -> Defines:
 
 def _registers(config: Config, problem: MatMul | None) -> int:
     """A work-item's, about as Mesa's compilers use them."""
-    wide = bool(problem and format_of(problem).level_bits > 4)
-    return int(2 * config.m0 * config.n0 + (4 + wide) * config.n0 * config.k0 // 16 + 14)
+    form = format_of(problem) if problem else FORMATS["q4_0"]
+    column = 4 * config.k0 // 16 + 2 * (form.bits != 4 or form.level_bits != 4 or form.zero != "middle")
+    row = 2 * config.n0 + (5 if form.scale_steps < CHUNK or form.bits < form.level_bits else 1)
+    return int(row * config.m0 + column * config.n0 + (38 if "group_k" in config else 18))
 
 
 def _chunk_work(config: Config, problem: MatMul, device: Capabilities) -> float:
     """A work-item's instructions for one chunk."""
     form, c = format_of(problem), constants(device)["blocks"]
-    unpacking = {4: 12, 8: 8}.get(form.bits, 50) + 300 * (form.bits == 4 < form.level_bits)
+    unpacking = {(4, 4): 12, (8, 8): 8}.get((form.bits, form.level_bits), 36)
     product = 4 * dot_cost(device) + 3 * ceil_div(CHUNK, form.scale_steps)
     work = config.n0 * (config.m0 * product + unpacking * (1 + c.mask_work) / 2) + 6 * config.m0 + 320 / config.k0
     if (most := most_registers(device)) and (needed := _registers(config, problem)) > most:
         work *= 2 * needed / most
-    images = c.rhs_image ** (config.rhs_image + config.get("rounded_image", False))
+    images = (c.lhs_image if config.get("lhs_image") else 1) * (c.rhs_image if config.rhs_image else 1)
     return float(work * images * (1 if device.kind == "gpu" else device.vector_width))
 
 
 def _ways_to_read(config: Config, device: Capabilities) -> Iterator[Config]:
+    """Through the images that pay on this kind of GPU, and without."""
+    c = constants(device)["blocks"]
+    yield Config(config, **{name: getattr(c, name) < 1 for name in config if name.endswith("_image")})
     yield config
-    if constants(device)["blocks"].rhs_image < 1:
-        yield Config(config, **{name: True for name in config if name.endswith("_image")})
 
 
 def _has_dots(device: Capabilities) -> bool:
@@ -99,11 +105,12 @@ class Int8Gemv(Family[MatMul]):
         has_tensor_cores = device.mma and problem.gemm_shape.lhs_type.bits == 16
         if not _has_dots(device) or has_tensor_cores or problem.m > FEW_ROWS:
             return
-        m0, few_registers = 1 if problem.m == 1 else 2, most_registers(device)
-        groups = ((32, 2), (16, 4), (8, 8), (4, 4)) if few_registers else ((32, 8), (16, 16), (8, 32), (8, 8), (4, 4))
-        for group_n, group_k in groups:
-            k0 = 16 if few_registers else 32
-            yield from _ways_to_read(self.config(m0=m0, k0=k0, group_n=group_n, group_k=group_k), device)
+        most = most_registers(device)
+        tile = self.config(m0=problem.m if problem.m <= 2 else 4, k0=16 if most else 32)
+        tile = Config(tile, n0=2) if most and _registers(tile, problem) > most else tile
+        groups = ((32, 2), (16, 4), (8, 8)) if most else ((32, 8), (16, 16), (8, 32), (8, 8))
+        for group_n, group_k in (*groups, (4, 4)):
+            yield from _ways_to_read(Config(tile, group_n=group_n, group_k=group_k), device)
 
     def estimate(self, config: Config, problem: MatMul, device: Capabilities) -> float:
         threads, (across, down) = config.group_n * config.group_k, self._groups(config, problem)
@@ -122,13 +129,13 @@ class Int8Gemv(Family[MatMul]):
         (gemm, defines), norm = open_blocks(call, builder, takes_norm=True), open_norm(call, builder)
         threads, (across, down) = config.group_n * config.group_k, self._groups(config, call.problem)
         defines = {**defines, **norm.defines, **_compiled(config, builder.device)}
-        images = (builder.buffer_image(gemm.rhs),) if config.rhs_image else ()
-        gemm.launch(builder, self.sources[0], defines, (across * threads, down, 1), (threads, 1, 1), norm.args + images)
+        items, args = (across * threads, down, 1), norm.args + operand_images(config, gemm, builder)
+        gemm.launch(builder, self.sources[0], defines, items, (threads, 1, 1), args, run=config.n0)
 
 
 class Int8Tiled(SplitFamily):
     sources = ("blocks/block_int8_tiled.cl", ROUND_SOURCE, PACK_SOURCE, REDUCE_SOURCE)
-    parameters = {"m0": Parameter(range(1, 17), 4), **GROUP, **_SHARED, "rounded_image": SWITCH, "split_k": SPLIT_K}
+    parameters = {"m0": Parameter(range(1, 17), 4), **GROUP, **_SHARED, "lhs_image": SWITCH, "split_k": SPLIT_K}
 
     def groups(self, config: Config, problem: MatMul) -> tuple[int, int]:
         return ceil_div(problem.n, config.n0 * config.group_n), ceil_div(problem.m, config.m0 * config.group_m)
@@ -137,12 +144,11 @@ class Int8Tiled(SplitFamily):
         return why_group_illegal(config.group_m * config.group_n, device)
 
     def why_illegal_for_problem(self, config: Config, problem: MatMul, device: Capabilities) -> str | None:
-        words = ceil_div(problem.m, config.m0) * config.m0 * ceil_div(problem.k, CHUNK) * ROUNDED_WORDS
-        return (
-            why_rounding_illegal(problem)
-            or (why_buffer_image_illegal("lhs", words, device) if config.rounded_image else None)
-            or super().why_illegal_for_problem(config, problem, device)
-        )
+        return why_rounding_illegal(problem) or super().why_illegal_for_problem(config, problem, device)
+
+    def why_lhs_image_illegal(self, config: Config, problem: MatMul, device: Capabilities) -> str | None:
+        words, tiles = tile_words(config.m0, problem.k, device), ceil_div(problem.m, config.m0)
+        return why_image_illegal("lhs", DTYPES["uint32"], words, tiles, device, integers=True)
 
     def prune(self, config: Config, problem: MatMul | None, device: Capabilities) -> bool:
         if problem is None:
@@ -158,12 +164,12 @@ class Int8Tiled(SplitFamily):
         """Not on a GPU with tensor cores, whose models are short of launches sooner than of arithmetic."""
         if not _has_dots(device) or device.mma or problem.m <= 4:
             return
-        for m0, n0 in ((8, 4), (4, 4), (3, 4), (6, 2), (4, 2)):
+        for m0, n0 in ((8, 4), (4, 4), (3, 4), (6, 2), (4, 2), (3, 2)):
             group_m = 2 if problem.m <= 2 * m0 else 4
             for config in _ways_to_read(self.config(m0=m0, n0=n0, group_n=64 // group_m, group_m=group_m), device):
                 if _registers(config, problem) <= (most_registers(device) or 128):
                     yield from self.splits(config, problem, device)
-        yield self.config(m0=4, n0=2, group_n=8, group_m=2)
+        yield self.config(m0=3, n0=2, group_n=8, group_m=2)
 
     def estimate(self, config: Config, problem: MatMul, device: Capabilities) -> float:
         shape, threads = problem.gemm_shape, config.group_m * config.group_n
@@ -183,10 +189,11 @@ class Int8Tiled(SplitFamily):
         gemm = with_rows_rounded(gemm, open_norm(call, builder), config.m0, defines, builder)
         parts = gemm.split(builder, config.split_k, CHUNK)
         items = (ceil_div(gemm.shape.n, config.n0), ceil_div(gemm.shape.m, config.m0), parts.layers)
-        through_images = ((config.rhs_image, gemm.rhs), (config.rounded_image, gemm.lhs))
-        images = tuple(builder.buffer_image(operand) for is_read, operand in through_images if is_read)
+        images = operand_images(config, gemm, builder)
         defines = {**defines, **_compiled(config, builder.device)}
-        parts.launch(builder, self.sources[0], defines, items, (config.group_n, config.group_m, 1), images)
+        parts.launch(
+            builder, self.sources[0], defines, items, (config.group_n, config.group_m, 1), images, run=config.n0
+        )
         gemm.join(builder, parts)
 
 

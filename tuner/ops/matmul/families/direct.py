@@ -111,7 +111,7 @@ class Direct(Family[MatMul]):
             "WHOLE_N": not (shape.adj_rhs or image) and is_multiple(shape.n, config.n0),
         }
         items = (ceil_div(shape.n, config.n0), ceil_div(shape.m, config.m0), shape.batch)
-        gemm.launch(builder, self.sources[0], defines, items, (config.group_n, config.group_m, 1), image)
+        gemm.launch(builder, self.sources[0], defines, items, (config.group_n, config.group_m, 1), image, run=config.n0)
 
 
 DIRECT = Direct("direct")

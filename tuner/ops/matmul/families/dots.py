@@ -64,7 +64,7 @@ class Dots(Family[MatMul]):
         down, across = ceil_div(shape.m, config.m0), ceil_div(shape.n, config.n0)
         defines = {"M0": config.m0, "N0": config.n0, "WIDTH": config.vector_width, "WIDE_M": wide_m, "HALF_SUMS": False}
         items = (across, down, shape.batch) if wide_m else (down, across, shape.batch)
-        gemm.launch(builder, self.sources[0], defines, items, (1, 1, 1))
+        gemm.launch(builder, self.sources[0], defines, items, (1, 1, 1), run=config.n0)
 
 
 FAMILIES = (Dots("dots"),)

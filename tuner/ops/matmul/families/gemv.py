@@ -255,7 +255,8 @@ class Gemv(Family[MatMul]):
                 defines[define], images = True, images + image
         if config.subgroups:
             defines |= {"SUBGROUPS": True, **builder.device.subgroup_options}
-        parts.launch(builder, self.sources[0], defines, (wide * threads, thin, parts.layers), (threads, 1, 1), images)
+        items = (wide * threads, thin, parts.layers)
+        parts.launch(builder, self.sources[0], defines, items, (threads, 1, 1), images, run=config.n0)
         gemm.join(builder, parts)
 
 

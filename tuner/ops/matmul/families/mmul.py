@@ -95,7 +95,7 @@ class Mmul(Family[GemmProblem]):
         parts = gemm.split(builder, config.split_k, _SIDE * config.k0)
         items = (ceil_div(shape.n, _SIDE * config.n0) * _SIDE**2, ceil_div(shape.m, _SIDE * config.m0), parts.layers)
         defines = {name.upper(): config[name] for name in ("m0", "n0", "k0")}
-        parts.launch(builder, self.sources[0], defines, items, (config.group_size, 1, 1))
+        parts.launch(builder, self.sources[0], defines, items, (config.group_size, 1, 1), run=4)
         gemm.join(builder, parts)
 
 

@@ -5,17 +5,16 @@ from dataclasses import replace
 
 from tuner.device.capabilities import Capabilities
 from tuner.ops.core.config import Config, Parameter
-from tuner.ops.core.epilogue import PLAIN
-from tuner.ops.core.estimates.cost import kernel_time, pass_time
+from tuner.ops.core.estimates.cost import kernel_time
 from tuner.ops.core.family import Adaptation, Family
 from tuner.ops.core.plan_builder import PlanBuilder
 from tuner.ops.core.problem import Call
 from tuner.ops.core.tensor import TensorInfo, ceil_div, round_up
 from tuner.ops.gemm.cpu_vector import WIDTH, native_width, vector_registers
 from tuner.ops.gemm.integers import OPERANDS_SOURCE, QUAD, in_words, open_words, words_time
-from tuner.ops.gemm.operands import REDUCE_SOURCE, SPLIT_K, Gemm, GemmProblem, GemmShape, unsplit
+from tuner.ops.gemm.operands import REDUCE_SOURCE, SPLIT_K, Gemm, GemmProblem, GemmShape, matrix_args, unsplit
 from tuner.ops.gemm.register_tile import why_local_memory_illegal
-from tuner.plan.plan import Memory, sizes
+from tuner.plan.plan import sizes
 from tuner.plan.sizes import most
 from tuner.plan.sources import Defines
 
@@ -27,6 +26,10 @@ def _shape(problem: GemmProblem) -> GemmShape:
 def _block_m(config: Config, shape: GemmShape) -> int:
     """At most `block_m` rows, shared evenly, and rounded up to whole tiles."""
     return round_up(ceil_div(shape.m, ceil_div(shape.m, config.block_m)), config.m0)
+
+
+def _block_bytes(config: Config) -> int:
+    return int(4 * config.n0 * config.panels * config.block_k)
 
 
 class Packed(Family[GemmProblem]):
@@ -44,10 +47,13 @@ class Packed(Family[GemmProblem]):
     def why_illegal_on_device(self, config: Config, device: Capabilities) -> str | None:
         if config.n0 % config.vector_width or config.m0 * config.n0 > 32 * config.vector_width:
             return "n0 must be a multiple of vector_width, and the tile at most 32 vectors"
-        return why_local_memory_illegal(4 * config.n0 * config.panels * config.block_k, device)
+        return why_local_memory_illegal(_block_bytes(config), device)
 
     def why_illegal_for_problem(self, config: Config, problem: GemmProblem, device: Capabilities) -> str | None:
-        return _shape(problem).why_split_illegal(config.split_k, config.vector_width, device)
+        widened = 2 * _block_bytes(config) * (problem.gemm_shape.lhs_type.is_integer and device.kind == "cpu")
+        return why_local_memory_illegal(widened, device) or _shape(problem).why_split_illegal(
+            config.split_k, config.vector_width, device
+        )
 
     def prune(self, config: Config, problem: GemmProblem | None, device: Capabilities) -> bool:
         if problem is None:
@@ -71,14 +77,13 @@ class Packed(Family[GemmProblem]):
         shape, width = _shape(problem), native_width(device)
         vectors = vector_registers(device) // 8
         n0 = width * min(vectors, ceil_div(shape.n, width))
-        tile = {"m0": min(6, shape.m), "n0": n0, "vector_width": width}
-        for block_m, block_n, block_k in (
-            (1024, 256, 256),
-            (256, 256, 256),
-            (128, 64, 128),
-            (32, 64, 64),
-            (32, 1024, 16),
-        ):
+        m0 = min((6, 5), key=lambda m0: round_up(shape.m, m0) * (1.05 if m0 == 5 else 1))
+        tile = {"m0": min(m0, shape.m), "n0": n0, "vector_width": width}
+        blocks = [(1024, 256, 256), (256, 256, 256), (128, 64, 128), (32, 64, 64), (32, 1024, 16)]
+        if shape.constant_rhs:  # nothing is gained by more rows, and the next block of weights needs room in the cache
+            depth = 256 if problem.gemm_shape.lhs_type.is_float else 128
+            blocks = [(128, 128, depth), (32, 64, 64)]
+        for block_m, block_n, block_k in blocks:
             config = self.config(tile, block_m=block_m, panels=block_n // (width * vectors), block_k=block_k)
             yield from self._variants(config, problem, device)
 
@@ -111,10 +116,9 @@ class Packed(Family[GemmProblem]):
             groups=shape.tiles(rows, cols) * slices,
             threads=1,
             group_work=rows * cols * shape.k / slices * (products + packing),
-            nbytes=shape.nbytes * (1 + 32 / (depth if shape.adj_rhs else cols)),
+            nbytes=shape.nbytes * (0.75 if shape.constant_rhs else 1 + 32 / (depth if shape.adj_rhs else cols)),
         )
-        halves = pass_time(10 * shape.m * shape.n * shape.batch, device) if shape.out_type.bits == 16 else 0
-        return time + max(shape.reduce_time(slices, device), halves) + words_time(problem.gemm_shape, device)
+        return time + shape.reduce_time(slices, device) + words_time(problem.gemm_shape, device)
 
     def add_launches(self, config: Config, call: Call[GemmProblem], builder: PlanBuilder) -> None:
         gemm = open_words(call, builder, QUAD)
@@ -129,23 +133,21 @@ class Packed(Family[GemmProblem]):
             # The kernel takes any alignment, so one binary serves them all.
             **dict.fromkeys(("HALF_SUMS", "LHS_ALIGN", "RHS_ALIGN", "OUT_ALIGN"), 0),
         }
-        # The sums between blocks of K are floats, so a 16-bit result is made from them afterwards.
-        whole = gemm.split(builder, config.split_k, config.vector_width, always=shape.out_type.bits == 16)
-        defines["PLAIN"] = whole.epilogue == PLAIN
+        whole = gemm.split(builder, config.split_k, config.vector_width)
         parts = replace(whole, rhs=self._pack_rhs(config, whole, builder, defines)) if gemm.rhs.constant else whole
         block_m = _block_m(config, shape)
         items = (ceil_div(shape.n, block_n), ceil_div(shape.m, block_m), parts.layers)
-        carried = (self._carried(config, parts, builder),) if gemm.integers else ()
+        carried = matrix_args("carried", self._carried(config, parts, builder))
         parts.launch(builder, self.sources[0], defines, items, (1, 1, 1), (*sizes(block_m=block_m), *carried))
         gemm.join(builder, whole)
 
-    def _carried(self, config: Config, gemm: Gemm, builder: PlanBuilder) -> Memory | None:
-        """Where integer sums wait between blocks of K."""
-        shape = gemm.shape
-        if most(gemm.k_slice or shape.k) <= config.block_k:
-            return None
-        tiles = (gemm.layers, round_up(shape.m, config.m0), round_up(shape.n, config.n0))
-        return Memory(builder.scratch(tiles, "int32").buffer)
+    def _carried(self, config: Config, gemm: Gemm, builder: PlanBuilder) -> TensorInfo:
+        """Where the sums wait between blocks of K."""
+        shape, out = gemm.shape, gemm.out
+        is_free = out.itemsize == 4 and not (gemm.residual and gemm.residual.buffer == out.buffer)
+        if is_free or most(shape.k) <= config.block_k:
+            return out
+        return builder.scratch((shape.batch, shape.m, shape.n), "float32")
 
     def _pack_rhs(self, config: Config, gemm: Gemm, builder: PlanBuilder, defines: Defines) -> TensorInfo:
         batch, panels = gemm.rhs.shape[0], ceil_div(gemm.shape.n, config.n0)

@@ -232,7 +232,8 @@ class Reshaped(Family[GemmProblem]):
         if gemm.window and parts is not gemm:  # a slice may start within a pixel's channels
             defines["LHS_ALIGN"] = math.gcd(gemm.lhs_align, _run(shape) * gemm.lhs.itemsize)
         items = (ceil_div(shape.n, config.n0), ceil_div(shape.m, config.m0), parts.layers)
-        parts.launch(builder, self.sources[0], defines, items, (config.group_n, config.group_m, 1), image + pixels)
+        group = (config.group_n, config.group_m, 1)
+        parts.launch(builder, self.sources[0], defines, items, group, image + pixels, run=4)
         gemm.join(builder, parts)
 
 

@@ -70,7 +70,7 @@ class Strips(Family[MatMul]):
         tile = {"M0": config.m0, "K0": config.k0, "BLOCK_N": config.block_n}
         defines = {**tile, "WIDTH": config.vector_width, "HALF_SUMS": False}
         items = (ceil_div(shape.m, config.m0), ceil_div(shape.n, strip), shape.batch)
-        gemm.launch(builder, self.sources[0], defines, items, (1, 1, 1), sizes(strip=strip))
+        gemm.launch(builder, self.sources[0], defines, items, (1, 1, 1), sizes(strip=strip), run=config.vector_width)
 
 
 FAMILIES = (Strips("strips"),)

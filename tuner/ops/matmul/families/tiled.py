@@ -159,7 +159,7 @@ class Tiled(GroupTileFamily):
             "RHS_WIDTH": width(gemm.rhs.align, gemm.shape.rhs_row_length),
             **(dot_defines(builder.device) if gemm.integers else {}),
         }
-        self.launch_tiles(config, gemm, builder, defines)
+        self.launch_tiles(config, gemm, builder, defines, run=_CHUNK)
 
 
 FAMILIES = (Tiled("tiled"),)

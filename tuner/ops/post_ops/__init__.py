@@ -1,0 +1,1 @@
+"""Element-wise expressions that a product computes of its result, before that goes to memory."""
