@@ -45,12 +45,15 @@ def require_room(model: StepModel, device: Capabilities) -> None:
     require_allocatable(sizes.values(), device)
 
 
-def _replayable(plan: ModelPlan, fallback: Fallback) -> ModelPlan:
-    """A decoding step then changes no argument from token to token."""
-    region = plan.region
-    if not (region and fallback.device.replay) or region.ranges["tokens"] != (1, 1):
+def _steady(plan: ModelPlan, fallback: Fallback) -> ModelPlan:
+    """A decoding step then changes no argument from token to token, and can be replayed.
+
+    A CPU's cores also enqueue the launches, and PoCL allocates memory for each argument of each. So there few remain.
+    """
+    region, on_cpu = plan.region, fallback.device.kind == "cpu"
+    if not (region and (fallback.device.replay or on_cpu)) or region.ranges["tokens"] != (1, 1):
         return plan
-    parts = steadied([step.plan for step in plan.steps], short_digest([region]))
+    parts = steadied([step.plan for step in plan.steps], short_digest([region]), literals=on_cpu)
     if not fallback.serve_as_well(parts, [step.plan for step in plan.steps]):
         return plan
     steps = tuple(replace(step, plan=part) for step, part in zip(plan.steps, parts, strict=True))
@@ -66,7 +69,7 @@ class StepPlanner(ModelPlanner):
     ) -> ModelPlans:
         plans = super().cover(dims, fixed, fallback, choices, partly=partly)
         own = (replace(plan, float16_graph=None) for plan in plans.plans)  # any overflow is an error, and is not traced
-        return replace(plans, plans=tuple(_replayable(plan, fallback) for plan in own))
+        return replace(plans, plans=tuple(_steady(plan, fallback) for plan in own))
 
     def plans(self, dims: Dims, fallback: Fallback) -> ModelPlans:
         return self.cover(dims, {}, fallback, range_choices(dims, fallback))
