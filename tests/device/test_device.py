@@ -47,13 +47,22 @@ def test_the_pocl_from_pip_compiles_on_a_processor_that_it_does_not_know(tmp_pat
 
 
 @pytest.mark.parametrize(
-    ("width", "setting", "target"), [(16, "", "skylake-avx512"), (8, "", "znver3"), (16, "0", "znver3")]
+    ("width", "flags", "setting", "target"),
+    [
+        (16, "avx512f", "", "skylake-avx512"),
+        (16, "avx512f avx512_vnni", "", "cascadelake"),
+        (8, "avx2", "", "znver3"),
+        (16, "avx512f", "0", "znver3"),
+    ],
 )
-def test_a_zen_with_avx_512_gets_that_target_from_a_listed_quirk_that_can_be_turned_off(width, setting, target):
+def test_a_zen_with_avx_512_gets_that_target_from_a_listed_quirk_that_can_be_turned_off(width, flags, setting, target):
     pytest.importorskip("pocl_binary_distribution")
     script = f"""{THE_DRIVERS_TARGET}
 from tuner.device.discovery import describe
 from tuner.report.devices import device_text
+import pathlib
+read = pathlib.Path.read_text
+pathlib.Path.read_text = lambda path, *a, **k: "flags : {flags}" if path.name == "cpuinfo" else read(path, *a, **k)
 name.value = b"znver3"
 pyopencl.Device.version = device.version.partition("-gnu-")[0] + "-gnu-znver3"
 pyopencl.Device.native_vector_width_float = {width}

@@ -8,6 +8,7 @@ neither POCL_LLVM_CPU_NAME nor POCL_KERNELLIB_NAME, so the name is replaced in t
 import ctypes
 import os
 from functools import cache
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -27,6 +28,13 @@ def needs_target(platform: str, device_version: str, vector_width: int) -> bool:
     return unknown and platform.endswith(_WHEEL) and os.environ.get("CLTUNE_POCL_TARGET") != "0"
 
 
+def _target(width: int) -> bytes:
+    """8-bit products are almost three times as fast with VNNI, which a virtual machine may hide."""
+    if width == 16 and "avx512_vnni" in Path("/proc/cpuinfo").read_text().split():
+        return b"cascadelake"
+    return _TARGETS.get(width, b"x86-64")
+
+
 @cache
 def set_target(device: "cl.Device") -> None:
     """To be called before the first build. It asks the driver itself, as capabilities may come from a table."""
@@ -34,4 +42,4 @@ def set_target(device: "cl.Device") -> None:
     if needs_target(device.platform.version, device.version, width):
         copy = ctypes.CDLL(None).strdup  # the driver owns the name, and may free it
         copy.restype = ctypes.c_void_p
-        ctypes.c_void_p.from_address(device.int_ptr + _LLVM_CPU_OFFSET).value = copy(_TARGETS.get(width, b"x86-64"))
+        ctypes.c_void_p.from_address(device.int_ptr + _LLVM_CPU_OFFSET).value = copy(_target(width))
