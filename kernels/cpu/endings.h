@@ -28,9 +28,11 @@ INLINE void finish_vector(Gemm g, int row, int col, sum_vector sums) {
     const Totals total = {sums};
     result finished[WIDTH];
     EACH(place, WIDTH) finished[place] = finish_integer(g, total.parts[place], row, (long)col + place);
+    /*POST_OPS store_post_ops(g, row, col, finished, WIDTH); if (!KEEPS_PRODUCT) return; */
     EACH(place, WIDTH) ((global result *)to)[place] = finished[place];
 #else
     const Lanes total = {finished_vector(g, row, col, sums)};
+    /*POST_OPS store_post_ops(g, row, col, total.parts, WIDTH); if (!KEEPS_PRODUCT) return; */
     if (SIZE == 4) *(global loose_vector *)to = total.whole;
     else store_run(to, total.parts, WIDTH, 0);
 #endif
@@ -39,5 +41,6 @@ INLINE void finish_vector(Gemm g, int row, int col, sum_vector sums) {
 // At the output's right edge.
 INLINE void finish_edge(Gemm g, int row, int col, sum_vector sums) {
     const Totals total = {sums};
+    /*POST_OPS store_sums(g, row, col, total.parts, WIDTH); return; */
     EACH_LANE(place, min(WIDTH, g.n - col)) store_sums(g, row, col + place, total.parts + place, 1);
 }

@@ -91,6 +91,24 @@ def test_the_approximations_of_a_cpu_hold_over_their_whole_range(rt):
     np.testing.assert_allclose(rt.run(problem, x, np.arange(3, dtype="f4")), wanted, 1e-6)
 
 
+@pytest.mark.parametrize(
+    "names", ["log log1p expm1 sinh cosh asinh acosh atanh", "asin acos atan sin cos tan floor ceil round rsqrt"]
+)
+def test_a_cpus_own_functions_hold_for_floats_of_every_size(rt, cpu_only, names):
+    rng, count = np.random.default_rng(0), 20_000
+    sizes = np.concatenate([np.geomspace(1e-37, 3e38, count), rng.uniform(0, 2, count), rng.uniform(0, 90, count)])
+    x = (sizes * rng.choice([-1, 1], sizes.size)).astype("f4")
+    y = np.round(rng.normal(0, 3, x.size), 1).astype("f4")
+    names = [*names.split(), "pow"]
+    terms = [f"{name}(x0, x2)" if name == "pow" else f"{name}(x0)" for name in names]
+    text = "".join(f"where(x1 == {row}, {term}, " for row, term in enumerate(terms)) + "0" + ")" * len(terms)
+    problem = Map(len(terms), x.size, f"x0: [cols], x1: [rows], x2: [cols] -> {text}")
+    for name, row in zip(names, rt.run(problem, x, np.arange(len(terms), dtype="f4"), y), strict=True):
+        with np.errstate(all="ignore"):
+            wanted = FUNCTIONS[name].reference(*(x.astype(float), y.astype(float))[: FUNCTIONS[name].operands])
+            np.testing.assert_allclose(row, wanted.astype("f4"), 1e-6, 1e-37, err_msg=name)
+
+
 def test_integer_division_truncates_and_the_remainders_differ_in_sign():
     a, b = np.array([7, -7, 7, -7, 5]), np.array([2, 2, -2, -2, 0])
     results = [evaluate(apply(name, Input(0, "int64"), Input(1, "int64")), [a, b]) for name in ("div", "mod", "fmod")]

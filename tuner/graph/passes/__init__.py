@@ -3,7 +3,7 @@
 from tuner.graph.graph import Graph
 from tuner.graph.passes.activations import SpelledActivation
 from tuner.graph.passes.attention import CausalMask, SharedHeads, SpelledAttention
-from tuner.graph.passes.chains import fuse_chains
+from tuner.graph.passes.chains import SmallOperand, fuse_chains
 from tuner.graph.passes.concats import ExtendedConcat, RejoinedSlices
 from tuner.graph.passes.epilogues import ProductActivation, ProductFactor, ProductTerm
 from tuner.graph.passes.fusion import fused
@@ -43,4 +43,4 @@ def optimised(graph: Graph, dtype: str | None = None, *, fuse: bool = True) -> G
     if not fuse:
         return graph
     graph = fused(fuse_chains(graph) if dtype else graph, GatedProducts)
-    return with_pairs_together(fused(graph, NormedProduct))
+    return with_pairs_together(fuse_chains(fused(graph, NormedProduct), SmallOperand))

@@ -10,9 +10,10 @@ from tuner.graph.passes.fusion import Fusion, fused
 from tuner.graph.passes.patterns import Reading, Result, Value
 from tuner.graph.tensor import Tensor
 from tuner.ops.core.dtypes import FLOATS
-from tuner.ops.map.expression import Expression, Input, cast, nodes_of
-from tuner.plan.sizes import same
+from tuner.ops.map.expression import CAST, Apply, Expression, Input, cast, nodes_of
+from tuner.plan.sizes import is_symbolic, same
 
+_SMALL = 8192
 _MAX_INPUTS = 6
 _MAX_NODES = 48
 """Both keep a kernel well within the limits on its arguments and its expression."""
@@ -37,9 +38,13 @@ class Chain(Fusion):
         expression = substituted(node.expression, [leaves[tensor] for tensor in node.inputs])
         return Map(inputs, expression, node.shape, node.dtype, name=node.name)
 
+    def why_wasteful(self) -> str | None:
+        is_smaller = not same(self.between.size, self.result.size) and self.inner.inputs
+        return "the smaller result would be computed many times over" if is_smaller else None
+
     def check(self) -> str | None:
-        if not same(self.between.size, self.result.size) and self.inner.inputs:
-            return "the smaller result would be computed many times over"
+        if reason := self.why_wasteful():
+            return reason
         fits = len(self.merged.inputs) <= _MAX_INPUTS and len(nodes_of(self.merged.expression)) <= _MAX_NODES
         return None if fits else "the kernel would be too large"
 
@@ -47,8 +52,23 @@ class Chain(Fusion):
         return self.graph.add(self.merged)
 
 
-def fuse_chains(graph: Graph) -> Graph:
+@dataclass
+class SmallOperand(Chain):
+    """Such as a product of scales. Each reader computes it again for every element, which costs less than a launch."""
+
+    pattern = Reading("node", Map, Value("between", made_by=Result("inner", Map)))
+
+    def why_wasteful(self) -> str | None:
+        size = self.between.size
+        if is_symbolic(size) or size > _SMALL or same(size, self.result.size):
+            return "the operand is not a small one that is broadcast"
+        steps = [node for node in nodes_of(self.inner.expression) if isinstance(node, Apply) and node.function != CAST]
+        is_cheap = len(steps) <= 1 and all(step.function in ("add", "sub", "mul") for step in steps)
+        return None if is_cheap else "the operand takes more than one sum or product"
+
+
+def fuse_chains(graph: Graph, fusion: type[Chain] = Chain) -> Graph:
     """A node that two others read has one reader once those are merged, so it takes several rounds."""
-    while len((shorter := fused(graph, Chain)).nodes) < len(graph.nodes):
+    while len((shorter := fused(graph, fusion)).nodes) < len(graph.nodes):
         graph = shorter
     return graph

@@ -63,6 +63,11 @@ def as_bits(view: TensorInfo) -> TensorInfo:
     return replace(view, dtype=BITS[view.itemsize])
 
 
+def function_headers(device: Capabilities) -> dict[str, str]:
+    """Those that stand in for the portable functions of vectors, where the driver's built-ins are calls."""
+    return {"elementwise/activations.h": "cpu/vector_functions.h"} if "called-built-ins" in device.quirks else {}
+
+
 def type_name(dtype: DType) -> str:
     """As `vectors.h` calls it: bf16, i64, u8."""
     return "b" * dtype.is_bfloat + {"float": "f", "signed": "i"}.get(dtype.kind, "u") + str(dtype.bits)
@@ -160,7 +165,7 @@ class Traversal:
         }
         for name, view in self.views.items():
             options |= {f"{name}_TYPE": type_name(view.element), f"{name}_ACCESS": self.access(name, along, device)}
-        program = bundled_program(source, {**options, **defines})
+        program = bundled_program(source, {**options, **function_headers(device), **defines})
         has_halves = device.kind == "cpu" and DTYPES["float16"] in every_type
         text += kernel_source("cpu/view_halves.h") * has_halves
         program = replace(program, source=self._lists(every_type) + text + program.source)

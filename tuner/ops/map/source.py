@@ -4,10 +4,13 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
+from tuner.device.capabilities import Capabilities
 from tuner.ops.core.dtypes import BITS
 from tuner.ops.core.map_launch import MapCode
 from tuner.ops.core.problem import Call
-from tuner.ops.core.traversal import type_name
+from tuner.ops.core.traversal import function_headers, type_name
 from tuner.ops.map.expression import CAST, Apply, Constant, Expression, Given, Input, nodes_of
 from tuner.ops.views.status import status_args
 from tuner.plan.dtypes import DTYPES, DType
@@ -84,6 +87,7 @@ _LANES: Mapping[str, str] = {
     "where": "{0} ? {1} : {2}",
     QUANTIZE: "quantize({0}, {1})",
 }
+_NARROW = ("uint8", "int8", "uint16", "int16", "int32")
 _ROUNDINGS = {"float16": "rounded_to_half", "bfloat16": "rounded_to_bfloat"}
 
 
@@ -122,6 +126,18 @@ def _by_lanes(name: str, node: Expression, lane: str, operands: Sequence[tuple[s
     return f"{{ {split}{made} {name} = JOINED({kind}_vector, made); }}"
 
 
+def _as_whole(node: Apply) -> str | None:
+    """With `vector_functions.h`, for what a CPU's compiler makes slow code of lane by lane."""
+    if not DTYPES[node.operands[0].dtype].is_float:
+        return None
+    if node.function == CAST and node.dtype in _NARROW:
+        limits = np.iinfo(node.dtype)
+        return f"CONVERTED(VECTOR({DTYPES[node.dtype].opencl}), saturated({{0}}, {limits.min}, {limits.max}))"
+    if node.function != CAST and node.dtype == "bool":
+        return f"truths({_LANES[node.function].replace('fabs', 'magnitude')})"
+    return None
+
+
 def _computed(node: Apply, name: str, operands: list[str]) -> str:
     if node.function in _PERIODIC:
         return f"PERIODIC({node.function}, {name}, {operands[0]})"
@@ -143,7 +159,7 @@ def _computed(node: Apply, name: str, operands: list[str]) -> str:
     return _by_lanes(name, node, lane, [*zip(operands, node.operands, strict=True)])
 
 
-def map_code(expression: Expression, call: Call[Any], values: Sequence[Value] = ()) -> MapCode:
+def map_code(expression: Expression, call: Call[Any], device: Capabilities, values: Sequence[Value] = ()) -> MapCode:
     """`values` has those that the expression's `Given` nodes name."""
     watched = call.watched
     names: dict[Expression, str] = {}
@@ -162,7 +178,10 @@ def map_code(expression: Expression, call: Call[Any], values: Sequence[Value] = 
         elif isinstance(node, Apply):
             operands = [names[operand] for operand in node.operands]
             is_stored, is_cast = node is expression, node.function == CAST
-            line += _computed(node, name, operands)
+            computed = _computed(node, name, operands)
+            if function_headers(device) and (whole := _as_whole(node)):
+                computed = f"WHOLE_OR_BY_LANES({name} = {whole.format(*operands)};, {computed})"
+            line += computed
             if "out" in watched and node.dtype == "float16" and (is_stored or is_cast):
                 line += f" REPORT_IF_ANY(BEYOND_HALF({name}))"
             if is_cast and node.dtype in _ROUNDINGS and not is_stored:  # the store rounds by itself

@@ -15,10 +15,12 @@ from tuner.ops.core.traversal import (
     Traversal,
     argument_bytes,
     farthest,
+    function_headers,
     more_types,
     offset_type,
     type_name,
 )
+from tuner.ops.gemm.cpu_vector import native_width
 from tuner.ops.map.source import map_code
 from tuner.ops.post_ops.op import PAIR_AXIS, PostOp
 from tuner.ops.views.axes import axis_of
@@ -40,7 +42,7 @@ class _Function:
         self.op, self.width, self.device, self.product = op, width, device, call["out"].element
         self.views = {role: call[role] for role in (op.name, *op.operands)}
         self.axes = {name: axis_of(self.views, number, name) for number, name in enumerate(_AXES)}
-        self.code = map_code(op.expression, Call(call.problem, {}))
+        self.code = map_code(op.expression, Call(call.problem, {}), device)
         self.args: dict[str, Argument] = {}
         self.text = "\n    ".join(self._lines()) + "\n}\n"
 
@@ -102,7 +104,7 @@ class _Function:
 
 def _width(ops: Sequence[PostOp], call: Call[Any], run: int, device: Capabilities) -> int:
     """No vector lies across the start of a post-op's columns, or across the end of its inner axis."""
-    limits = [computed_width(8, device)]
+    limits = [native_width(device) if device.kind == "cpu" else computed_width(8, device)]
     for op in ops:
         *_, outer, inner = call[op.name].shape
         limits += run // op.span, op.first // op.span, inner * (outer > 1)
@@ -153,7 +155,9 @@ def with_post_ops(
         _HIDDEN.sub(r"\1", launch.program.source),
         *(f"#define {macro} {text}\n" for macro, text in macros.items()),
         *sorted({function.code.header for function in functions}),
-        kernel_source(HEADER, (("common/types.h", HEADER),)),  # which the product has included
+        kernel_source(
+            HEADER, (("common/types.h", HEADER), *function_headers(device).items())
+        ),  # which the product has included
         *(function.text for function in functions),
     )
     program = replace(launch.program, source="".join(parts))

@@ -74,7 +74,7 @@ class Vector(Family[Elementwise]):
         else:
             expression = apply("floor", Input(0, problem.dtype))
         width = 4 if config.vector_width == 3 else config.vector_width  # the kernel's vectors are powers of two
-        code = map_code(expression, call, values)
+        code = map_code(expression, call, builder.device, values)
         builder.add(map_launch(code, views, builder.device, width, config.vectors_per_item, config.group_size))
 
 

@@ -46,7 +46,8 @@ class Vector(VectorFamily[Map]):
     def add_launches(self, config: Config, call: Call[Map], builder: PlanBuilder) -> None:
         views = {name: call[name].broadcast_to(call["out"].shape) for name in call.problem.tensors()}
         walk = config.vector_width, config.vectors_per_item, config.group_size
-        builder.add(map_launch(map_code(call.problem.result, call, call.problem.values), views, builder.device, *walk))
+        code = map_code(call.problem.result, call, builder.device, call.problem.values)
+        builder.add(map_launch(code, views, builder.device, *walk))
 
 
 FAMILIES = (Vector("vector", SOURCE),)

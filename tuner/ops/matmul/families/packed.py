@@ -137,8 +137,8 @@ class Packed(Family[GemmProblem]):
         parts = replace(whole, rhs=self._pack_rhs(config, whole, builder, defines)) if gemm.rhs.constant else whole
         block_m = _block_m(config, shape)
         items = (ceil_div(shape.n, block_n), ceil_div(shape.m, block_m), parts.layers)
-        carried = matrix_args("carried", self._carried(config, parts, builder))
-        parts.launch(builder, self.sources[0], defines, items, (1, 1, 1), (*sizes(block_m=block_m), *carried))
+        args = (*sizes(block_m=block_m), *matrix_args("carried", self._carried(config, parts, builder)))
+        parts.launch(builder, self.sources[0], defines, items, (1, 1, 1), args, run=config.vector_width)
         gemm.join(builder, whole)
 
     def _carried(self, config: Config, gemm: Gemm, builder: PlanBuilder) -> TensorInfo:

@@ -129,7 +129,10 @@ class Persistent(Family[Recurrent]):
             "WEIGHTS_ALIGN": min(MAX_ALIGN, width * weights.itemsize),
             "WEIGHTS_OFFSET": offset_type(farthest(weights), device),
         }
-        functions = (map_code(part, call).statements for part in activations_of(problem.activations, problem.cell))
+        functions = (
+            map_code(part, call, builder.device).statements
+            for part in activations_of(problem.activations, problem.cell)
+        )
         text = "".join(f"#define ACTIVATION{number}(result) {code}\n" for number, code in enumerate(functions))
         steps = dict(
             zip(("weights_way", "weights_block", "weights_gate", "weights_source"), weights.strides, strict=False)
