@@ -34,7 +34,7 @@ kernel void pad(VIEW_ARGS, int images_before, int rows_before, int cols_before, 
     if (from_image >= 0 && from_row >= 0 && from_col >= 0) {
         if (first >= 0 && first + min(valid, WIDTH) <= source_channel) {
             value = LOAD(x, start, valid);
-        } else {
+        } else if (MODE != CONSTANT || (first + WIDTH > 0 && first < source_channel)) {
             DECLARE_PARTS(PART_LIKE(x), parts, value);
             EACH_VALID(j, valid) {
                 const int from = source_of(first + j, source_channel);

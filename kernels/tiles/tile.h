@@ -156,8 +156,8 @@ INLINE void finish_rows(Gemm g, local const run *sums, int runs, Box box, int fi
         local const run *line = sums + pixel * runs;
 #if SERIAL
         _Pragma("nounroll") for (int at = 0; at < count; at += WIDTH) {
-            // The last vector overlaps the one before.
-            const int from = IN_PLACE || count < WIDTH ? at : min(at, count - WIDTH);
+            // The last vector overlaps the one before, but post-ops need theirs aligned.
+            const int from = /*POST_OPS true || */ IN_PLACE || count < WIDTH ? at : min(at, count - WIDTH);
             typedef run loose_run __attribute__((aligned(4)));
             const sum_vector own = as_sums(*(local const loose_run *)((local const float *)line + from));
             if (from + WIDTH <= count) finish_vector(g, row, first + from, own);

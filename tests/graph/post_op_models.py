@@ -23,10 +23,11 @@ _BLOCKS = "com.microsoft.MatMulNBits<K = 64, N = 48, bits = 4, block_size = 32, 
 
 def _gated_blocks(level, real="float"):
     return f"""g ({real}[rows, 64] x, uint8[48, 2, 16] w, uint8[48, 2, 16] v, {real}[96] s, {real}[96] t)
-        => ({real}[] y) {{
+        => (float[] z) {{
         gate = {_BLOCKS.format(level)}(x, w, s)
         up = {_BLOCKS.format(level)}(x, v, t)
-        {_GATING} }}"""
+        {_GATING}
+        z = Cast<to = 1>(y) }}"""
 
 
 _TEXTS = {
@@ -65,6 +66,13 @@ _TEXTS = {
         b = Relu(a)
         c = Mul(b, gates)
         y = Transpose<perm = [0, 2, 3, 1]>(c) }""",
+    "block": """g (float[2, rows, 5, 20] x, float[20, 1, 3, 3] w, float[37, 20, 1, 1] v, float[37, 1, 1] s)
+        => (float[] y) {
+        a = Transpose<perm = [0, 3, 1, 2]>(x)
+        b = Conv<group = 20, pads = [1, 1, 1, 1]>(a, w)
+        c = Conv(b, v)
+        d = PRelu(c, s)
+        y = Transpose<perm = [0, 2, 3, 1]>(d) }""",
     "integers": """g (uint8[rows, 40] x, uint8[40, 24] w, uint8 zero, float[24] s) => (float[] y) {
         sums = MatMulInteger(x, w, zero)
         real = Cast<to = 1>(sums)
@@ -85,8 +93,11 @@ def post_op_model(name):
     return model
 
 
+def post_op_schedule(name, rows=5, dtype=None):
+    opened, inputs = open_model(model := post_op_model(name)), inputs_of(model, rows=rows)
+    return schedule_model(opened, model_inputs(opened, {}, inputs, whole=True), dtype)
+
+
 def post_op_calls(name, rows=5, dtype=None):
     """Those of its steps that have post-ops."""
-    opened, inputs = open_model(model := post_op_model(name)), inputs_of(model, rows=rows)
-    steps = schedule_model(opened, model_inputs(opened, {}, inputs, whole=True), dtype).steps
-    return [step.call for step in steps if step.call.epilogue.post_ops]
+    return [step.call for step in post_op_schedule(name, rows, dtype).steps if step.call.epilogue.post_ops]

@@ -11,11 +11,12 @@ from tests.drivers.hopper.test_pipeline import hopper  # noqa: F401 - a fixture
 from tests.graph.interpreter import interpreted
 from tests.graph.models import assert_agree, expected, inputs_of, model_of
 from tests.graph.overflows import filled, overflowing
-from tests.graph.post_op_models import NAMES, post_op_calls, post_op_model
+from tests.graph.post_op_models import NAMES, post_op_calls, post_op_model, post_op_schedule
 from tests.native.tools import STRESS
 from tests.tuning.test_calls import key_of, verify  # noqa: F401 - a fixture
 from tuner import InputError, Session
 from tuner.device.executor import Executable
+from tuner.graph.fused_steps import fusable_steps
 from tuner.measure.outcome import CandidateError
 from tuner.ops.core.call_cases import cases_of
 from tuner.ops.core.context import CallKey
@@ -26,6 +27,11 @@ FUSING = [
     ("rotary", None, {"family": "gemv", "n0": 2}),
     ("gated blocks", "float16", {"family": "block_gemv", "group_n": 4, "group_k": 2}),
     ("groups", None, {"family": "direct", "n0": 4}),
+    ("batch", None, {"family": "packed", "n0": 8, "vector_width": 8}),
+    ("rotary", None, {"family": "packed", "block_k": 16}),
+    ("integers", None, {"family": "packed", "n0": 16, "vector_width": 16}),
+    ("prelu", None, {"family": "halo_cpu", "vector_width": 8}),
+    ("depthwise", None, {"family": "depthwise_cpu", "vector_width": 8}),
     ("gating", "float16", {"family": "tiled", "tile_m": 16, "tile_n": 16}),
     ("batch", None, {"family": "reshaped"}),
     ("prelu", None, {"family": "winograd_tiled"}),
@@ -35,13 +41,24 @@ FUSING = [
 ]
 
 
-@pytest.mark.parametrize(("name", "dtype", "config"), FUSING if STRESS else FUSING[:4], ids=str)
+@pytest.mark.parametrize(("name", "dtype", "config"), FUSING if STRESS else FUSING[:5], ids=str)
 def test_a_family_computes_them_in_its_last_launch(rt, verify, name, dtype, config):  # noqa: F811
     [call] = post_op_calls(name, dtype=dtype)
     key = CallKey.from_json(json.loads(json.dumps(key_of(call).to_json())))
     assert key == key_of(call)
     plan = verify(key, config=(config := complete(config, call.problem)))
     assert len(plan.steps) == len(make_plan(config, call.without_post_ops(), rt.device).steps)
+
+
+@pytest.mark.parametrize(
+    "config", [{"family": "conv_block", "vector_width": 16}, *[{"family": "separate"}] * STRESS], ids=str
+)
+def test_a_fused_block_computes_those_of_its_last_stage(verify, config):  # noqa: F811
+    [fused] = fusable_steps(post_op_schedule("block"))
+    key = CallKey.from_json(json.loads(json.dumps(key_of(call := fused.step.call).to_json())))
+    plan = verify(key, config=complete(config, call.problem))
+    assert call.epilogue.post_ops.words == ["prelu"]
+    assert len(plan.steps) == (1 if config["family"] == "conv_block" else 2)
 
 
 def test_a_family_that_cannot_leaves_them_to_launches_after_it(verify):  # noqa: F811

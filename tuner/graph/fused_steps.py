@@ -142,7 +142,8 @@ def _views(call: Call[Any], constants: Iterable[str]) -> dict[str, TensorInfo]:
 def _fused_call(problem: Chain, calls: Sequence[Call[Any]], schedule: Schedule) -> Call[Any] | None:
     stages = dict(zip(problem.stages(), calls, strict=True))
     early = {name: call.epilogue for name, call in stages.items() if name != MAIN and "rhs" in call.tensors}
-    if not all(map(is_simple, early.values())):
+    without_post_ops = calls[:-1] if problem.post_ops_type else calls
+    if not all(map(is_simple, early.values())) or any(call.epilogue.post_ops for call in without_post_ops):
         return None
     tensors = {"lhs": calls[0].tensors[input_role(calls[0].problem)], "out": calls[-1].tensors["out"]}
     values: dict[str, int | float] = {}
@@ -159,7 +160,7 @@ def _fused_call(problem: Chain, calls: Sequence[Call[Any]], schedule: Schedule) 
 def _may_join(call: Call[Any], dtype: str) -> bool:
     ends, epilogue = (call.tensors[role] for role in call.tensors.keys() & {"lhs", "x", "out"}), call.epilogue
     is_float = dtype in FLOATS and all(view.dtype == dtype for view in ends)
-    return is_float and "status" not in call.tensors and not epilogue.post_ops and epilogue.function not in _UNSTEADY
+    return is_float and "status" not in call.tensors and epilogue.function not in _UNSTEADY
 
 
 def _successors(schedule: Schedule) -> dict[int, int]:

@@ -17,7 +17,7 @@ uint pack_bfloats(float low, float high) {
 size_t local_id(void), group_id(void), group_count(void), group_size(void);
 void sync_group(void);
 float from_half(ushort bits), expf(float), tanhf(float), log1pf(float), expm1f(float), erff(float);
-float exp2f(float), fmaxf(float, float);
+float exp2f(float), fmaxf(float, float), fmodf(float, float);
 ushort to_half(float value);
 #define get_local_id(axis) local_id()
 #define get_group_id(axis) group_id()
@@ -33,7 +33,10 @@ ushort to_half(float value);
 #define exp2 exp2f
 #define fmax fmaxf
 #define tanh tanhf
-#define log1p log1pf
+#define OVERLOADED static __attribute__((overloadable))
+OVERLOADED float log1p(float x) { return log1pf(x); }
+OVERLOADED float2 log1p(float2 x) { return (float2)(log1pf(x.x), log1pf(x.y)); }
+OVERLOADED float2 fmod(float2 a, float2 b) { return (float2)(fmodf(a.x, b.x), fmodf(a.y, b.y)); }
 #define expm1 expm1f
 #define erf erff
 #define fabs __builtin_fabsf
@@ -43,6 +46,8 @@ ushort to_half(float value);
 #define vload4(i, p) (float4)((p)[4 * (i)], (p)[4 * (i) + 1], (p)[4 * (i) + 2], (p)[4 * (i) + 3])
 #define vload_half(i, p) from_half(((const ushort *)(p))[i])
 #define vstore_half_rte(value, i, p) (((ushort *)(p))[i] = to_half(value))
+#define vload_half2(i, p) (float2)(vload_half(2 * (i), p), vload_half(2 * (i) + 1, p))
+#define vstore_half2(two, i, p) for (int j = 0; j < 2; j++) vstore_half_rte((two)[j], 2 * (i) + j, p)
 #define vload_half4(i, p) (float4)(vload_half(0, p), vload_half(1, p), vload_half(2, p), vload_half(3, p))
 #define convert_float4(v) __builtin_convertvector(v, float4)
 #define convert_int4(v) __builtin_convertvector(v, int4)

@@ -114,7 +114,7 @@ class Chain(Problem):
         self, call: Call[Self], name: str, x: TensorInfo | None = None, out: TensorInfo | None = None
     ) -> Call[Any]:
         """Without `x` or `out`, it has a dense tensor there that lies nowhere."""
-        stages = self.stages()
+        stages, call = self.stages(), call.without_post_ops()
         stage, epilogue = (
             stages[name],
             call.epilogue if name == MAIN else dict((call.variant or Stages()).epilogues).get(name, PLAIN),

@@ -14,6 +14,7 @@ from tuner.ops.fused.chain import MAIN, Chain
 from tuner.ops.matmul.problem import MatMul
 from tuner.ops.normalize.problem import Normalize
 from tuner.ops.pool.problem import Pool
+from tuner.ops.post_ops.chain import Maps
 from tuner.ops.reduce.problem import Reduce
 
 FloatType = Annotated[str, ElementType(FLOATS)]
@@ -39,6 +40,7 @@ class ConvBlock(ImageProblem, Chain):
     padding: Padding = (0, 0, 0, 0)
 
     op = "conv_block"
+    post_ops_type = Maps
 
     def __post_init__(self) -> None:
         super().__post_init__()

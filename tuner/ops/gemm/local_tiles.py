@@ -11,7 +11,7 @@ from tuner.ops.core.dtypes import type_defines
 from tuner.ops.core.estimates.cost import kernel_time
 from tuner.ops.core.family import Family
 from tuner.ops.core.plan_builder import PlanBuilder
-from tuner.ops.core.problem import P
+from tuner.ops.core.problem import P, Problem
 from tuner.ops.core.tensor import TensorInfo, ceil_div, round_up
 from tuner.ops.gemm.cpu_vector import native_width, vector_registers
 from tuner.ops.gemm.integers import integers_of
@@ -131,6 +131,11 @@ def local_arguments(floats: Iterable[int]) -> tuple[Local, ...]:
     return tuple(Local(4 * round_up(count, 16)) for count in floats)
 
 
+def _usual_width(problem: Problem, device: Capabilities) -> int:
+    """A vector that is wider than the output is stored lane by lane."""
+    return max(4, min(native_width(device), 1 << problem.tensors()["out"].shape[-1].bit_length() - 1))
+
+
 class TileFamily(Family[P]):
     """Its parameters are `vector_width`, those of `GROUP` unless it is for CPUs alone, and its own."""
 
@@ -164,14 +169,14 @@ class TileFamily(Family[P]):
     def prune(self, config: Config, problem: P | None, device: Capabilities) -> bool:
         group = Group.of(config, device)
         if problem is None:
-            return (
-                group.width != native_width(device) if group.is_serial else not 32 <= group.across * group.down <= 256
-            )
+            return group.width > native_width(device) if group.is_serial else not 32 <= group.across * group.down <= 256
+        if group.is_serial and group.width != _usual_width(problem, device):
+            return True
         best = next(iter(self.shortlist(problem, device)), config)
         return self.estimate(config, problem, device) > 2 * self.estimate(best, problem, device)
 
     def shortlist(self, problem: P, device: Capabilities) -> Iterator[Config]:
-        width = native_width(device) if device.kind == "cpu" else 4
+        width = _usual_width(problem, device) if device.kind == "cpu" else 4
         configs = dict.fromkeys(self.config(tile, vector_width=width) for tile in self.tiles(problem, device))
         legal = (config for config in configs if not self.why_illegal(config, problem, device))
         yield from sorted(legal, key=lambda config: self.estimate(config, problem, device))[:_SHORTLISTED]
@@ -197,12 +202,15 @@ class TileFamily(Family[P]):
         defines: Defines,
         groups: tuple[int, int],
         args: Sequence[Argument],
+        *,
+        post_ops: bool = False,
     ) -> None:
-        """The kernel takes its local memory and then `args`."""
+        """The kernel takes its local memory and then `args`. One that ends in `finish_rows` can take `post_ops`."""
         group = Group.of(config, builder.device)
         memory = local_arguments(self.local_floats(config, problem, group))
         items, local = (groups[0] * group.across, groups[1] * group.down), (group.across, group.down)
-        gemm.launch(builder, self.sources[0], {**group.defines, **defines}, items, local, (*memory, *args))
+        defines, run = {**group.defines, **defines}, group.width * post_ops
+        gemm.launch(builder, self.sources[0], defines, items, local, (*memory, *args), run=run)
 
 
 def with_panels(gemm: Gemm, group: Group, columns: int, builder: PlanBuilder) -> Gemm:

@@ -24,7 +24,9 @@ GROUP_SIZE = Parameter(powers_of_two(1, 4096), 64)
 def usual_width(length: int, rows: int, itemsize: int, device: Capabilities) -> int:
     """A CPU's registers, or on a GPU the widest load that is aligned in every row."""
     if device.kind == "cpu":
-        return fitted_width(native_width(device), length)
+        native = native_width(device)
+        halves_fit = rows > 1 and length < 4 * native and length % native == native // 2
+        return fitted_width(native // 2 if halves_fit else native, length)  # a ragged vector moves lane by lane
     widest = MAX_ALIGN // itemsize
     return fitted_width(widest, length) if rows == 1 else math.gcd(widest, length)
 

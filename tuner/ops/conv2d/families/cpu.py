@@ -63,7 +63,7 @@ class Depthwise(TileFamily[Conv2d]):
         )
         defines = {"EXPANDS": False, "PROJECTS": False, "STRIP": group.strip, "RUN": config.run, "M0": 1, "VECTORS": 1}
         groups = (block.tiles.count, ceil_div(problem.c, block.depth))
-        self.launch(config, problem, gemm, builder, defines, groups, block.args)
+        self.launch(config, problem, gemm, builder, defines, groups, block.args, post_ops=True)
 
 
 class Halo(TileFamily[Conv2d]):
@@ -95,7 +95,7 @@ class Halo(TileFamily[Conv2d]):
         problem, group = call.problem, Group.of(config, builder.device)
         tiles, tile = Tiles(config, problem.n, problem.out_h, problem.out_w), group.tile(most(problem.filters))
         gemm = with_panels(open_halo(call, builder), group, tile.columns, builder)
-        self.launch(config, problem, gemm, builder, tile.defines(), (tiles.count, 1), tiles.args)
+        self.launch(config, problem, gemm, builder, tile.defines(), (tiles.count, 1), tiles.args, post_ops=True)
 
 
 FAMILIES = (Depthwise("depthwise_cpu"), Halo("halo_cpu"))

@@ -63,7 +63,9 @@ class BlockTiles(TileFamily[ConvBlock]):
             own, more = early_stage(call, name, columns, group, builder)
             defines, args = {**defines, **own}, [*args, *more]
         defines |= group.strip_tile.defines("FIRST_") if problem.expands else {}
-        self.launch(config, problem, gemm, builder, defines, (block.tiles.count, 1), (*args, *block.args))
+        self.launch(
+            config, problem, gemm, builder, defines, (block.tiles.count, 1), (*args, *block.args), post_ops=True
+        )
 
 
 class PoolTiles(TileFamily[ConvPool]):
