@@ -4,10 +4,10 @@
     python benchmarks/models.py convnext efficientnet unet detector llama swin --tune 40s --table t.json
     python benchmarks/models.py resnet50.onnx minilm.onnx --device cpu --tune 4m --table t.json
 
-A model is a name from architectures.py, which needs PyTorch, or an ONNX file. On a GPU the peer of a named model is its
-module replayed as a CUDA graph, in its faster layout and with TF32 off. On a CPU the peer is ONNX Runtime. A speed is
-the peer's time over ours. Each time is the median of single runs by the host's clock, from the call until the device
-is done, with the inputs already there. Contestants take turns.
+A model is a name from architectures.py, which needs PyTorch, or an ONNX or TFLite file. On a GPU the peer of a named
+model is its module replayed as a CUDA graph, in its faster layout and with TF32 off. On a CPU the peer is ONNX Runtime,
+or LiteRT with XNNPACK, on all cores. A speed is the peer's time over ours. Each time is the median of single runs by
+the host's clock, from the call until the device is done, with the inputs already there. Contestants take turns.
 """
 
 import copy
@@ -78,7 +78,10 @@ def ours(session: Session, inputs: Arrays) -> Contestant:
     return Contestant("cltune", run, lambda output: output.get())
 
 
-def onnx_runtime(path: Path, inputs: Arrays) -> Contestant:
+def reference_runtime(path: Path, inputs: Arrays) -> Contestant:
+    if path.suffix == ".tflite":
+        interpreter = open_model(path).reference()
+        return Contestant("LiteRT", lambda: next(iter(interpreter.run(inputs).values())))
     session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
     return Contestant("ONNX Runtime", lambda: session.run(None, inputs)[0])
 
@@ -199,7 +202,7 @@ def peers_of(makers: dict[str, Callable[[], Contestant]]) -> Iterator[Contestant
 
 def rows_of(model: str, rt: Runtime, folder: Path, options: dict[str, Any]) -> Iterator[dict[str, Any]]:
     module, path = None, Path(model)
-    if path.suffix != ".onnx":
+    if path.suffix not in (".onnx", ".tflite"):
         import architectures
 
         module, example = architectures.network(model)
@@ -207,7 +210,7 @@ def rows_of(model: str, rt: Runtime, folder: Path, options: dict[str, Any]) -> I
         if module is not None:
             architectures.export(module, example(batch), path := folder / f"{model}-{batch}.onnx")
         inputs = random_inputs(path, batch)
-        reference = onnx_runtime(path, inputs)
+        reference = reference_runtime(path, inputs)
         wanted = {"": reference.run()}
         for dtype in options["dtypes"]:
             if options["tune"]:
