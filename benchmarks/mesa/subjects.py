@@ -100,9 +100,7 @@ def workload_calls(sources: Sequence[str], dtypes: Sequence[str]) -> dict[Proble
 
 def _launches(config: Config, call: Call[Any], device: Capabilities, role: str, name: str = "") -> Iterator[Subject]:
     """Those of every run, without the preparation of weights."""
-    epilogue = call.epilogue
-    fused = [word for word in ("bias", "residual") if getattr(epilogue, word)] + [epilogue.function]
-    name = name or " + ".join((str(call.problem), *(word for word in fused if word != "identity")))
+    name = name or " + ".join((str(call.problem), *call.epilogue.words))
     for step in make_plan(config, call, device).steps:
         if isinstance(step, Launch):
             yield Subject(name, role, str(config), step.kernel, step.program)

@@ -20,7 +20,8 @@ kernel void block_gather(bytes panels, long panel_stride, bytes indices, long in
     if (given < lowest || given >= rows) *(global uint *)(status + status_offset) = run;
 #endif
 
-    result values[MAX_RUN] = {0};
+    result values[MAX_RUN];
+    EACH(i, 8) values[i] = 0;
     if (row >= 0 && row < rows) {
         // The narrowest vector holds an even row and the one after it.
         const Columns pair = {panels + row / PANEL_ROWS * panel_stride, (uint)row % PANEL_ROWS & ~1u, 0};
