@@ -32,16 +32,17 @@ import onnxruntime
 import pyopencl.array as cl_array
 from errors import largest_error
 
-from tuner import Runtime, Session
+from tuner import Conv2d, MatMul, Runtime, Session
 from tuner.frontends.opening import open_model
+from tuner.ops.core.dtypes import EIGHT_BIT
 from tuner.table.table import identity
 
 TURNS = 5
 TURN_SECONDS = {"gpu": 0.03, "cpu": 0.5}
 SEQUENCE = 128
 """Any symbolic size but the batch."""
-ALLOWED = {"float32": 1e-3, "float16": 5e-2}
-"""Of the largest output, against ONNX Runtime in float32."""
+ALLOWED = {"float32": 1e-3, "float16": 5e-2, "8 bits": 1e-1}
+"""Of the largest output, against the reference runtime. They are the limits of `cltune bench`."""
 Arrays = dict[str, np.ndarray]
 
 
@@ -229,7 +230,9 @@ def rows_of(model: str, rt: Runtime, folder: Path, options: dict[str, Any]) -> I
                 for contestant in contestants
             }
             times, plan = race(contestants, rt.device.kind), session.plan(inputs)
-            row = {"name": Path(model).stem, "batch": batch, "dtype": dtype, "time_us": times.pop("cltune")}
+            products = (step.problem for step in plan.steps if isinstance(step.problem, MatMul | Conv2d))
+            kind = "8 bits" if any(problem.dtype in EIGHT_BIT for problem in products) else dtype
+            row = {"name": Path(model).stem, "batch": batch, "dtype": kind, "time_us": times.pop("cltune")}
             yield row | {
                 **{"peers": times, "errors": errors, "launches": plan.launches, "bytes": session.nbytes},
                 **{"steps": len(plan.steps), "exact_steps": sum(step.choice.source == "exact" for step in plan.steps)},

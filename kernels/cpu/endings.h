@@ -2,6 +2,11 @@
 // vectors of it.
 #include "cpu/cpu_vector.h"
 
+// For Intel's processors, LLVM makes vectors of only 256 bits out of the lanes below.
+#if defined(POCL_DEVICE_ADDRESS_BITS) && defined(__AVX512F__) && __clang_major__ >= 14 && WIDTH == 16
+#define kernel __kernel __attribute__((target("tune=znver3")))
+#endif
+
 #if INTEGER
 typedef PASTE(int, WIDTH) sum_vector;
 #else

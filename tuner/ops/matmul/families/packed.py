@@ -18,6 +18,9 @@ from tuner.plan.plan import sizes
 from tuner.plan.sizes import most
 from tuner.plan.sources import Defines
 
+_PADDING_WORK = 4000
+"""For each pixel whose channels are first padded to whole words, byte by byte."""
+
 
 def _shape(problem: GemmProblem) -> GemmShape:
     return in_words(problem.gemm_shape, QUAD)
@@ -118,7 +121,10 @@ class Packed(Family[GemmProblem]):
             group_work=rows * cols * shape.k / slices * (products + packing),
             nbytes=shape.nbytes * (0.75 if shape.constant_rhs else 1 + 32 / (depth if shape.adj_rhs else cols)),
         )
-        return time + shape.reduce_time(slices, device) + words_time(problem.gemm_shape, device)
+        own, units = problem.gemm_shape, device.compute_units
+        if own.lhs_type.is_integer and (own.channels or 0) % QUAD:
+            time += kernel_time(device, groups=units, threads=1, group_work=_PADDING_WORK * own.m / units, nbytes=0)
+        return time + shape.reduce_time(slices, device) + words_time(own, device)
 
     def add_launches(self, config: Config, call: Call[GemmProblem], builder: PlanBuilder) -> None:
         gemm = open_words(call, builder, QUAD)
