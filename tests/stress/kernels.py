@@ -14,6 +14,7 @@ import subprocess
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import redirect_stdout
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
@@ -142,7 +143,8 @@ def runtime(index):
 
 def in_worker(index, shapes, seed):
     try:
-        return try_seed(runtime(index), seed, shapes)
+        with redirect_stdout(None):  # tests print what they try
+            return try_seed(runtime(index), seed, shapes)
     except Exception as error:
         click.echo(f"seed {seed}: {error!s:.800}", err=True)
         return None
