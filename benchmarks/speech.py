@@ -1,0 +1,65 @@
+"""Text to speech with a new sentence at each call, beside ONNX Runtime on this computer's CPU.
+
+    python benchmarks/speech.py en_US-ljspeech-medium.onnx [--table TABLE]
+
+The model is a Piper voice, whose noise is set to 0, or Kokoro, with a style of zeros. A sentence is 20 to 100 random
+phonemes. The first few are not timed, so that the session has plans for ranges of sizes. Any that it makes later count.
+Only Piper's waveforms are compared: Kokoro's phases wrap around, and ONNX Runtime's own optimiser changes them as much.
+"""
+
+import json
+import time
+from pathlib import Path
+from typing import Any
+
+import click
+import numpy as np
+import onnxruntime
+from errors import largest_error
+
+from tuner import Session
+
+UNTIMED, PAUSE = 6, 0.2
+
+
+def sentence(rng: np.random.Generator, *, is_piper: bool) -> dict[str, Any]:
+    ids = rng.integers(43, 69, (1, rng.integers(20, 101)))
+    if is_piper:
+        return {"input": ids, "input_lengths": np.array([ids.size]), "scales": np.array([0, 1, 0], np.float32)}
+    return {"input_ids": ids, "style": np.zeros((1, 256), np.float32), "speed": np.ones(1, np.float32)}
+
+
+@click.command(help=__doc__)
+@click.argument("model", type=Path)
+@click.option("--table", type=Path)
+@click.option("--count", default=30, show_default=True)
+@click.option("--device")
+def main(model: Path, table: Path | None, count: int, device: str | None) -> None:
+    session, rng = Session(model, table, device=device), np.random.default_rng(0)
+    reference = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
+    runs = {
+        "cltune": session.run,
+        "onnxruntime": lambda feed: dict(zip(session.outputs, reference.run(None, feed), strict=True)),
+    }
+    times: dict[str, list[float]] = {name: [] for name in runs}
+    is_piper, errors = "scales" in session.inputs, []
+    for _ in range(UNTIMED + count):
+        feed, results = sentence(rng, is_piper=is_piper), []
+        for name, run in runs.items():
+            time.sleep(PAUSE)  # for the other's threads to stop spinning
+            started = time.perf_counter()
+            results.append(run(feed))
+            times[name].append(time.perf_counter() - started)
+        errors += [largest_error(*results)] if is_piper else []
+    ours, theirs = (np.array(own[UNTIMED:]) for own in times.values())
+    report = {
+        "device": session.runtime.device.name,
+        "seconds": {"cltune": ours.sum(), "onnxruntime": theirs.sum(), "untimed": sum(times["cltune"][:UNTIMED])},
+        "speed": {"in all": theirs.sum() / ours.sum(), "median": np.median(theirs / ours)},
+        "largest_error": max(errors, default=None),
+    }
+    click.echo(json.dumps(report, indent=1))
+
+
+if __name__ == "__main__":
+    main()
