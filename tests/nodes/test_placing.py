@@ -1,6 +1,7 @@
 """TopK and the scatters in models, against ONNX Runtime."""
 
 import numpy as np
+import onnx
 import pytest
 
 from tests.graph.interpreter import interpreted
@@ -57,3 +58,13 @@ def test_one_plan_serves_every_length_and_reports_a_bad_index(rt):
         inputs["i"][5] = index
         with pytest.raises(InputError, match="node sums, an index is out of range"):
             session.run(inputs)
+
+
+@pytest.mark.parametrize(("kind", "large", "half"), [("float", 127, -2.5), ("int8", 127, -3), ("int64", 2**63 - 1, -3)])
+def test_a_scattered_mean_counts_the_old_element_and_rounds_integers_down(rt, kind, large, half):
+    model = onnx.parser.parse_model(f"""<ir_version: 13, opset_import: ["" : 29]>
+        g ({kind}[4] x, int64[3] i, {kind}[3] u) => ({kind}[4] y) {{ y = ScatterElements<reduction = "mean">(x, i, u) }}
+        """)
+    x, u = (np.array(values, kind.replace("float", "float32")) for values in ([large, -1, 3, 0], [large, -4, large]))
+    y = Session(model, queue=rt.queue).run({"x": x, "i": np.array([0, 1, -4]), "u": u})["y"]
+    assert y.tolist() == [large, half, 3, 0]

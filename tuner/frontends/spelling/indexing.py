@@ -1,6 +1,7 @@
 """Gathers and scatters."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from tuner.graph.nodes.node import require
 from tuner.graph.nodes.views import Span
 from tuner.graph.positions import first_of_run
 from tuner.graph.tensor import Shape, Tensor, constant
+from tuner.ops.core.dtypes import FLOATS
 from tuner.ops.core.tensor import MAX_ELEMENTS
 from tuner.ops.map.expression import Expression, apply, cast
 
@@ -41,6 +43,36 @@ def gathered_tuples(graph: Builder, x: Tensor, indices: Tensor, shared: int = 0)
     return graph.add(Gather((rows, flat), 0, merged=x.shape[shared:end]))
 
 
+_HALVES = (("shift_right", 32), ("and", 2**32 - 1))
+
+
+def _floored_mean(high: Expression, low: Expression, count: Expression) -> Expression:
+    """By long division of the sums of the terms' halves, since their own sum may not fit 64 bits."""
+    rest = apply("mod", high, count)
+    upper = apply("div", apply("sub", high, rest), count)
+    lower = apply("div", apply("add", apply("shift_left", rest, 32), low), count)
+    return apply("add", apply("shift_left", upper, 32), lower)
+
+
+def scattered(graph: Builder, node: Scatter) -> Tensor:
+    """A mean counts the element that was there, and one of integers is rounded down."""
+    if node.reduction != "mean":
+        return graph.add(node)
+    x, indices, updates = node.inputs
+    require(x.dtype not in ("bool", "uint64"), f"a mean of {x.dtype} is not supported")
+    wide = "float32" if x.dtype in FLOATS else "int64"
+
+    def added(first: Tensor, more: Tensor) -> Tensor:
+        return graph.add(replace(node, inputs=(first, indices, more), reduction="add"))
+
+    terms = [graph.cast(own, wide) for own in (x, updates)]
+    counts = added(*(graph.expand(constant(1, wide), own.shape) for own in terms))
+    if wide == "float32":
+        return graph.cast(graph.apply("div", added(*terms), counts), x.dtype)
+    high, low = (added(*(graph.apply(part, own, by) for own in terms)) for part, by in _HALVES)
+    return graph.cast(graph.map(_floored_mean, high, low, counts), x.dtype)
+
+
 def scattered_tuples(graph: Builder, x: Tensor, indices: Tensor, updates: Tensor, reduction: str) -> Tensor:
     """Where known indices replace rows, each row of the result is gathered from x or from the updates."""
     sizes, row = x.shape[: indices.shape[-1]], x.shape[indices.shape[-1] :]
@@ -52,7 +84,7 @@ def scattered_tuples(graph: Builder, x: Tensor, indices: Tensor, updates: Tensor
     rows, updates = graph.reshape(x, (count, *row)), graph.reshape(updates, (flat.size, *row))
     if not flat.is_constant or reduction != "none":
         node = Scatter((rows, graph.reshape(flat, (flat.size,)), updates), 0, reduction, sizes)
-        return graph.reshape(graph.add(node), x.shape)
+        return graph.reshape(scattered(graph, node), x.shape)
     sources = np.arange(count)
     sources[flat.value.reshape(-1)] = count + np.arange(flat.size)
     return graph.reshape(graph.add(Gather((graph.concat([rows, updates], 0), constant(sources)), 0)), x.shape)

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 from tuner.frontends.onnx.reading import OnnxNode, reads
 from tuner.frontends.spelling.axes import local_response, running_sums
-from tuner.frontends.spelling.indexing import gathered_tuples, reversed_sequences, scattered_tuples
+from tuner.frontends.spelling.indexing import gathered_tuples, reversed_sequences, scattered, scattered_tuples
 from tuner.graph.builder import Builder
 from tuner.graph.nodes.indexing import Scatter
 from tuner.graph.nodes.node import require
@@ -14,6 +14,8 @@ from tuner.graph.positions import corner_of_box
 from tuner.graph.tensor import FROM_DATA, Tensor
 from tuner.ops.scatter.problem import REDUCTIONS
 from tuner.ops.views.axes import axis_number
+
+_REDUCTIONS = (*REDUCTIONS, "mean")
 
 
 @reads("GatherND")
@@ -34,7 +36,7 @@ def _with_box(graph: Builder, x: Tensor, box: Tensor, corner: Sequence[int], axi
 
 @reads("ScatterND")
 def _scatter_tuples(node: OnnxNode, graph: Builder) -> Tensor:
-    (x, indices, updates), reduction = node.inputs, node.choice("reduction", *REDUCTIONS)
+    (x, indices, updates), reduction = node.inputs, node.choice("reduction", *_REDUCTIONS)
     if reduction == "none" and not indices.is_constant and (corner := corner_of_box(graph, indices)):
         return _with_box(graph, x, updates, corner)
     return scattered_tuples(graph, x, indices, updates, reduction)
@@ -43,7 +45,7 @@ def _scatter_tuples(node: OnnxNode, graph: Builder) -> Tensor:
 @reads("ScatterElements", "Scatter")
 def _scatter_elements(node: OnnxNode, graph: Builder) -> Tensor:
     """On the other axes, the indices may cover only the start of x."""
-    (x, indices, updates), axis, reduction = node.inputs, node.axis(0), node.choice("reduction", *REDUCTIONS)
+    (x, indices, updates), axis, reduction = node.inputs, node.axis(0), node.choice("reduction", *_REDUCTIONS)
     fits = indices.rank == x.rank and all(
         other == axis or count <= x.shape[other] for other, count in enumerate(indices.shape)
     )
@@ -53,7 +55,7 @@ def _scatter_elements(node: OnnxNode, graph: Builder) -> Tensor:
     part = x
     for other, count in enumerate(indices.shape):
         part = part if other == axis else graph.slice(part, other, Span(0, count))
-    return _with_box(graph, x, graph.add(Scatter((part, indices, updates), axis, reduction)), [0] * x.rank)
+    return _with_box(graph, x, scattered(graph, Scatter((part, indices, updates), axis, reduction)), [0] * x.rank)
 
 
 @reads("TensorScatter")
