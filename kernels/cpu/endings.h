@@ -2,7 +2,7 @@
 // vectors of it.
 #include "cpu/cpu_vector.h"
 
-// For Intel's processors, LLVM makes vectors of only 256 bits out of the lanes below.
+// PoCL's AVX-512 targets are Intel's, for which LLVM joins the lanes below into only 256 bits. Zen's tuning has no such limit.
 #if defined(POCL_DEVICE_ADDRESS_BITS) && defined(__AVX512F__) && __clang_major__ >= 14 && WIDTH == 16
 #define kernel __kernel __attribute__((target("tune=znver3")))
 #endif

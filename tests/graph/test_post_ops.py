@@ -29,6 +29,7 @@ FUSING = [
     ("groups", None, {"family": "direct", "n0": 4}),
     ("batch", None, {"family": "packed", "n0": 8, "vector_width": 8}),
     ("rotary", None, {"family": "packed", "block_k": 16}),
+    ("gating", "float16", {"family": "packed", "n0": 16, "vector_width": 16}),
     ("integers", None, {"family": "packed", "n0": 16, "vector_width": 16}),
     ("prelu", None, {"family": "halo_cpu", "vector_width": 8}),
     ("depthwise", None, {"family": "depthwise_cpu", "vector_width": 8}),
@@ -135,3 +136,14 @@ def test_in_float16_what_could_hide_or_mimic_an_overflow_stays_a_step(nodes):
     for dtype, fuses in (("float32", True), ("float16", False)):
         steps = interpreted(model, {"x": np.zeros((2, 8), np.float32)}, dtype=dtype)[0].steps
         assert any(step.call.epilogue.post_ops for step in steps if step.name == "a") == fuses
+
+
+@pytest.mark.parametrize(("function", "launches"), [("Mul", 2), ("Div", 3)])
+def test_only_a_cheap_small_operand_is_computed_by_its_readers(rt, function, launches):
+    model = model_of(f"""g (float[5, 24] x, float[24] a, float[1] b) => (float[] y, float[] z) {{
+        small = {function}(a, b)
+        y = Add(x, small)
+        z = Sub(small, x) }}""")
+    session, inputs = Session(model, queue=rt.queue), inputs_of(model)
+    assert session.plan(inputs).launches == launches
+    assert_agree(session.run(inputs), expected(model, inputs))

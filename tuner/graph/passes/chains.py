@@ -14,6 +14,7 @@ from tuner.ops.map.expression import CAST, Apply, Expression, Input, cast, nodes
 from tuner.plan.sizes import is_symbolic, same
 
 _SMALL = 8192
+"""Elements of an operand, so few that computing it takes less than its launch."""
 _MAX_INPUTS = 6
 _MAX_NODES = 48
 """Both keep a kernel well within the limits on its arguments and its expression."""
