@@ -30,7 +30,6 @@
 // Rows of local memory are padded, against bank conflicts.
 #define Q_PITCH (RUNS * RUN + 4)
 #define WEIGHT_PITCH (TILE_M + (M0 % 4 ? 1 : 4))
-#define LOCAL_ARRAY(name, count) local float name[count] __attribute__((aligned(16)))
 #define SYNC() barrier(CLK_LOCAL_MEM_FENCE)
 
 // The row starts `offset` bytes from `matrix`.
@@ -115,12 +114,12 @@ INLINE void add_across(float *values, const int count, local float *exchange, in
     local float *exchange = exchanges + down * GROUP_N * MAX(M0, V_RUN);
 
 kernel __attribute__((reqd_work_group_size(GROUP_M * GROUP_N, 1, 1))) void attention_tiled(ATTENTION_ARGS) {
-    LOCAL_ARRAY(tile_q, TILE_M * Q_PITCH);
-    LOCAL_ARRAY(weights, TILE_N * WEIGHT_PITCH);
-    LOCAL_ARRAY(exchanges, GROUP_M * GROUP_N * MAX(M0, V_RUN));
+    local float tile_q[TILE_M * Q_PITCH] __attribute__((aligned(16)));
+    local float weights[TILE_N * WEIGHT_PITCH] __attribute__((aligned(16)));
+    local float exchanges[GROUP_M * GROUP_N * MAX(M0, V_RUN)] __attribute__((aligned(16)));
 #if STAGED
-    LOCAL_ARRAY(tile_k, TILE_N * Q_PITCH);
-    LOCAL_ARRAY(tile_v, TILE_N * Q_PITCH);
+    local float tile_k[TILE_N * Q_PITCH] __attribute__((aligned(16)));
+    local float tile_v[TILE_N * Q_PITCH] __attribute__((aligned(16)));
 #else
     local float *const tile_k = tile_q, *const tile_v = tile_q;  // unused
 #endif

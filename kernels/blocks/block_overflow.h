@@ -7,7 +7,11 @@ INLINE uint lhs_pair(Gemm g, int row, uint chunk, uint octet, uint pair);
 INLINE float lane_total(floats sums) { return (sums.x + sums.y) + (sums.z + sums.w); }
 
 // Whether the sums that add up to this may have met such a weight.
-INLINE bool may_have_overflowed(float total) { return HALF && !(fabs(total) < INFINITY); }
+#if BFLOAT
+#define may_have_overflowed(total) false
+#else
+#define may_have_overflowed(total) !(fabs(total) < INFINITY)
+#endif
 
 // Of this work-group's slice of K, for a row of the result.
 INLINE floats float32_sums(Gemm g, int row, int col) {

@@ -35,6 +35,7 @@
 #endif
 
 #define LARGER(a, b) ((a) > (b) ? (a) : (b))
+#define LEAST_LARGEST as_int(128 * FLT_MIN)  // keeps a chunk's step a normal number
 #define WHOLE_NUMBERS 0x1.8p23f  // adding it rounds, and leaves the number in the lowest bits
 
 // The two words of an octet's levels.
@@ -57,7 +58,7 @@ INLINE float round_chunk(ROUNDED_IN uint4 *to, bytes row, Norm norm, float facto
         squares += x.lo * x.lo + x.hi * x.hi;
     }
     const int2 two = LARGER(bits.lo, bits.hi);
-    const int largest = LARGER(LARGER(two.x, two.y), as_int(128 * FLT_MIN));
+    const int largest = LARGER(LARGER(two.x, two.y), LEAST_LARGEST);
     const float step = as_float(largest) * (1.0f / 127), steps = 1 / step;
 
     uint4 early = 0, every = 0;

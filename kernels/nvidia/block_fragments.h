@@ -11,7 +11,14 @@
 #define LANE ((uint)get_local_id(0) % 32)
 #define WARP ((uint)get_local_id(0) / 32)
 
+// With SCALED, block_rows.cl has made the rows, and each has a factor.
+#if SCALED
+#define GRID_ARGS , DIVISOR_ARGS(groups_down), DIVISOR_ARGS(layer_groups), global const float *restrict factors
+#define STORE_ROW(g, row, col, sums) store_vector(g, row, col, (sums) * factors[min((int)(row), m - 1)])
+#else
 #define GRID_ARGS , DIVISOR_ARGS(groups_down), DIVISOR_ARGS(layer_groups)
+#define STORE_ROW store_vector
+#endif
 
 // Declares `g` and this work-group's place. Neighbours go down the rows, so that they share weights in the L2 cache.
 #define OPEN_GROUP(g, down, across) \
@@ -42,7 +49,7 @@ INLINE void put_pair(Fragments *to, const int pair, words rows) {
 
 INLINE Fragments expand(Octet o, Block block) {
     Fragments expanded;
-#if HALF && SCALE == SCALE_HALF && ZERO <= ZERO_UCHAR && !HIGH_BITS
+#if !BFLOAT && SCALE == SCALE_HALF && ZERO <= ZERO_UCHAR && !HIGH_BITS
     // Two steps at a time. As in centred_level, the exponent of 1024 or 64 makes a level's lowest bit worth 1.
 #if ZERO == ZERO_UCHAR
     const words zero = convert_uint4(block.zero) * 0x10001u;

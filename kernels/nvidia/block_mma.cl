@@ -60,8 +60,9 @@ kernel __attribute__((reqd_work_group_size(32 * WARPS_N * WARPS_K, 1, 1))) void 
 
 #define RUN_SUMS(run) lane_sums(sums[run / 2 / BLOCKS_M][run / 2 % BLOCKS_M][0], \
                                 sums[run / 2 / BLOCKS_M][run / 2 % BLOCKS_M][1], run % 2)
-#define RUN_PLACE(run) first_row + run / 2 % BLOCKS_M * 8 + 2 * octet + run % 2, col + run / 2 / BLOCKS_M * PANEL_ROWS
-#define STORE_RUN(run, total) store_vector(g, RUN_PLACE(run), total)
+#define RUN_ROW(run) first_row + run / 2 % BLOCKS_M * 8 + 2 * octet + run % 2
+#define RUN_PLACE(run) RUN_ROW(run), col + run / 2 / BLOCKS_M * PANEL_ROWS
+#define STORE_RUN(run, total) STORE_ROW(g, RUN_ROW(run), col + run / 2 / BLOCKS_M * PANEL_ROWS, total)
 #if WARPS_K == 1
     floats every = 0.0f;
     EACH(run, RUNS) every += RUN_SUMS(run);

@@ -1,5 +1,5 @@
 // Many 16-bit rows by quantized weights on Hopper's tensor cores. Each warp expands a panel in its registers while other
-// warpgroups multiply, and all share a tile of lhs, which block_tiles has put in their order.
+// warpgroups multiply, and all share a tile of lhs, which block_rows has put in their order.
 //
 // -DTILE_M       rows of a work-group: a multiple of 32
 // -DWARPGROUPS   sets of four warps, side by side
@@ -11,14 +11,31 @@
 #define THREADS (128 * WARPGROUPS)
 #define STAGE (TILE_M * 128)
 #define AHEAD (STAGES - 2)  // so a warpgroup may fall a stage behind without holding up the copies
+#ifndef FETCHED
+#define FETCHED 6
+#endif
+#define CHUNK_BYTES (GROUP_BYTES * PANEL_ROWS / (GROUP / CHUNK))
+#if INLINE_PTX
+#define FETCH_AHEAD(at) PTX("prefetch.global.L2 [%0];" ::"l"((ulong)(at)))
+#else
+#define FETCH_AHEAD(at)
+#endif
 // How many of a chunk's two products are expanded and started together, as registers allow.
-#define BATCH ((TILE_M + 56) * THREADS <= 65536 ? 2 : 1)
+#ifndef BATCH
+#define BATCH ((TILE_M + 80) * THREADS <= 65536 ? 2 : 1)
+#endif
+#ifndef PENDING
+#define PENDING (BATCH - 1)
+#endif
+#ifndef HELD
+#define HELD 2
+#endif
 
 // The barriers of a stage: its tile has arrived, and every warp is done with it.
 #define FULL(stage) (base + STAGES * STAGE + (stage) % STAGES * 16)
 #define EMPTY(stage) (FULL(stage) + 8)
 
-// Undoes the order of block_tiles.cl.
+// Undoes the order of block_rows.cl.
 INLINE uint lhs_pair(Gemm g, int row, uint chunk, uint octet, uint pair) {
     const uint line = row % TILE_M;
     const bytes steps = g.lhs + row / TILE_M * g.lhs_stride + (ulong)(chunk / 2) * STAGE + line * 128;
@@ -29,6 +46,11 @@ INLINE void load_stage(uint base, bytes tiles, uint stage) {
     await_phase(EMPTY(stage), (stage / STAGES + 1) % 2);
     arrive_expecting(FULL(stage), STAGE);
     load_bytes(base + stage % STAGES * STAGE, tiles + (ulong)stage * STAGE, STAGE, FULL(stage));
+}
+
+// Into the L2 cache, a stage's share of this warp's panel. The registers hold only the next stage's.
+INLINE void fetch_weights(Columns columns, uint chunk, uint last) {
+    if (FETCHED && chunk < last && 128 * LANE < 2 * CHUNK_BYTES) FETCH_AHEAD(columns.panel + (ulong)chunk * CHUNK_BYTES + 128 * LANE);
 }
 
 INLINE void start_products(float sums[2][TILE_M / 2], Fragments w, const int first, ulong steps) {
@@ -63,48 +85,52 @@ kernel __attribute__((reqd_work_group_size(THREADS, 1, 1))) void block_wgmma(GEM
 
     // Past the end, the last chunk of weights meets zeros.
     const Columns columns = open_columns(g, col);
-    Octet octets[2];
-    Block blocks[2];
-    EACH(c, 2) {
-        octets[c] = load_octet(columns, min(first + c, last), octet);
-        blocks[c] = load_block(columns, min(first + c, last), octet);
-    }
+    EACH(stage, FETCHED - 1) fetch_weights(columns, first + 2 * (stage + 1), last);
+    Octet octets[HELD];
+    Block blocks[HELD];
+#define LOAD_CHUNK(c, chunk) \
+    octets[c] = load_octet(columns, min(chunk, last), octet), blocks[c] = load_block(columns, min(chunk, last), octet)
+    EACH(c, HELD) LOAD_CHUNK(c, first + c);
     float sums[2][TILE_M / 2];
     EACH(tile, 2) EACH(i, TILE_M / 2) sums[tile][i] = 0;
     end_products(sums);
     barrier(CLK_LOCAL_MEM_FENCE);
 
+    // One batch of products is expanded while the one before runs, and the one before that has ended.
     uint stage = 0;
     _Pragma("nounroll") do {
-        await_phase(FULL(stage), stage / STAGES % 2);
-        const ulong steps = describe_panels(base + stage % STAGES * STAGE, 1024);
-        EACH(c, 2) EACH(part, 2 / BATCH) {
-            start_products(sums, expand(octets[c], blocks[c]), part, steps + 4 * c);
-            if (part == 2 / BATCH - 1) {
-                octets[c] = load_octet(columns, min(first + 2 * stage + 2 + c, last), octet);
-                blocks[c] = load_block(columns, min(first + 2 * stage + 2 + c, last), octet);
+        EACH(turn, HELD / 2) if (!turn || stage < stages) {
+            await_phase(FULL(stage), stage / STAGES % 2);
+            const ulong steps = describe_panels(base + stage % STAGES * STAGE, 1024);
+            EACH(side, 2) EACH(part, 2 / BATCH) {
+                const int c = 2 * turn + side;
+                start_products(sums, expand(octets[c], blocks[c]), part, steps + 4 * side);
+                if (part == 2 / BATCH - 1) LOAD_CHUNK(c, first + 2 * stage + HELD + side);
+                if (PENDING) AWAIT_WGMMA(1);
+                else end_products(sums);
+                // This branch also keeps the assembler from putting off the first chunk's loads until the stage's end.
+                if (side == 0 && part == 2 / BATCH - 1) {
+                    if (LANE == 0 && stage) arrive(EMPTY(stage - 1));
+                    if (get_local_id(0) == 0 && stage + AHEAD < stages) load_stage(base, tiles, stage + AHEAD);
+                    fetch_weights(columns, first + 2 * (stage + FETCHED), last);
+                    SYNC_WARP();
+                }
             }
-            end_products(sums);
-            // This branch also keeps the assembler from putting off the first chunk's loads until the stage's end.
-            if (c == 0 && part == 2 / BATCH - 1) {
-                if (get_local_id(0) == 0 && stage + AHEAD < stages) load_stage(base, tiles, stage + AHEAD);
-                SYNC_WARP();
-            }
+            stage++;
         }
-        if (LANE == 0) arrive(EMPTY(stage));
-        SYNC_WARP();
-    } while (++stage < stages);
+    } while (stage < stages);
+    end_products(sums);
 
     floats every = 0.0f;
     EACH(i, TILE_M / 8) EACH(odd, 2) every += lane_sums(sums[0] + 4 * i, sums[1] + 4 * i, odd);
     if (may_have_overflowed(lane_total(every))) {
         _Pragma("nounroll") for (int i = 0; i < TILE_M / 4; i++) {
             const int row = down * TILE_M + i / 2 * 8 + 2 * octet + i % 2;
-            if (row < m) store_vector(g, row, col, float32_sums(g, row, col));
+            if (row < m) STORE_ROW(g, row, col, float32_sums(g, row, col));
         }
         return;
     }
     EACH(i, TILE_M / 8) EACH(odd, 2) {
-        store_vector(g, down * TILE_M + 8 * i + 2 * octet + odd, col, lane_sums(sums[0] + 4 * i, sums[1] + 4 * i, odd));
+        STORE_ROW(g, down * TILE_M + 8 * i + 2 * octet + odd, col, lane_sums(sums[0] + 4 * i, sums[1] + 4 * i, odd));
     }
 }

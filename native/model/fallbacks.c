@@ -7,7 +7,7 @@
 
 #define EACH_LAYER(layer, model) \
     EACH(Variant, variant, (model)->variants, (model)->variant_count) \
-    EACH(Layer, layer, variant->layers, variant->layer_count)
+    EACH(Layer, layer, variant->layers, variant->layer_count + variant->run_count)
 
 INTERNAL cltune_status require_part(Model *model, StoredPlan *plan) {
     if (plan->part) return CLTUNE_OK;
@@ -131,7 +131,7 @@ static cltune_status list_next_choices(Model *model, unsigned *count) {
     *count = 0;
     EACH_LAYER(layer, model) {
         while (layer->next < layer->end && !layer->choices[layer->next].is_possible) layer->next++;
-        if (layer->next == layer->end && !layer->taken) {
+        if (layer->next == layer->end && !layer->taken && !layer->length) {
             return fail(model->d.exe->runtime, CLTUNE_ERROR_BUILD,
                         "the model was made for %.200s, and no config of its step %.200s runs here: %s",
                         model->shown.device, layer->name, layer->failure ? layer->failure : "the device is too small");
@@ -183,6 +183,16 @@ static void take_plan(cltune_executable *exe, StoredPlan *plan) {
     exe->parts = part;
 }
 
+/* Its launch was made for the plans, and so the weights, of its layers' first choices. */
+static void take_run(cltune_executable *exe, Layer *run, Layer *layers) {
+    if (!run->taken) return;
+    EACH(Layer, layer, layers, run->length) {
+        if (layer->taken != layer->choices) return;
+    }
+    EACH(Layer, layer, layers, run->length) layer->in_run = run;
+    EACH(Case, taken, run->taken->cases, run->taken->case_count) take_plan(exe, taken->plan);
+}
+
 static cltune_status keep_taken_plans(Model *model) {
     cltune_executable *exe = model->d.exe;
     size_t steps = 0;
@@ -195,6 +205,9 @@ static cltune_status keep_taken_plans(Model *model) {
         EACH(Layer, layer, variant->layers, variant->layer_count) {
             EACH(Case, taken, layer->taken->cases, layer->taken->case_count) take_plan(exe, taken->plan);
             fallbacks += layer->failure || !layer->choices->is_possible;
+        }
+        EACH(Layer, run, variant->layers + variant->layer_count, variant->run_count) {
+            take_run(exe, run, variant->layers + run->first);
         }
         if (fallbacks > model->shown.fallback_count) model->shown.fallback_count = fallbacks;
     }

@@ -6,8 +6,8 @@ enum { LOGITS, TOKEN }; /* its outputs. Its first input has the ids, and the oth
 /* What a step gives, on its way from the device. */
 typedef struct {
     cl_event read;
+    unsigned char *answer; /* the token, and then the status buffer */
     int32_t token;
-    unsigned char *status;
     uint32_t run;
     unsigned complaint_count;
 } Choosing;
@@ -64,15 +64,27 @@ INTERNAL cltune_status require_room(Model *model, const Weights *weights, unsign
                 (unsigned long long)room, stored, (unsigned long long)model->language->shown.context, cache);
 }
 
+/* NVIDIA's driver holds up the next launch for a read into any other memory of the host's. */
+static unsigned char *pinned(cltune_executable *exe, size_t bytes) {
+    cltune_runtime *rt = exe->runtime;
+    MapBuffer map;
+    cl_int code;
+    if (!find_function(rt, &map, "clEnqueueMapBuffer") || !find_function(rt, &exe->unmap, "clEnqueueUnmapMemObject")) {
+        return keep(exe, bytes, 1);
+    }
+    exe->pinned = rt->cl.CreateBuffer(rt->context, CL_MEM_ALLOC_HOST_PTR, bytes, NULL, &code);
+    return exe->mapped = code ? NULL : map(rt->queue, exe->pinned, 1, CL_MAP_READ_WRITE, 0, bytes, 0, NULL, NULL, &code);
+}
+
 /* A step writes the token that it chooses into the ids, where the next one finds it. */
 INTERNAL cltune_status start_language(Model *model) {
     cltune_executable *exe = model->d.exe;
     Language *language = model->language;
+    const size_t answer_bytes = sizeof(int32_t) + model->status_bytes;
     language->shown.tokens = language->tokens = keep(exe, language->shown.context, sizeof(int32_t));
-    EACH(Choosing, step, language->steps, 2) {
-        step->status = keep(exe, model->status_bytes + 1, 1);
-        if (!step->status || !language->tokens) return no_memory(exe->runtime);
-    }
+    if (!language->tokens || !(language->steps->answer = pinned(exe, 2 * answer_bytes))) return no_memory(exe->runtime);
+    memset(language->steps->answer, 0, 2 * answer_bytes);
+    language->steps[1].answer = language->steps->answer + answer_bytes;
     EACH(Port, input, model->inputs, model->shown.input_count) TRY(fill_with_zeros(exe, input->buffer));
     TRY(cltune_set_buffer(exe, model->shown.outputs[TOKEN].buffer, exe->handles[model->inputs->buffer]));
     model->shown.language = &language->shown;
@@ -140,9 +152,11 @@ static cltune_status start_step(Model *model, const int32_t *ids, size_t count, 
     TRY(status);
     step->run = model->run;
     step->complaint_count = model->ran->complaint_count;
-    if (model->language->is_float16) TRY(read_at(exe, model->status_buffer, 0, 0, step->status, model->status_bytes));
+    if (model->language->is_float16) {
+        TRY(read_at(exe, model->status_buffer, 0, 0, step->answer + sizeof step->token, model->status_bytes));
+    }
     TRY(keep_order(rt));
-    TRY(CALL(rt, EnqueueReadBuffer, rt->queue, token, 0, 0, sizeof step->token, &step->token, 0, NULL, &step->read));
+    TRY(CALL(rt, EnqueueReadBuffer, rt->queue, token, 0, 0, sizeof step->token, step->answer, 0, NULL, &step->read));
     return CALL(rt, Flush, rt->queue);
 }
 
@@ -152,9 +166,10 @@ static cltune_status await_step(Model *model, Choosing *step) {
     int is_finite;
     forget_step(rt, step);
     TRY(status);
+    memcpy(&step->token, step->answer, sizeof step->token);
     is_finite = step->token >= 0 && (size_t)step->token < model->language->shown.vocabulary;
     for (size_t word = step->complaint_count; word < model->status_bytes / 4; word++) {
-        is_finite &= memcmp(step->status + 4 * word, &step->run, 4) != 0;
+        is_finite &= memcmp(step->answer + sizeof step->token + 4 * word, &step->run, 4) != 0;
     }
     if (is_finite) return CLTUNE_OK;
     return fail(rt, CLTUNE_ERROR_INPUT, "the model's logits are not finite: %s",

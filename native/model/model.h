@@ -50,8 +50,10 @@ typedef struct {
 } Choice;
 
 /* A step of the model, with its configs in the order in which they are tried. */
-typedef struct {
+typedef struct Layer {
     const char *name;
+    unsigned first, length;  /* of a run: the layers whose launches are its phases */
+    struct Layer *in_run;    /* NULL, or the run that was taken in its place */
     Choice *choices, *taken;
     unsigned choice_count, next, end; /* those from `next` up to `end` are still to be tried */
     uint64_t first_spilled, spilled;  /* bytes, of the first that ran and of the one that is taken */
@@ -67,8 +69,8 @@ typedef struct {
     Reader traces; /* it is empty without float16 */
     int changes_state; /* so a run cannot be repeated */
     const char **complaints; /* for each of the first words of the status buffer */
-    Layer *layers;
-    unsigned complaint_count, layer_count;
+    Layer *layers; /* and after them its runs, which it can do without */
+    unsigned complaint_count, layer_count, run_count;
 } Variant;
 
 /* An input or an output. */

@@ -178,7 +178,7 @@ static cltune_status apply_layer(Model *model, Layer *layer) {
         if (!conditions_hold(model, next->conditions)) continue;
         if (layer->present != next->plan->part) note_new_sizes(model->d.exe);
         layer->present = next->plan->part;
-        list_steps(model->d.exe, next->plan->part);
+        if (!layer->in_run) list_steps(model->d.exe, next->plan->part);
         return apply_patches(model, next->plan->part);
     }
     return damaged_model(model->d.exe->runtime, "a step has no plan for these sizes");
@@ -192,7 +192,10 @@ INTERNAL cltune_status apply_sizes(Model *model) {
     exe->preparation.count = exe->run.count = 0;
     exe->prepared = 0;
     if (model->variant != model->ran) note_new_sizes(exe);
-    EACH(Layer, layer, model->variant->layers, model->variant->layer_count) TRY(apply_layer(model, layer));
+    EACH(Layer, layer, model->variant->layers, model->variant->layer_count) {
+        TRY(apply_layer(model, layer));
+        if (layer->in_run && layer == model->variant->layers + layer->in_run->first) TRY(apply_layer(model, layer->in_run));
+    }
     model->is_applied = 1;
     return CLTUNE_OK;
 }

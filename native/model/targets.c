@@ -82,6 +82,18 @@ static void decode_layer(Model *model, Layer *layer, unsigned number, const Fit 
     }
 }
 
+static void decode_runs(Decoder *d, Variant *variant) {
+    unsigned end = 0;
+    variant->run_count = (unsigned)read_below(&d->in, variant->layer_count + 1);
+    variant->layer_count -= variant->run_count;
+    EACH(Layer, run, variant->layers + variant->layer_count, variant->run_count) {
+        run->first = (unsigned)read_below(&d->in, variant->layer_count);
+        run->length = (unsigned)read_below(&d->in, variant->layer_count - run->first + 1);
+        require(&d->in, run->length && run->first >= end, "its runs overlap");
+        end = run->first + run->length;
+    }
+}
+
 static void decode_variants(Model *model, const Fit *fit) {
     Decoder *d = &model->d;
     model->variants = decoder_keep(d, model->variant_count = read_count(&d->in, 40), sizeof *model->variants);
@@ -101,6 +113,7 @@ static void decode_variants(Model *model, const Fit *fit) {
         for (unsigned i = 0; i < next->layer_count && !d->in.fault; i++) {
             decode_layer(model, &next->layers[i], i + 1, fit);
         }
+        if (!d->in.fault) decode_runs(d, next);
     }
     require(&d->in, d->in.next == d->in.end, "bytes follow its end");
 }

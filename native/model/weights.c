@@ -58,8 +58,8 @@ typedef struct {
     ModelFile *file;
     double done, per_byte; /* progress */
     /* Where the device shares the host's memory: */
-    void *(*map)(cl_command_queue, cl_mem, cl_uint, uint64_t, size_t, size_t, EVENTS, cl_int *);
-    cl_int (*unmap)(cl_command_queue, cl_mem, void *, EVENTS);
+    MapBuffer map;
+    UnmapBuffer unmap;
 } Upload;
 
 /* The checksum is taken from the chunk, since a mapping may be uncached. */

@@ -71,6 +71,10 @@ typedef struct Part {
     unsigned step_count, preparation_count, declaration_count, patch_count;
 } Part;
 
+/* Few need these, so they are looked up when one does. */
+typedef void *(*MapBuffer)(cl_command_queue, cl_mem, cl_uint, uint64_t, size_t, size_t, EVENTS, cl_int *);
+typedef cl_int (*UnmapBuffer)(cl_command_queue, cl_mem, void *, EVENTS);
+
 #define EACH(type, item, items, count) for (type *item = (items); item && item < (items) + (count); item++)
 #define EACH_STEP(step, exe) \
     for (const Part *owner = (exe)->parts; owner; owner = owner->next) EACH(Step, step, owner->steps, owner->step_count)
@@ -92,6 +96,9 @@ struct cltune_executable {
     int prepared;
     enum { RECORDINGS_NOT_RUN, RECORDINGS_DUE, RECORDINGS_MADE, RECORDINGS_STALE } recordings;
     int was_resized;      /* since its latest run */
+    cl_mem pinned;        /* NULL, or the host's memory that a language model's answers are read into */
+    void *mapped;
+    UnmapBuffer unmap;
     cl_mem *held;         /* NULL, or for each of `memory` the handle that recordings use */
     cl_event last_replay; /* it follows all runs of stale recordings */
     Model *model;         /* NULL unless it is one */

@@ -31,6 +31,10 @@ void cltune_release(cltune_executable *exe) {
     *link = exe->next;
     /* A read into its blocks may be under way, or a recording. */
     if (exe->model || exe->held) exe->runtime->cl.Finish(exe->runtime->queue);
+    if (exe->mapped && !exe->unmap(exe->runtime->queue, exe->pinned, exe->mapped, 0, NULL, NULL)) {
+        exe->runtime->cl.Finish(exe->runtime->queue);
+    }
+    if (exe->pinned) exe->runtime->cl.ReleaseMemObject(exe->pinned);
     drop_recordings(exe);
     EACH_STEP(step, exe) release_kernel(exe->runtime, step);
     for (unsigned i = exe->memory_count; i-- > 0;) release_memory(exe, i);

@@ -20,13 +20,15 @@ def test_logits_agree_with_numpy(tmp_path, name):
     assert_follows(model, MODELS[name].logits(TOKENS, context=32))
 
 
-def test_activations_are_rounded_by_default_and_a_steps_norms_take_no_launch(tmp_path):
+def test_activations_are_rounded_by_default_and_a_step_with_its_norms_is_one_launch(tmp_path):
     tiny = Tiny(formats={"": "q4_0"})
     model = LanguageModel(tiny.write(tmp_path / "m.gguf"), context=32, chunk=4)
     assert_follows(model, tiny.logits(TOKENS), tolerance=3e-2)
-    kernels = Counter(launch.kernel for launch in model.plan(1, 5).plan.launches)
-    if model.runtime.device.kind == "cpu":
-        assert (kernels["block_int8_cpu_gemv"], kernels["normalize_slices"]) == (4 * tiny.layers + 1, 0)
+    plan, device = model.plan(1, 5), model.runtime.device
+    kernels = Counter(launch.kernel for step in plan.steps for launch in step.plan.steps)
+    if device.group_waits:
+        product = "block_int8_cpu_gemv" if device.kind == "cpu" else "block_int8_row"
+        assert (kernels[product], kernels["normalize_slices"], plan.launches) == (4 * tiny.layers + 1, 0, 1)
 
 
 def test_a_short_context_takes_longropes_short_factors(tmp_path):

@@ -37,6 +37,15 @@ def test_the_program_prints_the_references_tokens_up_to_a_stop_token(model):
     assert stopped.split() == [*map(str, expected[: expected.index(expected[5])])]
 
 
+def test_a_step_is_one_launch_and_without_it_gives_the_same_tokens(model):
+    def run(**env):
+        done = model.start("run", f"--generate 9 --tokens {listed(PROMPT)}", POCL_DEBUG="events", **env)
+        assert done.stdout.split() == [*map(str, greedy(PROMPT, 9))]
+        return done.stderr.count("Command ndrange_kernel")
+
+    assert run(CLTUNE_WITHOUT="waits") - run() > 8 * 7 * TINY.layers
+
+
 def test_a_sequence_grows_and_is_cut_back_and_a_refused_call_loses_nothing(model):
     wanted = [*PROMPT, *greedy(PROMPT, 6)]
     again = [*wanted[:5], 7, *greedy([*wanted[:5], 7], CONTEXT - 6)]

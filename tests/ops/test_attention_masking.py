@@ -20,6 +20,7 @@ MASKINGS = {
 }
 CONFIGS = {
     "dots": {"m0": 4},
+    "lanes": {"m0": 2, "threads": 64, "ahead": 1},
     "packed": {"vector_width": 8, "vectors": 1, "block_keys": 16},
     "tiled": {"m0": 2, "n0": 1, "group_m": 2, "group_n": 16},
     "tma": {"warpgroups": 1, "tile_n": 32},

@@ -15,7 +15,7 @@ from tuner.ops.core.family import complete, default_config, make_plan
 from tuner.ops.core.tensor import TensorInfo
 from tuner.ops.matmul.problem import matmul_call
 
-ROUNDING = ("block_int8_cpu_gemv", "block_int8_cpu_tiled", "block_int8_gemv", "block_int8_tiled")
+ROUNDING = ("block_int8_cpu_gemv", "block_int8_cpu_tiled", "block_int8_gemv", "block_int8_row", "block_int8_tiled")
 EPSILON = 0.3
 
 
@@ -63,7 +63,8 @@ def check_family(rt, family, name, seed=0):
     m, n = int(rng.integers(1, 6 if "gemv" in family else 40)), int(rng.integers(1, 300))
     problem = MatMul(m, n, k, dtype=pick(rng, *FLOATS), weights=name, activations="int8")
     small = {"block_m": 8, "block_k": 96, "vectors": pick(rng, 1, 2)} if family == "block_int8_cpu_tiled" else {}
-    config = legal_config(rng, family, problem, rt.device, m0=pick(rng, 1, 2), **small)
+    small |= {"threads": pick(rng, 32, 64)} if family == "block_int8_row" else {"m0": pick(rng, 1, 2)}
+    config = legal_config(rng, family, problem, rt.device, **small)
     check(rt, rng, problem, config, norm=rng.random() < 0.6)
 
 

@@ -87,6 +87,8 @@ class Capabilities:
     """The compiler inlines every function that takes an image, without being told to."""
     mmul: bool = False
     """`arm_matrix_multiply` of `cl_arm_matrix_multiply`, which gave a probe the right answers."""
+    group_waits: bool = False
+    """Work-groups of one launch can wait for each other, and then see what the others wrote."""
     launch_us: int = field(default=0, compare=False)
     """What one more short launch adds to a run, by the host's clock. 0 where that was not measured."""
     max_private_bytes: int = field(default=0, compare=False)

@@ -18,6 +18,7 @@ _CHANGES: dict[str, dict[str, Any]] = {
     "fp16": {"fp16": False},
     "dot": {"dot_product": "none", "mmul": False},
     "replay": {"replay": False},
+    "waits": {"group_waits": False},
 }
 
 
@@ -36,5 +37,7 @@ def hide(device: Capabilities, hidden: Set[str]) -> Capabilities:
     changes = {name: value for word in words for name, value in _CHANGES[word].items()}
     if "ptx" in words and device.dot_product == "dp4a":
         changes["dot_product"] = "none"
+    if "ptx" in words and device.kind == "gpu":
+        changes["group_waits"] = False
     without = ",".join(words)
     return replace(device, name=f"{device.model_name} without {without}", without=without, **changes)

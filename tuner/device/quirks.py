@@ -56,6 +56,12 @@ QUIRKS = (
         applies=lambda driver: "PoCL" in driver.platform and driver.device.kind == "cpu",
     ),
     Quirk(
+        "slow-launches",
+        "each launch wakes its threads and allocates memory, so a decoding step is one launch, whose threads wait",
+        applies=lambda driver: "PoCL" in driver.platform and driver.device.kind == "cpu",
+        changes={"group_waits": True},
+    ),
+    Quirk(
         "processor-target",
         "its compiler does not know this processor, so another target is written into the driver's memory; "
         "CLTUNE_POCL_TARGET=0 turns that off",

@@ -10,7 +10,7 @@ from tuner.device.backend import Backend
 from tuner.device.capabilities import Capabilities
 from tuner.errors import InputError
 from tuner.export.binaries import binaries_of
-from tuner.export.bundle_format import Bundle, Ending, Language, Layer, Port, Target, Trace, TraceFlag, Variant
+from tuner.export.bundle_format import Bundle, Ending, Language, Layer, Port, Run, Target, Trace, TraceFlag, Variant
 from tuner.export.fallbacks import StepOptions, small_size
 from tuner.graph.faults import is_finite
 from tuner.graph.joining import ModelPlan
@@ -87,6 +87,7 @@ def _variant(plan: ModelPlan, stage: int, own: DevicePlans, outputs: Sequence[st
         tuple(_traces(plan, options)) if plan.float16_graph else (),
         stage,
         None if is_last else _ending(plan),
+        tuple(Run(first, length, Layer("phases", (options.of_run(own),))) for first, length, own in plan.runs),
     )
 
 
@@ -95,7 +96,8 @@ def _first_plans(plans: ModelPlans, variants: Sequence[Variant]) -> Iterator[Pla
     for plan, variant in zip(plans.plans, variants, strict=True):
         small, large = small_size(_region(plan)), _region(plan).example
         for size in [small] if small == large else [small, large]:
-            yield from (at_size(layer.options[0].cases[0].plan, size) for layer in variant.layers)
+            layers = (*variant.layers, *(run.layer for run in variant.runs))
+            yield from (at_size(layer.options[0].cases[0].plan, size) for layer in layers)
 
 
 def _target(own: DevicePlans, outputs: Sequence[str]) -> Target:

@@ -74,6 +74,15 @@ class Layer:
 
 
 @dataclass(frozen=True)
+class Run:
+    """A persistent launch, which stands for some layers if they all take their first options."""
+
+    first: int
+    length: int
+    layer: Layer
+
+
+@dataclass(frozen=True)
 class Trace:
     """An input or a layer of a model with float16, for finding an overflow. Those of the inputs come first."""
 
@@ -113,6 +122,7 @@ class Variant:
     traces: tuple[Trace, ...] = ()
     stage: int = 0
     ending: Ending | None = None
+    runs: tuple[Run, ...] = ()
 
     @property
     def changes_state(self) -> bool:
@@ -247,13 +257,14 @@ class _Writer(wire.Writer):
     def variant(self, variant: Variant) -> bytes:
         layers = [
             (layer.name, [self.option(number, option) for option in layer.options])
-            for number, layer in enumerate(variant.layers)
+            for number, layer in enumerate((*variant.layers, *(run.layer for run in variant.runs)))
         ]
+        runs = [(run.first, run.length) for run in variant.runs]
         shapes = b"".join(map(self.shape, variant.output_shapes))
         traces = self.fields([*map(self.trace, variant.traces)]) if variant.traces else b""
         checks = (self.sized(traces), variant.changes_state, [*variant.complaints])
         stage = (variant.stage, self.sized(self.ending(variant.ending) if variant.ending else b""))
-        return self.fields(stage, self.conditions(variant.conditions), self.sized(shapes), checks, layers)
+        return self.fields(stage, self.conditions(variant.conditions), self.sized(shapes), checks, layers, runs)
 
     def target(self, target: Target) -> bytes:
         device = target.device

@@ -144,6 +144,11 @@ class StepOptions:
         )
         return replace(first, cases=(own,), needs=needs), *(_with_weights_of(step, option) for option in named)
 
+    def of_run(self, plan: Plan) -> Option:
+        unless_hidden = Need("waits", "", int(DeviceInfo.MAX_COMPUTE_UNITS), 1)
+        needs = (unless_hidden, *[Need("ptx", _NVIDIA)] * self._device.inline_ptx)
+        return Option((Case(self._declared(plan), example=small_size(self._region)),), needs)
+
     def twin(self, call: Call[Any]) -> tuple[Case, ...]:
         """For a check's call. What it writes is its first scratch."""
         config = default_config(at_size(call.problem, self._region.example), self._smallest)

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from tuner.graph.graph import Graph
 from tuner.graph.layout import Schedule, Step
@@ -40,6 +40,14 @@ class PlannedStep:
         return self.call.problem  # type: ignore[no-any-return]
 
 
+class Run(NamedTuple):
+    """Steps whose launches are the phases of a persistent one."""
+
+    first: int
+    length: int
+    plan: Plan
+
+
 @dataclass(frozen=True)
 class ModelPlan:
     """Its memory is the inputs, the outputs, the weights, and the scratch of `plan`.
@@ -56,6 +64,8 @@ class ModelPlan:
     """Of the scratch buffer `STATUS`, which must hold zeros before the first run. 0 where there is none."""
     float16_graph: Graph | None
     handover: Handover | None = None
+    runs: tuple[Run, ...] = ()
+    """`plan` has their launches in the place of their steps'."""
 
     @property
     def launches(self) -> int:
@@ -169,7 +179,7 @@ def in_turn(plans: Sequence[ModelPlan]) -> ModelPlan:
     steps = tuple(step for plan in plans for step in plan.steps)
     weights = {name: tensor for plan in plans for name, tensor in plan.weights.items()}
     whole = merged([plan.plan for plan in plans])
-    return replace(plans[-1], plan=whole, steps=steps, inputs=plans[0].inputs, weights=weights)
+    return replace(plans[-1], plan=whole, steps=steps, inputs=plans[0].inputs, weights=weights, runs=())
 
 
 def renamed_plan(plan: ModelPlan, inputs: Mapping[str, str], outputs: Mapping[str, str]) -> ModelPlan:
@@ -181,4 +191,5 @@ def renamed_plan(plan: ModelPlan, inputs: Mapping[str, str], outputs: Mapping[st
         for x in plan.steps
     )
     given, made = ({name: _renamed_view(x, names) for name, x in own.items()} for own in (plan.inputs, plan.outputs))
-    return replace(plan, plan=renamed(plan.plan, names), steps=tuple(steps), inputs=given, outputs=made)
+    runs = tuple(run._replace(plan=renamed(run.plan, names)) for run in plan.runs)
+    return replace(plan, plan=renamed(plan.plan, names), steps=tuple(steps), inputs=given, outputs=made, runs=runs)

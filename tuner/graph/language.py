@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Set
 
-from tuner.graph.model import Model
+from tuner.graph.model import Inputs, Model
 
 CHUNK = 512
 """The most tokens in a step, by default."""
@@ -31,6 +31,10 @@ class StepModel(Model):
     vocabulary: int
     end_tokens: Set[int]
     dtype: str
+
+    def is_persistent(self, inputs: Inputs) -> bool:
+        """A decoding step. That of a sequence's first token has a plan of its own, which is not worth a long build."""
+        return bool(inputs["ids"].shape[0] == 1 and inputs[min(self.state)].shape[0] > 1)
 
     @property
     @abstractmethod

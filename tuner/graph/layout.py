@@ -58,6 +58,8 @@ class Schedule:
     handover: Handover | None = None
     may_fuse: bool = False
     """Fused operators may yet take the place of some steps: see `fused_steps.py`."""
+    is_persistent: bool = False
+    """All its steps are to be one persistent launch, unless a table says otherwise: see `persistent.py`."""
 
     def with_precision(self, precision: str | None) -> "Schedule":
         """For every problem whose operator has the choice."""

@@ -200,6 +200,10 @@ class Model(ABC):
         error.nodes = nodes
         return error
 
+    def is_persistent(self, inputs: Inputs) -> bool:
+        """Whether its steps are known to be short and many for these, and so best run as one launch."""
+        return False
+
     def require_supported(self) -> None:
         if self.unsupported:
             raise self.refusal(self.unsupported)

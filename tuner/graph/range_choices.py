@@ -13,8 +13,8 @@ from typing import Any
 
 from tuner.device.capabilities import Capabilities
 from tuner.errors import InputError
-from tuner.graph.choices import model_choice
 from tuner.graph.forms import Forms, added_bytes, forms_of, in_form_of
+from tuner.graph.persistent import step_choice
 from tuner.ops.core.config import Config
 from tuner.ops.core.context import context_of
 from tuner.ops.core.family import estimate, shortlist, why_illegal
@@ -53,12 +53,15 @@ class RangeChoices:
     """For all the plans of a model, which so agree on the forms of its weights. The largest should come first."""
 
     def __init__(self, lookup: Lookup, device: Capabilities) -> None:
-        self._lookup, self._device = lookup, device
+        self._lookup, self._device, self._as_phases = lookup, device, False
         self._layers: dict[object, _Layer] = {}
         self._spent_bytes = self._weight_bytes = 0
 
-    def choose(self, calls: Sequence[Call[Any]], trace: Trace, ranges: Ranges) -> list[Choice]:
+    def choose(
+        self, calls: Sequence[Call[Any]], trace: Trace, ranges: Ranges, *, as_phases: bool = False
+    ) -> list[Choice]:
         """For each call. The trace began with `ranges`, and gets the conditions under which these choices hold."""
+        self._as_phases = as_phases
         weights = {view.buffer: view for call in calls for view in call.tensors.values() if view.constant}
         self._weight_bytes = sum(at_example(view).nbytes for view in weights.values())
         alike: dict[str, list[int]] = defaultdict(list)
@@ -94,13 +97,14 @@ class RangeChoices:
             layer, config=choice.config, forms=layer.forms | forms_of(choice.config, at_example(call), self._device)
         )
         lower = (top for top in reversed(ladder) if not above or top < above)
-        ends = (top for top in lower if self._preferred(at_size(call, ladder[top]), kept).config != choice.config)
+        others = ((top, self._preferred(at_size(call, ladder[top]), kept)) for top in lower)
+        ends = (top for top, other in others if (other.config, other.threads) != (choice.config, choice.threads))
         if not (next(ends, 0) < own and (not above or own <= above)):  # each comparison becomes a condition
             raise AssertionError("the example lies outside its own stretch")
         return choice
 
     def _ladder(self, problem: Problem, ranges: Ranges, names: frozenset[str]) -> Iterator[Dims]:
-        """The rungs that have an entry, and the coarse ones above them."""
+        """The rungs that have an entry, and the coarse ones above them. A GPU's phases keep all the coarse ones."""
 
         def possible(sizes: list[Dims]) -> Iterator[tuple[Dims, Problem]]:
             for size in sizes:
@@ -110,14 +114,16 @@ class RangeChoices:
         varying = {name: ends for name, ends in ranges.items() if ends[0] < ends[1]}
         has_neighbours = self._lookup.neighbours(at_example(problem), 1)
         tuned = [size for size, own in possible(rungs(varying) if has_neighbours else []) if self._lookup.entry(own)]
-        yield from tuned
-        highest = volume(tuned[-1], names) if tuned else 0
-        yield from (size for size, _ in possible(rungs(varying, coarse=True)) if volume(size, names) > highest)
+        highest = volume(tuned[-1], names) if tuned and not (self._as_phases and self._device.kind == "gpu") else 0
+        coarse = (size for size, _ in possible(rungs(varying, coarse=True)) if volume(size, names) > highest)
+        yield from sorted((*tuned, *coarse), key=lambda size: volume(size, names))
 
     def _preferred(self, call: Call[Any], layer: _Layer) -> Choice:
         """For one size: the layer's last config if it is close, else the best whose form of the weights is worth it."""
         problem, device = call.problem, self._device
-        best = model_choice(call, self._lookup, device)
+        best = step_choice(call, self._lookup, device, as_phase=self._as_phases)
+        if best.threads and not (layer.forms and added_bytes(best.config, call, layer.forms, device)):
+            return best
         if layer.config is None or layer.config == best.config or why_illegal(layer.config, problem, device):
             return best
         entry = self._lookup.entry(problem, context_of(call)) if best.source == "exact" else None

@@ -38,7 +38,8 @@ def schedule_part(
     graph, left_out = model.graph(inputs, remembered(model, dtype, records), whole=whole, samples=samples)
     views = {name: tensor for name, tensor in inputs.items() if isinstance(tensor, TensorInfo)}
     steps = schedule(optimised(graph, dtype, fuse=fuse), views)
-    steps = replace(with_post_ops(steps), may_fuse=True) if fuse and merge_steps else steps
+    if fuse and merge_steps:
+        steps = replace(with_post_ops(steps), may_fuse=True, is_persistent=model.is_persistent(inputs))
     return steps, [*left_out, *(LeftOut(type(node).__name__, why, node.name) for node, why in steps.refused)]
 
 

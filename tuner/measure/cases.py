@@ -44,6 +44,7 @@ class StoredCase:
     winners_only: bool = False
     cold: bool = False
     warm: tuple[str, ...] = ()
+    narrowed: float = 1
 
 
 def store_cases(cases: list[Case], directory: Path) -> list[StoredCase]:
@@ -62,7 +63,8 @@ def store_cases(cases: list[Case], directory: Path) -> list[StoredCase]:
     def stored(case: Case) -> StoredCase:
         inputs = {name: store(array) for name, array in case.inputs.items()}
         outputs = {name: stored_output(expected) for name, expected in case.outputs.items()}
-        return StoredCase(inputs, outputs, case.values, case.epilogue, case.winners_only, case.cold, case.warm)
+        timing = case.cold, case.warm
+        return StoredCase(inputs, outputs, case.values, case.epilogue, case.winners_only, *timing, case.narrowed)
 
     return list(map(stored, cases))
 

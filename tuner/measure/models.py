@@ -127,6 +127,9 @@ class DeviceModel(WeightLoader):
             for step in self.plan.steps:
                 with self._blaming(step.plan):
                     self._backend.run(self.bound(step.plan).handle)
+            for run in self.plan.runs:
+                with self._blaming(run.plan):
+                    self._backend.run(self.bound(run.plan).handle)
             raise
 
     def bound(self, plan: Plan) -> BoundRun:
@@ -162,8 +165,9 @@ class DeviceModel(WeightLoader):
             found.append(inspect(step, partial(read, step.check.result)))
         return found
 
-    def unchecked_outputs(self) -> dict[str, Any]:
-        self._backend.run(self.whole.handle)
+    def unchecked_outputs(self, *, step_by_step: bool = False) -> dict[str, Any]:
+        for run in [self.bound(step.plan) for step in self.plan.steps] if step_by_step else [self.whole]:
+            self._backend.run(run.handle)
         views = self.plan.outputs
         data = {
             name: self._backend.read(self._memory[view.buffer]) if view.size else bytes for name, view in views.items()

@@ -19,6 +19,7 @@ from tuner.measure.aliases import under_images
 from tuner.measure.cases import StoredCase, StoredOutput
 from tuner.measure.outcome import CandidateError, Outcome
 from tuner.ops.core.dtypes import element_defines, itemsize
+from tuner.ops.core.problem import NARROWS
 from tuner.ops.core.tensor import round_up
 from tuner.plan.dtypes import DTYPES
 from tuner.plan.plan import Argument, Launch, Memory, Plan, Scalar
@@ -122,8 +123,8 @@ class _Output:
         self._checker, self._stored = checker, stored
         self._host = np.load(stored.expected, mmap_mode="r")
         self._expected = checker.upload(self._host)
-        self._bound: dict[str, Handle] = {}
-        """By kernel. Every candidate is checked while others wait for the device, so each is bound once."""
+        self._bound: dict[object, Handle] = {}
+        """By kernel and numbers. Every candidate is checked while others wait for the device, so each is bound once."""
         self._before = checker.upload(np.load(stored.before, mmap_mode="r")) if stored.before else None
         self.memory = checker.writable(self._host.size * itemsize(stored.dtype))
 
@@ -135,13 +136,13 @@ class _Output:
         return output
 
     def _run(self, kernel: str, *rest: Argument) -> None:
-        if kernel not in self._bound:
+        if (key := (kernel, *rest)) not in self._bound:
             buffers, dtypes = (
                 {"out": self.memory.inner, "expected": self._expected},
                 (self._stored.dtype, self._host.dtype.name),
             )
-            self._bound[kernel] = self._checker.bound(kernel, dtypes, buffers, self._host.size, *rest)
-        self._checker.backend.run(self._bound[kernel])
+            self._bound[key] = self._checker.bound(kernel, dtypes, buffers, self._host.size, *rest)
+        self._checker.backend.run(self._bound[key])
 
     def poison(self) -> None:
         if self._before:
@@ -158,12 +159,13 @@ class _Output:
     def read(self) -> NDArray[Any]:
         return self._read(self.memory.inner).reshape(self._host.shape).copy()
 
-    def compare(self) -> Pending[str | None]:
+    def compare(self, factor: float = 1) -> Pending[str | None]:
         """What is wrong with the output, if anything is."""
         stored = self._stored
         if not stored.compared:
             return lambda: None
-        self._run("compare", Scalar("float32", stored.absolute), Scalar("float32", stored.relative), Memory("report"))
+        allowed = Scalar("float32", factor * stored.absolute), Scalar("float32", stored.relative)
+        self._run("compare", *allowed, Memory("report"))
         report = self._checker.read_report(self._host.size)
         return lambda: self._fault(report())
 
@@ -212,6 +214,7 @@ class Run:
         self._checker, self._backend = loaded.checker, loaded.checker.backend
         self._inputs = inputs = {name: loaded.inputs[path] for name, path in case.inputs.items()}
         self._outputs = outputs = {name: loaded.outputs[stored] for name, stored in case.outputs.items()}
+        self._factor = case.narrowed if any(f"-D{NARROWS}=1" in k.program.options for k in plan.launches) else 1
         aliased = under_images(plan)
         inputs |= {name: inputs[name].under_image for name in aliased & inputs.keys()}
         outputs |= {name: outputs[name].under_image for name in aliased & outputs.keys()}
@@ -259,7 +262,7 @@ class Run:
 
     def check(self) -> None:
         """Raises what is wrong with the memory after a run."""
-        comparisons = {name: output.compare() for name, output in self._outputs.items()}
+        comparisons = {name: output.compare(self._factor) for name, output in self._outputs.items()}
         self._check_memory()
         for name, comparison in comparisons.items():
             if fault := comparison():

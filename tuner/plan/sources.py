@@ -14,6 +14,9 @@ A key that is a header's name gives another header to include in its place.
 """
 
 
+BUILT_INS = "cpu/built_ins.h"
+
+
 @cache
 def kernel_source(name: str, replaced: tuple[tuple[str, str], ...] = ()) -> str:
     """The file `name` of `kernels/`. Each header stands once, where it is first included."""

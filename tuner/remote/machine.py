@@ -54,9 +54,9 @@ class _Prober:
         self._connection = Connection(self._command)
         return RemoteBackend(self._connection, self._index, self._known)
 
-    def output(self, launch: Launch, nbytes: int) -> bytes:
+    def output(self, plan: Plan, nbytes: int) -> bytes:
         backend, out = self._backend, self._backend.allocate(nbytes)
-        backend.run(backend.bind(backend.build_unchecked(Plan((launch,))), {"passed": out}, {}))
+        backend.run(backend.bind(backend.build_unchecked(plan), {"passed": out}, {}))
         return backend.read(out)()
 
     def group_limit(self, launch: Launch) -> int:

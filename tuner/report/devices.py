@@ -14,6 +14,7 @@ def device_text(index: int, device: Capabilities, chosen: bool) -> str:
         "sub-groups": device.subgroups,
         "mma.sync": device.mma,
         "wgmma": device.wgmma,
+        "persistent launches": device.group_waits,
         "Arm printf": device.arm_printf,
     }
     lines = (

@@ -3,6 +3,7 @@
 A default also gives way if it spills.
 """
 
+import logging
 import math
 import re
 import time
@@ -31,6 +32,7 @@ from tuner.plan.plan import Launch, Plan, Program
 from tuner.plan.sizes import at_example, mapped
 from tuner.table.lookup import Choice, Lookup
 
+_LOG = logging.getLogger(__name__)
 _T = TypeVar("_T")
 _KEPT_PROBLEMS = 4096
 _SOURCES = {"exact": "stored", "predicted": "predicted", "default": "default"}
@@ -98,6 +100,7 @@ class Fallback:
         self._failures: dict[Problem, _Failures] = {}
         self._unbuildable: dict[Program, str] = {}
         self._reported: set[Config] = set()
+        self._refused_runs: set[Hashable] = set()
 
     def build_all(self, launches: Mapping[Program, Launch], progress: bool, seconds: float) -> None:
         """Builds these programs at once, so that `first_built` finds them. Each comes with a launch of it."""
@@ -125,6 +128,21 @@ class Fallback:
         self.lookup.substitute(problem, None)
         failures = self._failures.pop(problem, None)
         raise failures.error if failures else BuildError(f"no config builds and launches for {problem}")
+
+    def takes(self, run: Plan) -> bool:
+        """Whether the driver builds a persistent launch, and has not refused it."""
+        try:
+            self._build(run)
+        except BuildError as error:
+            _LOG.info("a persistent launch is passed over: %s", error)
+            return False
+        return _kernels(run) not in self._refused_runs
+
+    def run_failed(self, run: Plan, error: Exception) -> None:
+        """As `launch_failed`, for a persistent launch. Its steps then have their own."""
+        if _status_code(error) not in _CONFIG_ERRORS:
+            raise error
+        self._refused_runs.add(_kernels(run))
 
     def serve_as_well(self, plans: Sequence[Plan], others: Sequence[Plan]) -> bool:
         """Whether the driver builds these plans, and they spill no more than the others whose places they take."""

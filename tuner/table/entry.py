@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 from weakref import WeakValueDictionary
 
 from tuner.device.capabilities import Capabilities
@@ -24,6 +24,13 @@ class RunnerUp:
     time_us: float
     close: bool = False
     """For a call: it was verified like the winner, and is so little slower that a model tries it in place."""
+
+
+class Phase(NamedTuple):
+    """A config for a part of a persistent launch with work-groups of that size. With 0 the call is no such part."""
+
+    config: Config
+    threads: int
 
 
 @dataclass(frozen=True)
@@ -58,6 +65,8 @@ class Entry:
     """False for a user's kernel that was tuned with `--no-verify`."""
     context: Context | None = None
     """Where it was tuned as a model calls it. Its times are then of that call."""
+    phase: Phase | None = None
+    """How the call ran best in that model, if that was tried."""
 
     @property
     def key(self) -> CallKey:
@@ -114,6 +123,7 @@ class Entry:
             **(
                 {"frugal": {k: v for k, v in self.frugal.to_json().items() if k not in _SUBJECT}} if self.frugal else {}
             ),
+            **({"phase": {"config": dict(self.phase.config), "threads": self.phase.threads}} if self.phase else {}),
             **self.extra,
             "runners_up": [
                 {
@@ -129,7 +139,7 @@ class Entry:
     def from_json(cls, document: Mapping[str, Any], driver: str, device: Capabilities | None = None) -> Self:
         """`driver` is the table's, for an entry that names none."""
         problem = problem_from_json(member(document, "problem", dict))
-        frugal = None
+        frugal, phase = None, member(document, "phase", dict | None) or None
         if document.get("frugal") is not None:
             own = {key: document[key] for key in _SUBJECT if key in document} | {"frugal": None}
             frugal = cls.from_json(member(document, "frugal", dict) | own, driver, device)
@@ -157,6 +167,7 @@ class Entry:
             energy_j=None if document.get("energy_j") is None else _time(document, "energy_j"),
             sensor=member(document, "sensor", str, ""),
             frugal=frugal,
+            phase=phase and Phase(config_from_json(phase, problem), member(phase, "threads", int)),
             verified=member(document, "verified", bool, True),
             context=Context.from_json(document["call"], problem) if "call" in document else None,
         )

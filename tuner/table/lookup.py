@@ -30,6 +30,8 @@ class Choice:
     reason: str
     keeps_default: bool = False
     """A prediction found nothing better."""
+    threads: int = 0
+    """For a model's step that is to be a phase of a persistent launch: the size of that one's work-groups."""
 
     @property
     def by_estimate(self) -> bool:

@@ -2,6 +2,7 @@
 
 import math
 import os
+import sys
 import time
 from collections import Counter
 from collections.abc import Container, Iterable, Mapping, Sequence
@@ -169,8 +170,9 @@ class Job:
         return self.results
 
     def _run(self, sensor: Sensor | None) -> None:
-        needed = [seconds_needed(model, self.device) for model in self._models]
-        reserved = min(sum(needed), _MOST_RESERVED * (self._options.time_seconds or math.inf))
+        most = _MOST_RESERVED * (self._options.time_seconds or sys.maxsize)
+        needed = [seconds_needed(model, self.device, most) for model in self._models]
+        reserved = min(sum(needed), most)
         with ResultStore(self.table_path, self.device, self._options, self.counts) as store:
             self._search(store, sensor, self._ends_at - reserved)
             if self._models and all(result.config for result in self.results):

@@ -10,8 +10,10 @@ import pytest
 from tests.drivers.hopper.emulator import CLANG, hopper_runtime
 from tests.ops import test_attention, test_attention_masking, test_blocks, test_conv2d, test_matmul, test_ranges
 from tests.random_calls import generator, seeds
+from tests.view_calls import Tensors
 from tuner import BlockQuantized, MatMul
-from tuner.ops.core.family import default_config, make_plan
+from tuner.ops.core.family import complete, default_config, make_plan
+from tuner.ops.matmul.problem import matmul_call
 
 SMALL = {"tile_m": 64, "tile_n": 32, "warpgroups": 1}
 
@@ -167,3 +169,28 @@ def test_a_quantized_weight_may_be_past_the_range_of_float16(hopper, config):
     quantized = BlockQuantized.from_nbits(levels, scales, k=k, bits=8, block_size=32, zero_points=None)
     assert np.abs(weights).max() > 65504
     np.testing.assert_allclose(hopper.matmul(x, quantized, adj_rhs=True, config=config), x @ weights.T, 2e-3, 2e-5)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "config"),
+    [
+        ("float32", {"family": "block_wgmma", "tile_m": 32, "warpgroups": 1, "stages": 3, "split_k": 2}),
+        ("float32", {"family": "block_mma", "warps_k": 2}),
+        ("bfloat16", {"family": "block_wgmma", "tile_m": 32, "warpgroups": 1, "stages": 3}),
+    ],
+    ids=str,
+)
+def test_rows_of_any_size_reach_the_tensor_cores_with_their_norm(hopper, dtype, config):
+    rng, (m, n, k) = generator("narrowed"), (35, 40, 160)
+    (weights, matrix), tensors = test_blocks.random_weights(rng, "q4_0", n, k), Tensors(hopper, rng)
+    x = (rng.standard_normal((m, k)) * 10.0 ** rng.integers(-15, 15, (m, 1))).astype(dtype)
+    x[7, 100], norm = np.inf, rng.uniform(0.5, 2, k).astype(dtype)
+    views = {name: tensors.put(name, array) for name, array in {"lhs": x, "rhs": weights.data, "norm": norm}.items()}
+    call = matmul_call(views | {"out": tensors.empty("out", (m, n), dtype)}, weights="q4_0", activations="int8")
+    tensors.run(call, complete(config, call.problem), {"epsilon": 0})
+    with np.errstate(invalid="ignore"):
+        wanted = (
+            x.astype(float) / np.sqrt((x.astype(float) ** 2).mean(1, keepdims=True)) * norm.astype(float) @ matrix.T
+        )
+    allowed = (1e-3 if dtype == "float32" else 8e-3) * np.nanmax(np.abs(wanted))
+    np.testing.assert_allclose(tensors.read().astype(float), wanted, rtol=0, atol=allowed)

@@ -19,6 +19,8 @@ from tuner.ops.gemm.operands import GemmShape
 
 _FUSED = Activation("leaky_relu", a=0.5)
 _EPSILON = 0.125
+_HALF_TOLERANCE = 1e-3
+"""For factors in float16, whose sums are not rounded again."""
 _EXPANDED_AT_ONCE = 1 << 22
 _DISTINCT_ROWS = 257
 """Of the whole-numbered weights, which only have to show a missing step."""
@@ -81,7 +83,8 @@ def block_cases(form: BlockFormat, shape: GemmShape, rng: np.random.Generator, *
     inputs, sums = {"lhs": x, "rhs": rows[None]}, _products(form, x, rows)
     largest = max(float(np.abs(sums).max()), math.sqrt(k) / 2 if sums.size < 64 else 0)  # few sums may all cancel
     allowed = tolerance(shape) * largest
-    cases = [Case(inputs, expect(sums, allowed), plain)]
+    narrowed = _HALF_TOLERANCE / tolerance(shape) if rounds and dtype.bits > 16 else 1
+    cases = [Case(inputs, expect(sums, allowed), plain, narrowed=narrowed)]
 
     if not shape.half_sums:  # rounding could hide a dropped step, which among whole numbers it cannot
         few, order = random_rows(form, min(n, _DISTINCT_ROWS), k, rng, whole=True), np.arange(n) % _DISTINCT_ROWS
@@ -93,7 +96,8 @@ def block_cases(form: BlockFormat, shape: GemmShape, rng: np.random.Generator, *
 
     bias = (rng.uniform(-1, 1, n) * largest / 4).astype(dtype.numpy)
     fused = expect(_FUSED.reference(sums + bias.astype(np.float64)), allowed)
-    cases.append(Case(inputs | {"bias": bias}, fused, epilogue_values(_FUSED), Epilogue(_FUSED.function, bias=True)))
+    values, epilogue = epilogue_values(_FUSED), Epilogue(_FUSED.function, bias=True)
+    cases.append(Case(inputs | {"bias": bias}, fused, values, epilogue, narrowed=narrowed))
     if not rounds:
         return [*cases, _with_infinities(form, cases[0])]
 
@@ -101,7 +105,12 @@ def block_cases(form: BlockFormat, shape: GemmShape, rng: np.random.Generator, *
     between = (signs * _in_whole_steps(rng, m, k, 0, 0.125)).astype(dtype.numpy)
     exact, nearest = _products(form, np.concatenate([between, rounded(between)]), rows)[:, None]
     either = expect((exact + nearest) / 2, allowed + float(np.abs(exact - nearest).max()) / 2)
-    return [*cases, Case(inputs | {"lhs": between}, either, plain, winners_only=True), _with_nans(cases[0])]
+    wider = 1 + (narrowed - 1) * allowed / either["out"].absolute
+    return [
+        *cases,
+        Case(inputs | {"lhs": between}, either, plain, winners_only=True, narrowed=wider),
+        _with_nans(cases[0]),
+    ]
 
 
 def with_norm(case: Case, rng: np.random.Generator) -> Case:

@@ -76,6 +76,10 @@ class Family(ABC, Generic[P]):
     def shortlist(self, problem: P, device: Capabilities) -> Iterable[Config]:
         """A few sound configs, legal or not. The default is one of them, and the search tries them early."""
 
+    def phase_configs(self, problem: P, device: Capabilities, threads: int) -> Iterable[Config]:
+        """If it is written to be a phase of a persistent launch: those for work-groups of that size, the best first."""
+        return ()
+
     def adapt(self, config: Config, problem: P, device: Capabilities) -> Adaptation:
         """What a config that was tuned for other sizes becomes for this problem."""
         return Adaptation(config, (config,))

@@ -11,7 +11,7 @@ from tuner.plan.dtypes import DType
 from tuner.plan.joining import with_fixed_preparation
 from tuner.plan.plan import Image, Launch, Memory, Plan, Scratch, ScratchKind, Step, Transfer, Value
 from tuner.plan.sizes import is_multiple, same
-from tuner.plan.sources import after_header
+from tuner.plan.sources import BUILT_INS, after_header
 
 Fits = Callable[[TensorInfo], bool]
 PIXEL = 4
@@ -53,7 +53,7 @@ def why_buffer_image_illegal(what: str, elements: int, device: Capabilities) -> 
 def _with_built_ins(step: Step) -> Step:
     if not isinstance(step, Launch) or step.user_kernel:
         return step
-    return replace(step, program=replace(step.program, source=after_header("cpu/built_ins.h", step.program.source)))
+    return replace(step, program=replace(step.program, source=after_header(BUILT_INS, step.program.source)))
 
 
 class PlanBuilder:

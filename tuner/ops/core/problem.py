@@ -39,6 +39,10 @@ class Expected:
     """What the output holds before a run, where a part of it is not the plan's to write. By default it is poisoned."""
 
 
+NARROWS = "NARROWS"
+"""A program defines this as 1 if it multiplies in float16 what is float32, where the problem allows that."""
+
+
 @dataclass(frozen=True)
 class Case:
     """Inputs, and what they must give. A name in both is restored before each run. Cases may share arrays."""
@@ -53,6 +57,8 @@ class Case:
     """The device's caches are emptied before each run that is timed."""
     warm: tuple[str, ...] = ()
     """The tensors that are then read again, as an earlier step of a model would have left them in the caches."""
+    narrowed: float = 1
+    """Multiplies the absolute error of a plan that `NARROWS`, which so is held to what a problem in float16 is."""
 
 
 class Problem(ABC):

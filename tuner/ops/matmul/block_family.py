@@ -8,10 +8,12 @@ from tuner.device.capabilities import Capabilities
 from tuner.ops.blocks.formats import FORMATS, BlockFormat
 from tuner.ops.blocks.packing import CHUNK, layout_defines, open_weights, packed_info
 from tuner.ops.core.config import Config
+from tuner.ops.core.estimates.constants import constants
 from tuner.ops.core.family import Adaptation, Family
 from tuner.ops.core.plan_builder import PlanBuilder, why_buffer_image_illegal, why_image_illegal
 from tuner.ops.core.problem import Call
 from tuner.ops.core.tensor import round_up
+from tuner.ops.gemm.integers import dot_defines
 from tuner.ops.gemm.operands import Gemm, open_bias, open_residual, unsplit
 from tuner.ops.matmul.block_prologue import in_chunks, normalized
 from tuner.ops.matmul.problem import MatMul
@@ -25,6 +27,12 @@ def format_of(problem: MatMul) -> BlockFormat:
 
 def why_rounding_illegal(problem: MatMul) -> str | None:
     return None if problem.activations else "it rounds lhs to 8 bits, which only activations=int8 allows"
+
+
+def signed_dot_defines(device: Capabilities) -> Defines:
+    """For rounded rows, which are signed. The levels are too, where the dot product cannot mix the two."""
+    signed = device.dot_product.startswith("arm") or not constants(device)["hardware"].mixed_dots
+    return {"LHS_SIGNED": True, "RHS_SIGNED": signed, "LHS_SHIFT": 0, "HALF_SUMS": False, **dot_defines(device)}
 
 
 def why_weights_image_illegal(config: Config, problem: MatMul, device: Capabilities) -> str | None:

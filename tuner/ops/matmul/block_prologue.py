@@ -1,10 +1,11 @@
-"""What comes before a product with block-quantized weights: the RMS norm of its rows, and their rounding to 8 bits.
+"""What comes before a product with block-quantized weights: its rows' RMS norm, and their rounding to 8 or 16 bits.
 
 A call has the norm where it has the tensor `norm`, which holds its K weights. Its epsilon is the value of that name.
 """
 
 from dataclasses import dataclass, replace
 
+from tuner.device.capabilities import Capabilities
 from tuner.ops.blocks.packing import CHUNK
 from tuner.ops.blocks.rounding import rounded_tiles
 from tuner.ops.core.dtypes import type_defines
@@ -12,16 +13,17 @@ from tuner.ops.core.epilogue import PLAIN
 from tuner.ops.core.family import default_config
 from tuner.ops.core.plan_builder import PlanBuilder
 from tuner.ops.core.problem import Call
-from tuner.ops.core.tensor import MAX_ALIGN, TensorInfo, ceil_div
+from tuner.ops.core.tensor import MAX_ALIGN, TensorInfo, ceil_div, round_up
 from tuner.ops.gemm.operands import Gemm
 from tuner.ops.matmul.problem import MatMul
 from tuner.ops.normalize.problem import normalize_call
 from tuner.ops.views.vector_family import largest_group
 from tuner.plan.plan import Argument, Launch, Memory, Value, offsets, sizes, strides
 from tuner.plan.sizes import at_example, is_multiple
-from tuner.plan.sources import Defines, bundled_program
+from tuner.plan.sources import Defines, bundled_program, kernel_name
 
-ROUND_SOURCE = "blocks/block_round.cl"
+ROUND_SOURCE, ROWS_SOURCE = "blocks/block_round.cl", "nvidia/block_rows.cl"
+_STAGE_STEPS = 64
 
 
 def in_chunks(rows: TensorInfo, builder: PlanBuilder) -> TensorInfo:
@@ -64,22 +66,52 @@ def normalized(call: Call[MatMul], builder: PlanBuilder) -> Call[MatMul]:
     return replace(call, tensors={role: view for role, view in call.tensors.items() if role != "norm"} | {"lhs": rows})
 
 
-def with_rows_rounded(gemm: Gemm, norm: Norm, tile_rows: int, defines: Defines, builder: PlanBuilder) -> Gemm:
-    """The product whose lhs is the tiles that a launch of their own has rounded. `defines` describe the weights."""
-    lhs, (m, k), device = gemm.lhs, (gemm.shape.m, gemm.shape.k), builder.device
-    tiles = rounded_tiles(builder, ceil_div(m, tile_rows), tile_rows, k)
-    threads = 1 if device.kind == "cpu" else largest_group(device, 32)
+def _row_launch(
+    source: str,
+    gemm: Gemm,
+    norm: Norm,
+    tiles: TensorInfo,
+    rows: int,
+    defines: Defines,
+    device: Capabilities,
+    *more: Argument,
+) -> Launch:
+    """With a work-group for each of the `rows` of each tile."""
+    lhs, threads = gemm.lhs, int(defines["THREADS"])
     unused = {**PLAIN.defines, "LANES": 2, "OUT_ALIGN": MAX_ALIGN}  # by the headers that it shares with the products
-    options = {**type_defines(lhs.element, device), **unused, **defines, **norm.defines}
     args: tuple[Argument, ...] = (
         Memory(lhs.buffer),
         *offsets(lhs=lhs.offset),
         *strides(lhs_row=lhs.strides[1]),
         Memory(tiles.buffer),
         *strides(tile=tiles.strides[1]),
-        *sizes(m=m, k=k),
+        *more,
+        *sizes(m=gemm.shape.m, k=gemm.shape.k),
         *norm.args,
     )
-    program = bundled_program(ROUND_SOURCE, {**options, "M0": tile_rows, "THREADS": threads})
-    builder.add(Launch(program, "block_round", (tiles.shape[1] * tile_rows * threads,), (threads,), args))
+    program = bundled_program(source, {**type_defines(lhs.element, device), **unused, **defines, **norm.defines})
+    return Launch(program, kernel_name(source), (tiles.shape[1] * rows * threads,), (threads,), args)
+
+
+def with_rows_rounded(gemm: Gemm, norm: Norm, tile_rows: int, defines: Defines, builder: PlanBuilder) -> Gemm:
+    """The product whose lhs is the tiles that a launch of their own has rounded. `defines` describe the weights."""
+    tiles, device = rounded_tiles(builder, ceil_div(gemm.shape.m, tile_rows), tile_rows, gemm.shape.k), builder.device
+    options = {"M0": tile_rows, "THREADS": 1 if device.kind == "cpu" else largest_group(device, 32)}
+    builder.add(_row_launch(ROUND_SOURCE, gemm, norm, tiles, tile_rows, {**defines, **options}, device))
     return replace(gemm, lhs=tiles)
+
+
+def with_rows_narrowed(
+    gemm: Gemm, norm: Norm, tile_rows: int, defines: Defines, builder: PlanBuilder
+) -> tuple[Gemm, tuple[Memory, ...]]:
+    """The product whose lhs is as `block_rows.cl` makes it, whose TILE_M is `tile_rows`; and its factors."""
+    lhs, (m, k) = gemm.lhs, (gemm.shape.m, gemm.shape.k)
+    if not (is_scaled := lhs.element.bits > 16 or norm.weights is not None) and not tile_rows:
+        return gemm, ()
+    lines, steps = tile_rows or 1, round_up(k, _STAGE_STEPS)
+    tiles = builder.scratch((1, ceil_div(m, lines), lines * steps), "uint16")
+    factors = Memory(builder.scratch((tiles.shape[1] * lines,), "float32").buffer) if is_scaled else None
+    threads = largest_group(builder.device, 256 if k > 2048 else 128)
+    options = {"TILE_M": tile_rows, "SCALED": is_scaled, "THREADS": threads}
+    builder.add(_row_launch(ROWS_SOURCE, gemm, norm, tiles, lines, {**defines, **options}, builder.device, factors))
+    return replace(gemm, lhs=tiles), (factors,) if factors else ()

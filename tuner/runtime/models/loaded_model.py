@@ -60,9 +60,9 @@ class RunStatus:
         """Read after a result. On NVIDIA that takes 10 us, and a read that is started beforehand 35."""
         return read_array(self._queue, self.buffer, (self.buffer.size,), np.uint8)
 
-    def start_reading(self) -> None:
+    def start_reading(self, into: Array) -> None:
         """For a caller who enqueues more before it asks, and who first waits for a later command."""
-        self._data = np.empty(self.buffer.size, np.uint8)
+        self._data = into[: self.buffer.size]
         self._reading = cl.enqueue_copy(self._queue, self._data, self.buffer, is_blocking=False)
 
     def complaint(self) -> str:

@@ -5,17 +5,18 @@ from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import product, zip_longest
 from typing import Any
 
 from tuner.device.capabilities import Capabilities
 from tuner.errors import InputError, TooLargeError, printable
-from tuner.graph.choices import for_driver, fused_schedule, model_choice, worth_asking
+from tuner.graph.choices import for_driver, fused_schedule, worth_asking
 from tuner.graph.fused_steps import with_fused
 from tuner.graph.joining import ModelPlan, joined, renamed_call
 from tuner.graph.layout import Schedule
 from tuner.graph.model import Axes, Inputs, Model
+from tuner.graph.persistent import runs_of, step_choice, with_runs
 from tuner.graph.range_choices import RangeChoices
 from tuner.graph.samples import model_inputs
 from tuner.graph.scheduling import schedule_model
@@ -61,15 +62,25 @@ def _build_all(chosen: Iterable[tuple[Call[Any], Choice]], fallback: Fallback, p
     fallback.build_all({launch.program: launch for plan in plans for launch in plan.launches}, progress, seconds)
 
 
-def _table_choices(calls: Sequence[Call[Any]], fallback: Fallback) -> dict[int, tuple[Call[Any], Choice]]:
-    distinct = {id(call): call for call in calls}
-    return {key: (call, model_choice(call, fallback.lookup, fallback.device)) for key, call in distinct.items()}
+def _table_choices(
+    calls: Sequence[Call[Any]], fallback: Fallback, as_phases: bool
+) -> dict[int, tuple[Call[Any], Choice]]:
+    choose = partial(step_choice, lookup=fallback.lookup, device=fallback.device, as_phase=as_phases)
+    return {key: (call, choose(call)) for key, call in {id(call): call for call in calls}.items()}
 
 
 def build_programs(schedule: Schedule, fallback: Fallback, *, progress: bool = True, seconds: float = math.inf) -> None:
     """Those of the table's configs, in parallel and into the cache."""
     schedule = fused_schedule(schedule, fallback.lookup, fallback.device)
-    _build_all(_table_choices(_distinct_calls(schedule), fallback).values(), fallback, progress, seconds)
+    chosen = _table_choices(_distinct_calls(schedule), fallback, schedule.is_persistent)
+    _build_all(chosen.values(), fallback, progress, seconds)
+
+
+def with_built_runs(plans: Sequence[ModelPlan], fallback: Fallback, *, progress: bool) -> list[ModelPlan]:
+    """With the persistent launches that their choices ask for, and that the driver takes."""
+    wanted = [runs_of(plan, fallback.device) for plan in plans]
+    fallback.build_all({k.program: k for runs in wanted for run in runs for k in run.plan.launches}, progress, math.inf)
+    return [*map(with_runs, plans, ([run for run in runs if fallback.takes(run.plan)] for runs in wanted))]
 
 
 def model_plan(
@@ -79,16 +90,17 @@ def model_plan(
     trace: Trace | None = None,
     *,
     progress: bool = True,
+    joins: bool = True,
 ) -> ModelPlan:
     """With each step's choice or the table's, or where the driver refuses one, with the next config that builds.
 
-    `trace` is that of the schedule's symbolic sizes.
+    `trace` is that of the schedule's symbolic sizes. Without `joins` it still lacks what `with_built_runs` adds.
     """
     device, calls = fallback.device, _distinct_calls(schedule)
     problems = (at_example(call.problem) for call in {id(call): call for call in calls}.values())
     require_allocatable((tensor.nbytes for problem in problems for tensor in problem.tensors().values()), device)
     if not choices:
-        own = _table_choices(calls, fallback)
+        own = _table_choices(calls, fallback, schedule.is_persistent)
         choices = [own[id(call)][1] for call in calls]
     keys = [*zip(map(id, calls), choices, strict=True)]
     chosen = dict(zip(keys, zip(calls, choices, strict=True), strict=True))
@@ -98,7 +110,8 @@ def model_plan(
         return choice, for_driver(plan, device)
 
     built = {key: fallback.first_built(call, choice, finished) for key, (call, choice) in chosen.items()}
-    return joined(schedule, [built[key] for key in keys], trace)
+    plan = joined(schedule, [built[key] for key in keys], trace)
+    return with_built_runs([plan], fallback, progress=progress)[0] if joins else plan
 
 
 def temporaries_of(plan: ModelPlan) -> dict[str, Integer]:
@@ -222,7 +235,14 @@ class ModelPlanner:
         return model_plan(schedule, fallback, progress=self.progress)
 
     def plan_around(
-        self, described: Described, ranges: Ranges, sizes: Sizes, fallback: Fallback, choices: RangeChoices | None
+        self,
+        described: Described,
+        ranges: Ranges,
+        sizes: Sizes,
+        fallback: Fallback,
+        choices: RangeChoices | None,
+        *,
+        joins: bool = True,
     ) -> ModelPlan:
         """For these sizes, and for as many others of the ranges as go the same way.
 
@@ -252,8 +272,9 @@ class ModelPlanner:
         elif fusable := worth_asking(schedule, fallback.lookup, fallback.device):
             pairs = zip(fusable, choices.choose([fused.step.call for fused in fusable], trace, tried), strict=True)
             schedule = with_fused(schedule, (fused for fused, choice in pairs if choice.config.family != SEPARATE))
-        chosen = choices.choose([step.call for step in schedule.steps], trace, tried) if choices else ()
-        return model_plan(schedule, fallback, chosen, trace, progress=self.progress)
+        calls = [step.call for step in schedule.steps]
+        chosen = choices.choose(calls, trace, tried, as_phases=schedule.is_persistent) if choices else ()
+        return model_plan(schedule, fallback, chosen, trace, progress=self.progress, joins=joins)
 
     def _traced(self, described: Described, trace: Trace) -> tuple[Region, Schedule]:
         """Plans that differ only in their configs share a schedule, which is most of the time that each takes."""
@@ -301,7 +322,7 @@ class ModelPlanner:
             def make(sizes: Sizes, ranges: Ranges = ranges) -> tuple[Region, None]:
                 _require_few(plans, len(refusals), ranges)
                 try:
-                    plans.append(self.plan_around(described, ranges, sizes, fallback, choices))
+                    plans.append(self.plan_around(described, ranges, sizes, fallback, choices, joins=False))
                 except _RefusedSizeError as refusal:
                     refusals.append(refusal)
                     return refusal.region, None
@@ -311,6 +332,7 @@ class ModelPlanner:
             cover(ranges, make, _MAX_PLANS + 1)
         if not plans and not partly:
             raise InputError(str(refusals[0])) from refusals[0].__cause__
+        plans = with_built_runs(plans, fallback, progress=self.progress)  # all at once, since each takes long
         return ModelPlans(dims, tuple(sorted(plans, key=_is_for_many_sizes)))
 
 

@@ -136,6 +136,9 @@ class SessionPlans:
 
     def _note_refusal(self, plan: ModelPlan, error: cl.Error) -> None:
         refused = refused_step(error)
+        if run := next((run for run in plan.runs if refused in run.plan.launches), None):
+            self._runtime.engine.fallback.run_failed(run.plan, error)
+            return
         step = next((step for step in plan.steps if refused in step.plan.preparation + step.plan.steps), None)
         if step is None:
             raise error

@@ -46,14 +46,10 @@ def require_room(model: StepModel, device: Capabilities) -> None:
 
 
 def _steady(plan: ModelPlan, fallback: Fallback) -> ModelPlan:
-    """A decoding step then changes no argument from token to token, and can be replayed.
-
-    A CPU's cores also enqueue the launches, and PoCL allocates memory for each argument of each. So there few remain.
-    """
-    region, on_cpu = plan.region, fallback.device.kind == "cpu"
-    if not (region and (fallback.device.replay or on_cpu)) or region.ranges["tokens"] != (1, 1):
+    """A decoding step then changes no argument from token to token, and can be replayed."""
+    if not ((region := plan.region) and fallback.device.replay) or region.ranges["tokens"] != (1, 1) or plan.runs:
         return plan
-    parts = steadied([step.plan for step in plan.steps], short_digest([region]), literals=on_cpu)
+    parts = steadied([step.plan for step in plan.steps], short_digest([region]))
     if not fallback.serve_as_well(parts, [step.plan for step in plan.steps]):
         return plan
     steps = tuple(replace(step, plan=part) for step, part in zip(plan.steps, parts, strict=True))

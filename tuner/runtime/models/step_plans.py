@@ -1,5 +1,9 @@
 """A language model's plans on this machine's device. All are made at once, and each is bound to the model's state."""
 
+import math
+from itertools import cycle
+from typing import cast
+
 import numpy as np
 import pyopencl as cl
 
@@ -16,6 +20,13 @@ from tuner.runtime.models.token_sequence import OVERFLOWED, no_plan
 from tuner.runtime.runtime import Runtime
 
 
+def _pinned(queue: cl.CommandQueue, shape: tuple[int, int]) -> Array:
+    """Bytes of the host's. NVIDIA's driver waits for a read into any others, even one that is not to block."""
+    buffer = cl.Buffer(queue.context, cl.mem_flags.ALLOC_HOST_PTR, math.prod(shape))
+    flags = cast("cl.map_flags", cl.map_flags.READ | cl.map_flags.WRITE)
+    return cast("Array", cl.enqueue_map_buffer(queue, buffer, flags, 0, shape, np.dtype(np.uint8))[0])
+
+
 class StepPlans(SessionPlans):
     """The `Steps` of a `LanguageModel`. Each input has one buffer, which holds its largest size."""
 
@@ -29,6 +40,9 @@ class StepPlans(SessionPlans):
         super().__init__(planner, runtime, {})
         self._dims = dims
         self._prepare()
+        under_way = self._model.context // dims["tokens"].high + 3
+        self._answers = cycle(_pinned(self._queue, (under_way, 4 + max(own.plan.status_bytes for own in self._kinds))))
+        """Room for the token and the status of each step of the longest prompt, and of those around it."""
 
     @property
     def nbytes(self) -> int:
@@ -52,12 +66,13 @@ class StepPlans(SessionPlans):
 
     def start(self, ids: Array | None, sequence: int) -> Pending[int]:
         refuse_forked()
-        sizes, token = {"tokens": 1 if ids is None else len(ids), "sequence": sequence}, np.empty(1, np.int32)
+        sizes, answer = {"tokens": 1 if ids is None else len(ids), "sequence": sequence}, next(self._answers)
+        token = answer[:4].view(np.int32)
         if ids is not None:
             cl.enqueue_copy(self._queue, self._inputs["ids"], ids)
         status = self.plan_for(sizes).run({}, sizes)
         if status := status if self._model.dtype == "float16" else None:
-            status.start_reading()
+            status.start_reading(answer[4:])
         read = cl.enqueue_copy(self._queue, token, self._outputs["token"], is_blocking=False)
         self._queue.flush()
 

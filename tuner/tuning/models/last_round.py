@@ -6,7 +6,7 @@ the others, and the whole model then has to confirm their best. A last race, whi
 
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import islice
 from statistics import fmean
@@ -14,21 +14,30 @@ from typing import NamedTuple
 
 from tuner.device.backend import Backend
 from tuner.device.capabilities import Capabilities
+from tuner.device.crews import crew_threads
 from tuner.graph.fused_steps import fusable_steps
-from tuner.graph.layout import Step
 from tuner.measure.clocks.races import LEAST_SECONDS, USUAL_RACES, pooled, spread_of, wants_another
 from tuner.measure.clocks.timing import Clock, events_keep_time, summarise
 from tuner.measure.models import DeviceModel
 from tuner.measure.outcome import Timing
 from tuner.ops.core.choosing.launch_count import launch_cost
 from tuner.ops.core.config import Config
-from tuner.ops.core.context import CallKey, context_of
+from tuner.ops.core.context import CallKey
 from tuner.ops.core.family import default_config, estimate
 from tuner.ops.fused.chain import SEPARATE, Chain
 from tuner.table.entry import Entry
 from tuner.table.lookup import Lookup
 from tuner.tuning.models.model_loading import ModelLoader
 from tuner.tuning.models.model_result import ModelResult
+from tuner.tuning.models.phase_round import (
+    Phases,
+    build_seconds,
+    key_of,
+    may_pay,
+    runs_are_right,
+    ways_to_join,
+    with_phases,
+)
 from tuner.tuning.store import ResultStore
 from tuner.tuning.winner import Policy
 from tuner.workloads.workload import RunnableModel
@@ -49,10 +58,6 @@ _RUNS = 100
 _APART = Config(family=SEPARATE)
 
 
-def _key(step: Step) -> CallKey:
-    return CallKey(step.call.problem, context_of(step.call))
-
-
 class _Part(NamedTuple):
     """A call of a loaded model."""
 
@@ -62,12 +67,15 @@ class _Part(NamedTuple):
     """Of its planned steps. A fused call that runs apart has several, each of which is a part too."""
 
 
-def seconds_needed(model: RunnableModel, device: Capabilities) -> float:
-    """Roughly, to open the device, load the model a few times, and run it."""
+def seconds_needed(model: RunnableModel, device: Capabilities, most: float) -> float:
+    """Roughly, to open the device, load the model a few times, and run it. Within `most`, to join its steps too."""
     problems = [step.call.problem for step in model.schedule.steps]
     times = {problem: estimate(default_config(problem, device), problem, device) for problem in set(problems)}
     loading = model.weight_bytes / _LOADED_BYTES_A_SECOND + _SECONDS_A_STEP * len(problems)
-    return _OPENING_SECONDS[device.kind] + loading + _RUNS * sum(map(times.__getitem__, problems)) / 1e6
+    time_us = sum(map(times.__getitem__, problems))
+    needed = _OPENING_SECONDS[device.kind] + loading + _RUNS * time_us / 1e6
+    joining = (build_seconds(len(times), device) + loading) * may_pay(len(problems), time_us, device)
+    return needed + joining * min(len(crew_threads(device)), max(0, most - needed) // joining) if joining else needed
 
 
 class LastRound:
@@ -78,7 +86,7 @@ class LastRound:
     ) -> None:
         self._model, self._store, self._device = model, store, backend.describe()
         self._loader = ModelLoader(model.schedule, model.inputs(), backend, threads, progress=False)
-        stored = filter(None, map(store.table.get, map(_key, model.steps)))
+        stored = filter(None, map(store.table.get, map(key_of, model.steps)))
         self._entries = {entry.key: entry for entry in stored if not entry.narrowed}
         """Those that may change. The winner of a narrowed space is the user's wish."""
         self._open = self._entries.keys() - settled
@@ -90,19 +98,27 @@ class LastRound:
     def run(self, ends_at: float) -> ModelResult:
         """The race against the defaults takes place however late it is."""
         self._keep(dict.fromkeys(self._beaten_by_their_steps(), _APART))
-        tuned = self._loader.load(self._store.lookup)
-        began, default = time.monotonic(), self._loader.load(self._loader.defaults, tuned)
+        self._forget_phases()
+        tuned = self._load(self._store.lookup)
+        began, default = time.monotonic(), self._load(self._loader.defaults, tuned)
         loading = time.monotonic() - began
         self._clock.samples([(tuned.whole, 1)])  # the first sample also finds the clock's rate, which takes long
         began, (own, usual) = time.monotonic(), self._race(tuned, default)
         racing = time.monotonic() - began
 
         changed, spare = 0, ends_at - time.monotonic() - loading - 2 * racing
+        joining = sum(build_seconds(len(way), self._device) + loading + racing for way in self._ways(tuned, own))
+        spare -= joining * (joining < spare)
         if spare > 0 and (better := self._better_in_place(tuned, default, spare, loading)):
-            challenger = self._loader.load(self._lookup_with(better), tuned, default)
+            challenger = self._load(self._lookup_with(better), tuned, default)
             if self._is_faster(challenger, tuned):
                 tuned, changed = challenger, self._keep(better)
                 own, usual = self._race(tuned, default)
+
+        joined = self._joined(tuned, own, ends_at - loading - 2 * racing)
+        if joined is not tuned or self._model.schedule.is_persistent:
+            tuned, default = joined, self._loader.load(self._loader.defaults, default, joined)
+            own, usual = self._race(tuned, default)
 
         races = [(own, usual)]
         while wants_another(races, len(races) * racing) and tuned is not default:
@@ -112,18 +128,45 @@ class LastRound:
             races.append(self._race(tuned, default))
             own, usual = pooled(races)
         is_safe = tuned is default or _is_safe(own, usual, len(races))
-        reverted = not is_safe and bool(self._keep(self._choices(default)))
+        reverted = not is_safe and bool(self._keep(self._choices(default)) + self._forget_phases())
         if reverted:
             tuned, changed = self._loader.load(self._store.lookup, default, tuned), 0
             own, usual = (usual, usual) if tuned is default else self._race(tuned, default)
         spread = spread_of(own, usual)
         return ModelResult(self._model.name, own.time_us, usual.time_us, spread, tuned.plan, changed, reverted)
 
+    def _load(self, lookup: Lookup, *loaded: DeviceModel) -> DeviceModel:
+        return self._loader.load(lookup, *loaded, apart=True)
+
+    def _ways(self, tuned: DeviceModel, timing: Timing) -> list[Phases]:
+        schedule = replace(self._loader.schedules[tuned], is_persistent=self._model.schedule.is_persistent)
+        entries = {key: self._entries[key] for key in self._open}
+        return [*ways_to_join(schedule, entries, self._store.lookup, self._device, self._paced(tuned, timing))]
+
+    def _joined(self, tuned: DeviceModel, timing: Timing, ends_at: float) -> DeviceModel:
+        """With the persistent launches that are right and make it faster, as far as there is time to build them."""
+        entries, best, kept = {key: self._entries[key] for key in self._open}, tuned, None
+        for phases in self._ways(tuned, timing):
+            if time.monotonic() + build_seconds(len(phases), self._device) > ends_at:
+                break
+            challenger = self._load(self._store.lookup_with(with_phases(entries, phases)), best)
+            is_better = challenger.plan.runs and runs_are_right(challenger) and self._is_faster(challenger, best)
+            best, kept = (challenger, phases) if is_better else (best, kept or {})
+        if kept is None:
+            return self._loader.load(self._store.lookup, tuned) if self._model.schedule.is_persistent else tuned
+        self._store_all(with_phases(entries, kept) if kept or self._model.schedule.is_persistent else ())
+        return best
+
+    def _forget_phases(self) -> int:
+        return self._store_all(
+            replace(self._entries[key], phase=None) for key in self._open if self._entries[key].phase
+        )
+
     def _beaten_by_their_steps(self) -> Iterator[CallKey]:
         """Fused calls raced their steps with the defaults, and those may now have faster entries."""
         steps, launch_us = self._model.schedule.steps, launch_cost(self._device)
         for fused in fusable_steps(self._model.schedule):
-            keys = [*map(_key, (fused.step, *(steps[number] for number in fused.numbers)))]
+            keys = [*map(key_of, (fused.step, *(steps[number] for number in fused.numbers)))]
             if keys[0] in self._open and self._entries.keys() >= {*keys}:
                 own, *apart = (self._entries[key].time_us + launch_us for key in keys)
                 if sum(apart) < own:
@@ -146,8 +189,8 @@ class LastRound:
         schedule = self._loader.schedules[model]
         steps = enumerate(zip(schedule.steps, model.plan.steps, strict=True))
         apart = fusable_steps(replace(schedule, may_fuse=self._model.schedule.may_fuse))
-        own = [_Part(_key(step), planned.choice.config, (number,)) for number, (step, planned) in steps]
-        return own + [_Part(_key(fused.step), _APART, fused.numbers) for fused in apart]
+        own = [_Part(key_of(step), planned.choice.config, (number,)) for number, (step, planned) in steps]
+        return own + [_Part(key_of(fused.step), _APART, fused.numbers) for fused in apart]
 
     def _choices(self, model: DeviceModel) -> Choices:
         return {part.key: part.config for part in self._parts(model)}
@@ -160,11 +203,13 @@ class LastRound:
         return self._store.lookup_with(self._promoted(choices))
 
     def _keep(self, choices: Choices) -> int:
-        promoted = self._promoted(choices)
-        for entry in promoted:
+        return self._store_all(self._promoted(choices))
+
+    def _store_all(self, entries: Iterable[Entry]) -> int:
+        for entry in (entries := [*entries]):
             self._entries[entry.key] = entry
             self._store.overrule(entry)
-        return len(promoted)
+        return len(entries)
 
     def _variants(self, tuned: DeviceModel, default: DeviceModel, most: int) -> list[DeviceModel]:
         """In each further one, every call has its next runner-up."""
@@ -177,7 +222,7 @@ class LastRound:
         nbytes = 2 * self._model.weight_bytes + sum(scratch.nbytes for scratch in tuned.plan.plan.scratch)
         for place in range(min(most, self._device.global_memory // (2 * nbytes + 1) - 2)):
             if choices := {key: configs[place] for key, configs in waiting.items() if configs[place:]}:
-                models.append(self._loader.load(self._lookup_with(choices), *models))
+                models.append(self._load(self._lookup_with(choices), *models))
         return list(dict.fromkeys(models))
 
     def _better_in_place(self, tuned: DeviceModel, default: DeviceModel, seconds: float, loading: float) -> Choices:

@@ -1,6 +1,7 @@
 """Putting a model on a device with the configs of a lookup, to be timed there."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from weakref import WeakKeyDictionary
 
@@ -37,12 +38,14 @@ class ModelLoader:
         self.schedules = WeakKeyDictionary[DeviceModel, Schedule]()
         """Of those that it has loaded, with the fused steps that each has."""
 
-    def load(self, lookup: Lookup, *loaded: DeviceModel) -> DeviceModel:
+    def load(self, lookup: Lookup, *loaded: DeviceModel, apart: bool = False) -> DeviceModel:
         """With the lookup's configs, or where the driver refuses one, with the next that builds and launches.
 
-        It shares the weights of those that are `loaded`, and is one of them if that has the same plan.
+        It shares the weights of those that are `loaded`, and is one of them if that has the same plan. With `apart`,
+        only a table's word makes a step a phase.
         """
         fallback, schedule = self._fallback(lookup), fused_schedule(self._schedule, lookup, self._device)
+        schedule = replace(schedule, is_persistent=False) if apart else schedule
         with_defaults = partial(self._plan, fallback=self._fallback(self.defaults))
         shared: dict[str, Region] = {name: region for model in loaded for name, region in model.weights.items()}
         while True:
@@ -52,8 +55,10 @@ class ModelLoader:
             try:
                 (model := DeviceModel(self._backend, plan, self._inputs, with_defaults, shared)).try_launches()
             except RefusedStepError as error:
-                step = next(step for step in plan.steps if step.plan is error.plan)
-                fallback.launch_failed(step.problem, step.plan, error, step.choice)
+                if step := next((step for step in plan.steps if step.plan is error.plan), None):
+                    fallback.launch_failed(step.problem, step.plan, error, step.choice)
+                else:
+                    fallback.run_failed(error.plan, error)
             else:
                 self.schedules[model] = schedule
                 return model

@@ -2,7 +2,6 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator
-from dataclasses import replace
 
 from tuner.device.capabilities import Capabilities
 from tuner.device.probes import WGMMA_TARGET
@@ -10,26 +9,25 @@ from tuner.ops.blocks.packing import CHUNK, PACK_SOURCE, PANEL_ROWS
 from tuner.ops.core.config import Config, Parameter
 from tuner.ops.core.estimates.cost import kernel_time, pass_time
 from tuner.ops.core.plan_builder import PlanBuilder
-from tuner.ops.core.problem import Call
-from tuner.ops.core.tensor import TensorInfo, ceil_div
-from tuner.ops.gemm.operands import REDUCE_SOURCE, SPLIT_K, Gemm
+from tuner.ops.core.problem import NARROWS, Call
+from tuner.ops.core.tensor import ceil_div
+from tuner.ops.gemm.operands import REDUCE_SOURCE, SPLIT_K
 from tuner.ops.gemm.register_tile import why_group_illegal, why_local_memory_illegal
 from tuner.ops.matmul.block_family import SplitFamily, expansion_work, format_of, open_blocks
+from tuner.ops.matmul.block_prologue import ROWS_SOURCE, open_norm, with_rows_narrowed
 from tuner.ops.matmul.problem import MatMul
-from tuner.plan.plan import Argument, Launch, Memory, divisors, offsets, sizes, strides
-from tuner.plan.sources import Defines, bundled_program
+from tuner.plan.plan import divisors
 
 _REGISTERS = 65536
 """Of a compute unit."""
 _STAGE_STEPS = 64
-_TILES_SOURCE = "nvidia/block_tiles.cl"
 
 
 def _expands_in_pairs(problem: MatMul) -> bool:
     """Whole levels times a scale in half, which stay exact where they are subnormal."""
     form = format_of(problem)
     is_plain = form.scale == "half" and form.zero in ("middle", "uchar") and form.bits != 5
-    return problem.gemm_shape.lhs_type.is_half and is_plain
+    return not problem.gemm_shape.lhs_type.is_bfloat and is_plain
 
 
 def _expansion_work(problem: MatMul) -> float:
@@ -37,9 +35,6 @@ def _expansion_work(problem: MatMul) -> float:
 
 
 class TensorCore(SplitFamily):
-    stored_run = 0
-    """As `Gemm.launch` has it. A kernel whose sums fill its registers leaves post-ops to launches of their own."""
-
     ptx_target: str | None = None
 
     @abstractmethod
@@ -47,15 +42,19 @@ class TensorCore(SplitFamily):
 
     def why_illegal_for_problem(self, config: Config, problem: MatMul, device: Capabilities) -> str | None:
         dtype = problem.gemm_shape.lhs_type
-        if dtype.bits != 16:
-            return "tensor cores take float16 and bfloat16 only"
-        if dtype.is_half and format_of(problem).scale in ("float", "bfloat"):
+        if dtype.bits != 16 and not problem.activations:
+            return "tensor cores take 16 bits, to which only activations=int8 allows float32 to be rounded"
+        if not dtype.is_bfloat and format_of(problem).scale in ("float", "bfloat"):
             return "these scales have a wider range than float16, to which the weights would be expanded"
         if problem.is_strict and dtype.is_half and not _expands_in_pairs(problem):
             return "the smallest of these weights would lose bits in float16, which strict precision does not allow"
         return super().why_illegal_for_problem(config, problem, device)
 
-    def launch(self, config: Config, problem: MatMul, gemm: Gemm, builder: PlanBuilder, defines: Defines) -> None:
+    def launch(self, config: Config, call: Call[MatMul], builder: PlanBuilder, tile_rows: int) -> None:
+        """`tile_rows` is as `with_rows_narrowed` takes it."""
+        problem, (gemm, defines) = call.problem, open_blocks(call, builder, takes_norm=True)
+        gemm, factors = with_rows_narrowed(gemm, open_norm(call, builder), tile_rows, defines, builder)
+        defines = {**defines, "SCALED": bool(factors), NARROWS: gemm.shape.lhs_type.bits > 16}
         parts, threads = gemm.split(builder, config.split_k, self.step), self.threads(config)
         compiled = {name.upper(): config[name] for name in self.parameters if name != "split_k"}
         across, down = self.groups(config, problem)
@@ -65,16 +64,15 @@ class TensorCore(SplitFamily):
             {**defines, **compiled, "HALF_SUMS": False},
             (across * down * parts.layers * threads,),
             (threads,),
-            divisors(groups_down=down, layer_groups=across * down),
+            (*divisors(groups_down=down, layer_groups=across * down), *factors),
             ptx_target=self.ptx_target,
-            run=self.stored_run,
+            run=4,
         )
         gemm.join(builder, parts)
 
 
 class BlockMma(TensorCore):
-    stored_run = 4
-    sources = ("nvidia/block_mma.cl", PACK_SOURCE, REDUCE_SOURCE)
+    sources = ("nvidia/block_mma.cl", ROWS_SOURCE, PACK_SOURCE, REDUCE_SOURCE)
     parameters = {
         "tile_m": Parameter(range(8, 65, 8), 8),
         "panels": Parameter((1, 2, 4), 1),
@@ -140,15 +138,15 @@ class BlockMma(TensorCore):
             nbytes=shape.nbytes * (1 + 0.4 * (down - 1)),
             loads=rounds,
         )
-        return time + shape.reduce_time(slices, device)
+        narrowing = pass_time(6 * shape.m * shape.k, device) if shape.lhs_type.bits > 16 else 0
+        return time + narrowing + shape.reduce_time(slices, device)
 
     def add_launches(self, config: Config, call: Call[MatMul], builder: PlanBuilder) -> None:
-        gemm, defines = open_blocks(call, builder)
-        self.launch(config, call.problem, gemm, builder, defines)
+        self.launch(config, call, builder, 0)
 
 
 class BlockWgmma(TensorCore):
-    sources = ("nvidia/block_wgmma.cl", _TILES_SOURCE, PACK_SOURCE, REDUCE_SOURCE)
+    sources = ("nvidia/block_wgmma.cl", ROWS_SOURCE, PACK_SOURCE, REDUCE_SOURCE)
     step = _STAGE_STEPS
     ptx_target = WGMMA_TARGET
     parameters = {
@@ -198,26 +196,8 @@ class BlockWgmma(TensorCore):
         )
         return time + pass_time(4 * shape.m * shape.k, device) + shape.reduce_time(slices, device)
 
-    def _tiles(self, config: Config, lhs: TensorInfo, builder: PlanBuilder) -> TensorInfo:
-        """lhs as `block_tiles.cl` lays it out, with a row for each row of tiles."""
-        _, m, k = lhs.shape
-        down, stages = ceil_div(m, config.tile_m), ceil_div(k, _STAGE_STEPS)
-        tiles = builder.scratch((1, down, stages * config.tile_m * _STAGE_STEPS), "uint16")
-        args: tuple[Argument, ...] = (
-            Memory(lhs.buffer),
-            *offsets(rows=lhs.offset),
-            *strides(rows=lhs.strides[1]),
-            Memory(tiles.buffer),
-            *sizes(m=m, chunks=ceil_div(k, CHUNK)),
-            *divisors(stages=stages),
-        )
-        program = bundled_program(_TILES_SOURCE, {"STORED": "ushort", "INTEGER": True, "TILE_M": config.tile_m})
-        builder.add(Launch(program, "block_tiles", (down * stages * config.tile_m * 2,), (64,), args))
-        return tiles
-
     def add_launches(self, config: Config, call: Call[MatMul], builder: PlanBuilder) -> None:
-        gemm, defines = open_blocks(call, builder)
-        self.launch(config, call.problem, replace(gemm, lhs=self._tiles(config, gemm.lhs, builder)), builder, defines)
+        self.launch(config, call, builder, config.tile_m)
 
 
 FAMILIES = (BlockMma("block_mma"), BlockWgmma("block_wgmma"))

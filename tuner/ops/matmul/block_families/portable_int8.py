@@ -13,7 +13,7 @@ from tuner.ops.core.family import Family
 from tuner.ops.core.plan_builder import PlanBuilder, why_image_illegal
 from tuner.ops.core.problem import Call
 from tuner.ops.core.tensor import ceil_div
-from tuner.ops.gemm.integers import dot_cost, dot_defines
+from tuner.ops.gemm.integers import dot_cost
 from tuner.ops.gemm.operands import REDUCE_SOURCE, SPLIT_K
 from tuner.ops.gemm.register_tile import GROUP, why_group_illegal, why_local_memory_illegal
 from tuner.ops.matmul.block_cost import most_registers
@@ -22,6 +22,7 @@ from tuner.ops.matmul.block_family import (
     format_of,
     open_blocks,
     operand_images,
+    signed_dot_defines,
     why_rounding_illegal,
     why_weights_image_illegal,
 )
@@ -36,11 +37,8 @@ _ROUNDING_WORK = 250
 
 
 def _compiled(config: Config, device: Capabilities) -> Defines:
-    """The rows are signed, and the levels too where the dot product cannot mix the two."""
-    signed = device.dot_product.startswith("arm") or not constants(device)["hardware"].mixed_dots
     named = {name.upper(): value for name, value in config.items() if name not in ("family", "n0", "split_k")}
-    operands = {"LHS_SIGNED": True, "RHS_SIGNED": signed, "LHS_SHIFT": 0, "HALF_SUMS": False}
-    return {**named, "LANES": config.n0, **operands, **dot_defines(device)}
+    return {**named, "LANES": config.n0, **signed_dot_defines(device)}
 
 
 def _registers(config: Config, problem: MatMul | None) -> int:

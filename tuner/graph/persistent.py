@@ -1,0 +1,86 @@
+"""Runs of a model's steps that take one persistent launch, and the configs that suit a step as a part of one."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import groupby
+from typing import Any
+
+from tuner.device.capabilities import Capabilities
+from tuner.device.crews import crew_of, crew_threads
+from tuner.graph.choices import model_choice
+from tuner.graph.joining import ModelPlan, Run, with_names_of
+from tuner.ops.core.config import Config
+from tuner.ops.core.context import context_of
+from tuner.ops.core.family import complete, fallback_configs, make_plan, why_illegal
+from tuner.ops.core.problem import Call
+from tuner.plan.digest import short_digest
+from tuner.plan.joining import merged
+from tuner.plan.phases import can_be_phase, persistent
+from tuner.plan.plan import Launch, Plan
+from tuner.table.lookup import Choice, Lookup
+
+
+def _can_join(plan: Plan, device: Capabilities, threads: int) -> bool:
+    """State of its own may be set up for a launch's own arguments."""
+    crew = crew_of(device, threads)
+    return not plan.images and not plan.setup and all(can_be_phase(step, crew) for step in plan.steps)
+
+
+def _suits(config: Config, call: Call[Any], device: Capabilities, threads: int) -> bool:
+    if why_illegal(config, call.problem, device):
+        return False
+    return _can_join(with_names_of(call, make_plan(config, call, device)), device, threads)
+
+
+def phase_configs(
+    call: Call[Any], usual: Config, lookup: Lookup, device: Capabilities, threads: int
+) -> Iterator[Config]:
+    """Those that can be phases: of families that are written for it, the usual one, those that were timed, any."""
+    problem, entry = call.problem, lookup.entry(call.problem, context_of(call))
+
+    def every() -> Iterator[Config]:
+        for family in problem.families().values() if device.kind == "gpu" else ():
+            yield from family.phase_configs(problem, device, threads)
+        yield usual
+        yield from (complete(config, problem) for config, _ in (entry.timed if entry else ()))
+        yield from fallback_configs(problem, device)
+
+    return (config for config in every() if _suits(config, call, device, threads))
+
+
+def step_choice(call: Call[Any], lookup: Lookup, device: Capabilities, *, as_phase: bool = False) -> Choice:
+    """It is a phase if its entry says so, or else with `as_phase` unless its entry says otherwise."""
+    usual, entry = model_choice(call, lookup, device), lookup.entry(call.problem, context_of(call))
+    if not device.group_waits:
+        return usual
+    if phase := entry and entry.context and entry.phase:
+        if phase.threads in crew_threads(device) and _suits(phase.config, call, device, phase.threads):
+            return Choice(phase.config, "exact", "the model was timed with it as a phase", threads=phase.threads)
+    elif as_phase:
+        threads = crew_threads(device)[0]
+        for config in phase_configs(call, usual.config, lookup, device, threads):
+            own = usual if config == usual.config else Choice(config, "default", "it suits a persistent launch")
+            return replace(own, threads=threads)
+    return usual
+
+
+def runs_of(plan: ModelPlan, device: Capabilities) -> list[Run]:
+    """Each stretch of phases that has two launches or more."""
+    runs, first = list[Run](), 0
+    wishes = ((step.plan, step.choice.threads) for step in plan.steps)
+    for threads, own in groupby(wishes, lambda wish: wish[1] and wish[1] * _can_join(wish[0], device, wish[1])):
+        parts = [part for part, _ in own]
+        if threads and len(launches := [k for part in parts for k in part.steps if isinstance(k, Launch)]) > 1:
+            state, ranges = f"phases-{short_digest([plan.region, first])}", plan.region.ranges if plan.region else {}
+            joined = persistent(launches, crew_of(device, threads), ranges, state)
+            runs.append(Run(first, len(parts), replace(joined, scratch=(*joined.scratch, *merged(parts).scratch))))
+        first += len(parts)
+    return runs
+
+
+def with_runs(plan: ModelPlan, runs: Sequence[Run]) -> ModelPlan:
+    """The steps keep their own plans, which prepare their weights."""
+    parts = [step.plan for step in plan.steps]
+    for first, length, joined in reversed(runs):
+        parts[first : first + length] = (*(replace(own, steps=()) for own in parts[first : first + length]), joined)
+    return replace(plan, plan=replace(merged(parts), region=plan.region), runs=tuple(runs)) if runs else plan
