@@ -99,17 +99,10 @@ INLINE void write_field(out_bytes group, const int at, const int size, uint inde
     if (size == 1) *to = value;
 }
 
-// Rows past `n` and steps past the last block are zeros.
-kernel void block_pack(bytes rows, long rows_offset, long rows_stride, out_bytes panels, long panel_stride, int n,
-                       int blocks, DIVISOR_ARGS(row_octets)) {
-    const Divisor octets = DIVISOR(row_octets);
-    const uint lane = get_global_id(0) % PANEL_ROWS, id = get_global_id(0) / PANEL_ROWS;
-    const uint panel = divide(id, octets), step = (id - panel * row_octets) * 8, row = panel * PANEL_ROWS + lane;
-
+INLINE void pack_octet(out_bytes panel, uint lane, uint step, bytes block, bool is_inside) {
     uint words[OCTET_WORDS] = {0}, high = 0;
     Numbers numbers = {0, 0, {0, 0}};
-    if (row < (uint)n && step / FILE_BLOCK < (uint)blocks) {
-        const bytes block = rows + rows_offset + row * rows_stride + (long)(step / FILE_BLOCK) * FILE_BYTES;
+    if (is_inside) {
         read_numbers(&numbers, block, step % FILE_BLOCK);
         EACH(i, 8) {
             const uint level = read_level(block, step % FILE_BLOCK + i);
@@ -118,7 +111,7 @@ kernel void block_pack(bytes rows, long rows_offset, long rows_stride, out_bytes
         }
     }
 
-    const out_bytes group = panels + panel * panel_stride + (long)(step / GROUP) * (GROUP_BYTES * PANEL_ROWS);
+    const out_bytes group = panel + (long)(step / GROUP) * (GROUP_BYTES * PANEL_ROWS);
     const uint within = step % GROUP;
 #if KEPT < 4
     write_field(group, 0, 2, within / 8, lane, (words[0] & 0x3333) | (words[0] >> 14 & 0xCCCC));
@@ -134,4 +127,17 @@ kernel void block_pack(bytes rows, long rows_offset, long rows_stride, out_bytes
         write_field(group, ZEROS_AT, ZERO_SIZE, within / BLOCK, lane, numbers.zero);
     }
     if (within == 0) EACH(i, FACTOR_COUNT) write_field(group, FACTORS_AT, 2, i, lane, numbers.factors[i]);
+}
+
+// A work-item takes a chunk of a row. Rows past `n` and steps past the last block are zeros.
+kernel void block_pack(bytes rows, long rows_offset, long rows_stride, out_bytes panels, long panel_stride, int n,
+                       int blocks, DIVISOR_ARGS(row_chunks)) {
+    const Divisor chunks = DIVISOR(row_chunks);
+    const uint lane = get_global_id(0) % PANEL_ROWS, id = get_global_id(0) / PANEL_ROWS;
+    const uint panel = divide(id, chunks), first = (id - panel * row_chunks) * CHUNK, row = panel * PANEL_ROWS + lane;
+    EACH(octet, CHUNK / 8) {
+        const uint step = first + 8 * octet, block = step / FILE_BLOCK;
+        const bytes from = rows + rows_offset + row * rows_stride + (long)block * FILE_BYTES;
+        pack_octet(panels + panel * panel_stride, lane, step, from, row < (uint)n && block < (uint)blocks);
+    }
 }

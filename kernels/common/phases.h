@@ -23,6 +23,7 @@ typedef struct {
 } Phase;
 
 #if PHASE_PTX
+#define PHASE_KIND PHASE_INLINE
 #define PHASE_POLLS (1ul << 25)  // ten seconds or more
 #define PHASE_SYNC() barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
 // Of a team: the work-items that stand for one of the launch's own work-groups.
@@ -54,6 +55,9 @@ PHASE_INLINE void phase_release(global uint *counter) {
 
 PHASE_INLINE void phase_fence(void) { __asm__ __volatile__("fence.acq_rel.gpu;" ::: "memory"); }
 #elif defined(POCL_DEVICE_ADDRESS_BITS)  // a bundle may meet another driver, and this then does not build
+// As one function the kinds would take minutes to compile. Were they static, the address of the kernel's local memory
+// would be folded into them, and PoCL would crash where it makes that an argument.
+#define PHASE_KIND __attribute__((noinline))
 #define PHASE_POLLS (1ul << 40)  // minutes, for a thread that the system has put aside
 #define PHASE_SYNC()
 #define PHASE_FAIL() __builtin_trap()
@@ -104,14 +108,14 @@ PHASE_INLINE void phase_leave(global uint *counters) {
 
 // Runs `call` for each work-item of the slot. The launch has x * y * z groups of `size`, and `teams` run at a time.
 #define PHASE_RUN(x, y, z, size, teams, cooperates, call) { \
-    phase.groups[0] = x, phase.groups[1] = y, phase.groups[2] = z; \
-    const uint count = phase.groups[0] * phase.groups[1] * phase.groups[2], share = (count + slots - 1) / slots; \
+    phase->groups[0] = x, phase->groups[1] = y, phase->groups[2] = z; \
+    const uint count = phase->groups[0] * phase->groups[1] * phase->groups[2], share = (count + slots - 1) / slots; \
     const uint team = PHASE_THREADS <= (size) ? 0 : phase_id() / (size), end = min(count, (slot + 1) * share); \
     _Pragma("nounroll") for (uint number = slot * share + team; team < (teams) && number < end; number += teams) { \
-        phase.group[0] = phase_along(number, 0, phase.groups[0], phase.groups[1]); \
-        phase.group[1] = phase_along(number, 1, phase.groups[0], phase.groups[1]); \
-        phase.group[2] = phase_along(number, 2, phase.groups[0], phase.groups[1]); \
-        for (phase.item = 0; phase.item < (PHASE_THREADS == 1 ? size : 1); phase.item++) call; \
+        phase->group[0] = phase_along(number, 0, phase->groups[0], phase->groups[1]); \
+        phase->group[1] = phase_along(number, 1, phase->groups[0], phase->groups[1]); \
+        phase->group[2] = phase_along(number, 2, phase->groups[0], phase->groups[1]); \
+        for (phase->item = 0; phase->item < (PHASE_THREADS == 1 ? size : 1); phase->item++) call; \
         if (number + (teams) < end) { cooperates; } \
     } \
 }

@@ -11,9 +11,7 @@
 #define THREADS (128 * WARPGROUPS)
 #define STAGE (TILE_M * 128)
 #define AHEAD (STAGES - 2)  // so a warpgroup may fall a stage behind without holding up the copies
-#ifndef FETCHED
-#define FETCHED 6
-#endif
+#define FETCHED 6           // stages by which the weights reach the L2 cache early
 #define CHUNK_BYTES (GROUP_BYTES * PANEL_ROWS / (GROUP / CHUNK))
 #if INLINE_PTX
 #define FETCH_AHEAD(at) PTX("prefetch.global.L2 [%0];" ::"l"((ulong)(at)))
@@ -21,15 +19,11 @@
 #define FETCH_AHEAD(at)
 #endif
 // How many of a chunk's two products are expanded and started together, as registers allow.
-#ifndef BATCH
-#define BATCH ((TILE_M + 80) * THREADS <= 65536 ? 2 : 1)
-#endif
-#ifndef PENDING
-#define PENDING (BATCH - 1)
-#endif
-#ifndef HELD
-#define HELD 2
-#endif
+#define BATCH ((TILE_M + 56) * THREADS <= 65536 ? 2 : 1)
+// With registers to spare, a warp expands one batch while the one before runs, and holds twice the chunks of weights.
+// Small tiles do better to leave those registers to a further work-group.
+#define OVERLAPS ((TILE_M + 96) * THREADS <= 65536 && (TILE_M > 64 || WARPGROUPS == 1))
+#define HELD (OVERLAPS ? 4 : 2)
 
 // The barriers of a stage: its tile has arrived, and every warp is done with it.
 #define FULL(stage) (base + STAGES * STAGE + (stage) % STAGES * 16)
@@ -48,9 +42,9 @@ INLINE void load_stage(uint base, bytes tiles, uint stage) {
     load_bytes(base + stage % STAGES * STAGE, tiles + (ulong)stage * STAGE, STAGE, FULL(stage));
 }
 
-// Into the L2 cache, a stage's share of this warp's panel. The registers hold only the next stage's.
-INLINE void fetch_weights(Columns columns, uint chunk, uint last) {
-    if (FETCHED && chunk < last && 128 * LANE < 2 * CHUNK_BYTES) FETCH_AHEAD(columns.panel + (ulong)chunk * CHUNK_BYTES + 128 * LANE);
+// Into the L2 cache, a stage's share of this warp's panel.INLINE void fetch_weights(Columns columns, uint chunk, uint last) {
+    const bytes line = columns.panel + (ulong)chunk * CHUNK_BYTES + 128 * LANE;
+    if (chunk < last && 128 * LANE < 2 * CHUNK_BYTES) FETCH_AHEAD(line);
 }
 
 INLINE void start_products(float sums[2][TILE_M / 2], Fragments w, const int first, ulong steps) {
@@ -96,7 +90,6 @@ kernel __attribute__((reqd_work_group_size(THREADS, 1, 1))) void block_wgmma(GEM
     end_products(sums);
     barrier(CLK_LOCAL_MEM_FENCE);
 
-    // One batch of products is expanded while the one before runs, and the one before that has ended.
     uint stage = 0;
     _Pragma("nounroll") do {
         EACH(turn, HELD / 2) if (!turn || stage < stages) {
@@ -106,7 +99,7 @@ kernel __attribute__((reqd_work_group_size(THREADS, 1, 1))) void block_wgmma(GEM
                 const int c = 2 * turn + side;
                 start_products(sums, expand(octets[c], blocks[c]), part, steps + 4 * side);
                 if (part == 2 / BATCH - 1) LOAD_CHUNK(c, first + 2 * stage + HELD + side);
-                if (PENDING) AWAIT_WGMMA(1);
+                if (OVERLAPS) AWAIT_WGMMA(1);
                 else end_products(sums);
                 // This branch also keeps the assembler from putting off the first chunk's loads until the stage's end.
                 if (side == 0 && part == 2 / BATCH - 1) {

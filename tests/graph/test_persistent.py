@@ -24,6 +24,7 @@ from tuner.graph.choices import default_for
 from tuner.graph.joining import with_names_of
 from tuner.measure.machines import Machine
 from tuner.ops.core.family import make_plan, shortlist
+from tuner.plan.memory import shared_buffers
 from tuner.plan.phases import KERNEL, can_be_phase, persistent
 from tuner.plan.plan import Launch, Memory, Program, Scalar
 from tuner.runtime.models.loaded_model import read_array
@@ -83,7 +84,8 @@ def test_every_kernel_that_can_be_a_phase_compiles_beside_itself_and_all_others(
     crew, by_kernel = crew_of(device, crew_threads(device)[0]), {}
     for problem in {problem.category: problem for problem in usual_problems()}.values():
         for config in {config.family: config for config in reversed(shortlist(problem, device))}.values():
-            for launch in with_names_of(call := problem.dense_call(), make_plan(config, call, device)).steps:
+            plan = with_names_of(call := problem.dense_call(), make_plan(config, call, device))
+            for launch in () if plan.images else plan.steps:
                 if len(by_kernel.get(getattr(launch, "kernel", ""), ())) < 2 and can_be_phase(launch, crew):
                     by_kernel.setdefault(launch.kernel, {})[launch.program] = launch
     assert len(by_kernel) > 15
@@ -93,7 +95,20 @@ def test_every_kernel_that_can_be_a_phase_compiles_beside_itself_and_all_others(
         ("--target=nvptx64-nvidia-nvcl",) if target == "nvidia" else ("-DPOCL_DEVICE_ADDRESS_BITS", "-march=x86-64-v4")
     )
     subprocess.run(
-        ["clang-15", "-x", "cl", "-cl-std=CL1.2", "-w", "-fsyntax-only", *own, tmp_path / "k.cl"], check=True
+        [
+            "clang-15",
+            "-x",
+            "cl",
+            "-cl-std=CL1.2",
+            "-cl-no-stdinc",
+            "-include",
+            "opencl-c.h",
+            "-w",
+            "-fsyntax-only",
+            *own,
+            tmp_path / "k.cl",
+        ],
+        check=True,
     )
 
 
@@ -131,3 +146,8 @@ def test_a_persistent_launch_that_gives_other_values_is_not_taken(tuned, monkeyp
     monkeypatch.setattr(phase_round, "crew_threads", lambda device: crew_threads(device)[:1])
     model, session = tuned(300)
     assert session.plan(inputs_of(model)).launches == 11
+
+
+def test_buffers_are_shared_alike_whatever_the_order_of_a_steps_names():
+    sizes, uses = dict.fromkeys("abcde", 8), ["ab", "bcd", "de"]
+    assert shared_buffers(sizes, uses) == shared_buffers(sizes, [names[::-1] for names in uses])

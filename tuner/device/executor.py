@@ -85,6 +85,13 @@ class Executor:
         data = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
         return cl.Buffer(self.context, cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR, hostbuf=data)
 
+    def lend(self, array: NDArray[Any]) -> cl.Buffer:
+        """To be read, by commands that end before it is dropped. A CPU needs no copy of an aligned array for that."""
+        if self.device.kind != "cpu" or not array.flags.c_contiguous or array.ctypes.data % 16 or not array.size:
+            return self.upload(array)
+        data = array.reshape(-1).view(np.uint8)
+        return cl.Buffer(self.context, cl.mem_flags.READ_ONLY | cl.mem_flags.USE_HOST_PTR, hostbuf=data)
+
     def pooled_buffer(self, name: str, nbytes: int) -> cl.Buffer:
         """Plans run one after another, so all share one scratch buffer of each name, as large as any needed."""
         held = self._pool.get(name)

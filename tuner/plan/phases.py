@@ -10,7 +10,7 @@ from typing import cast
 
 from tuner.plan.dtypes import DTYPES
 from tuner.plan.expressions import Expression, Integer, Ranges, bounds
-from tuner.plan.plan import Argument, Bytes, Launch, Memory, PackedProgram, Plan, Program, Scalar, Scratch, Step
+from tuner.plan.plan import Argument, Bytes, Launch, Local, Memory, PackedProgram, Plan, Program, Scalar, Scratch, Step
 from tuner.plan.scopes import Scope, scoped
 from tuner.plan.sources import BUILT_INS, kernel_source
 from tuner.plan.wire import scalar_bytes
@@ -56,22 +56,21 @@ def _scope(launch: Launch, crew: Crew, tag: str) -> Scope | None:
         **({"AWAIT_INPUTS()": "phase_await(this_phase)"} if size == crew.threads else {}),
         **({"barrier(flags)": _sync(size, crew)} if size != crew.threads or size == 1 else {}),
     }
-    if 1 < size < crew.threads and size % _WARP:
-        del macros["barrier(flags)"]  # its kernel has none
     text = "".join(f"#undef {name.partition('(')[0]}\n#define {name} {value}\n" for name, value in macros.items())
     source = program.source.removeprefix(kernel_source(BUILT_INS))
     return scoped(Program(source, program.options, program.ptx_target), launch.kernel, tag, text)
 
 
 def can_be_phase(step: Step, crew: Crew) -> bool:
+    """Of a plan without images, and with no `Value`."""
     if not isinstance(step, Launch) or step.user_kernel or Expression in map(type, _group(step)):
         return False
-    plain = (isinstance(arg, Memory | Scalar | None) or len(getattr(arg, "data", "")) == 4 for arg in step.args)
-    if not all(plain) or "image" in "".join(o for o in step.program.options if not o.endswith("=0")).lower():
+    size = math.prod(_group(step))
+    taken = (Memory, Scalar, type(None), *[Local] * (size == crew.threads))
+    if not all(type(arg) in taken or (isinstance(arg, Bytes) and len(arg.data) == 4) for arg in step.args):
         return False
     if not (scope := _scope(step, crew, "p")):
         return False
-    size = math.prod(_group(step))
     fits = size <= crew.threads and (size % _WARP == 0 or not scope.cooperates)
     return size == 1 or fits or (crew.threads == 1 and not scope.cooperates)
 
@@ -92,11 +91,13 @@ class _Writer:
             return self.passed.setdefault(Scalar("int64", cast("int", value)), f"passed{len(self.passed)}")
         return str(value)
 
-    def _arguments(self, kind: Launch) -> Iterator[str]:
+    def _arguments(self, kind: Launch, shared: str) -> Iterator[str]:
         buffers = iter(range(len(kind.args)))
-        for arg in kind.args:
+        for place, arg in enumerate(kind.args):
             if isinstance(arg, Memory):
                 yield f"(global void *)buffers[own[{next(buffers)}]]"
+            elif isinstance(arg, Local):
+                yield f"(local void *){shared}.given{place}"
             elif isinstance(arg, Bytes):
                 yield self.passed.setdefault(arg, f"passed{len(self.passed)}")
             elif not isinstance(arg, Scalar):
@@ -107,8 +108,8 @@ class _Writer:
                 data = scalar_bytes(arg)
                 yield f"as_{DTYPES[arg.dtype].opencl}(({_WHOLE[len(data)]}){int.from_bytes(data, 'little'):#x}ul)"
 
-    def case(self, kind: Launch, scope: Scope) -> tuple[str, int, int]:
-        """The statement that runs a slot, the count of slots, and that of the teams."""
+    def case(self, number: int, kind: Launch, scope: Scope) -> tuple[str, str, int]:
+        """The function that runs a slot, its member of the union of local memory, and the count of slots."""
         crew, group = self._crew, _group(kind)
         size, grid = math.prod(group), (*kind.global_size, 1, 1)[:3]
         most = math.prod(bounds(items, self._ranges)[1] // own for items, own in zip(grid, group, strict=True))
@@ -116,12 +117,19 @@ class _Writer:
         teams = max(1, min(crew.threads // size, -(-most // slots)))
         teams = min(teams, _TEAM_BARRIERS) if scope.cooperates and size > 1 else teams
         counts = ", ".join(f"(uint){self._size(items)} / {own}" for items, own in zip(grid, group, strict=True))
-        shared = f"shared.{scope.function} + {'team' if scope.cooperates else 0}"
-        call = f"{scope.function}(&phase, {shared}, {', '.join(self._arguments(kind))})"
-        wait = "" if scope.awaits and size == crew.threads else "phase_await(&phase); "
+        shared, team = f"shared->kind{number}", "team" if scope.cooperates else 0
+        call = f"{scope.function}(phase, {shared}.own + {team}, {', '.join(self._arguments(kind, shared))})"
+        wait = "" if scope.awaits and size == crew.threads else "phase_await(phase); "
         fitting = f"PHASE_TEAMS({teams}, {scope.locals})" if scope.cooperates else teams
         run = f"PHASE_RUN({counts}, {size}, {fitting}, {_sync(size, crew) if scope.cooperates else ''}, {call})"
-        return f"const uint slots = {slots}; {wait}{run}", slots, teams if scope.cooperates else 1
+        given = (
+            f" uchar given{place}[{max(1, bounds(arg.nbytes, self._ranges)[1])}] __attribute__((aligned(128)));"
+            for place, arg in enumerate(kind.args)
+            if isinstance(arg, Local)
+        )
+        own = f"struct {scope.locals} own[{fitting if scope.cooperates else 1}];"
+        case = f"PHASE_KIND void phase_kind{number}(PHASE_PARAMETERS) {{ const uint slots = {slots}; {wait}{run} }}"
+        return case, f"struct {{ {own}{''.join(given)} }} kind{number};", slots
 
 
 def _pieces(launches: Sequence[Launch], most: int) -> list[tuple[list[Launch], dict[Memory, int]]]:
@@ -139,10 +147,14 @@ def _pieces(launches: Sequence[Launch], most: int) -> list[tuple[list[Launch], d
 
 _KERNEL = """
 constant uint phase_rows[] = {{{rows}}};
+typedef union {{ {members} }} PhaseShared;
+#define PHASE_PARAMETERS \\
+    Phase *phase, local PhaseShared *shared, global uchar *local *buffers, local const uint *own, uint slot{passed}
+{functions}
 
 kernel __attribute__((reqd_work_group_size(PHASE_THREADS, 1, 1)))
-void {name}(global uint *counters, int first_row, int tickets{parameters}) {{
-    local union {{ {members} }} shared;
+void {name}(global uint *counters, int first_row, int tickets{buffers}{passed}) {{
+    local PhaseShared shared;
     local uint rows[{row_words}], turns[2];
     global uchar *local buffers[{buffer_count}];
     for (uint i = PHASE_ID; i < {row_words}; i += PHASE_THREADS) rows[i] = phase_rows[i];
@@ -150,9 +162,8 @@ void {name}(global uint *counters, int first_row, int tickets{parameters}) {{
     Phase phase;
     phase.counters = counters, phase.ticket = 0;
     local const uint *row = rows + first_row;
-    for (uint turn = 0, ticket = phase_next(&phase, turns, false); ticket < tickets; ) {{
+    for (uint turn = 0, ticket = phase_next(&phase, turns, false); ticket < tickets;) {{
         while (ticket >= row[1]) row += {width};
-        local const uint *own = row + 3;
         const uint slot = ticket - (phase.ready = row[0]);
         switch (row[2]) {{
 {cases}
@@ -177,7 +188,7 @@ def persistent(launches: Sequence[Launch], crew: Crew, ranges: Ranges, state: st
     tags: dict[tuple[Program, str, tuple[int, ...]], str] = {}
     named = (tags.setdefault((kind.program, kind.kernel, _group(kind)), f"p{len(tags)}") for kind in kinds)
     scopes = [cast("Scope", _scope(kind, crew, tag)) for kind, tag in zip(kinds, named, strict=True)]
-    cases, slots, teams = zip(*map(writer.case, kinds, scopes), strict=True)
+    functions, members, slots = zip(*map(writer.case, range(len(kinds)), kinds, scopes), strict=True)
     pieces = _pieces(launches, crew.argument_bytes // 8 - len(writer.passed) - 3)
     width, count = 3 + max(kind.args.count(_BUFFER) for kind in kinds), max(len(buffers) for _, buffers in pieces)
 
@@ -190,29 +201,27 @@ def persistent(launches: Sequence[Launch], crew: Crew, ranges: Ranges, state: st
         unused = [None] * (count - len(buffers))
         arguments.append((counters, Scalar("int32", first), Scalar("int32", tickets), *buffers, *unused))
 
-    members = {scope: max(own for other, own in zip(scopes, teams, strict=True) if other == scope) for scope in scopes}
     passed = (f", {'uint' if isinstance(arg, Bytes) else 'long'} {name}" for arg, name in writer.passed.items())
+    handed = ", ".join(("&phase, &shared, buffers, row + 3, slot", *writer.passed.values()))
     kernel = _KERNEL.format(
         name=KERNEL,
         rows=", ".join(map(str, rows)),
         row_words=len(rows),
         width=width,
         buffer_count=count,
-        parameters="".join((*(f", global uchar *buffer{number}" for number in range(count)), *passed)),
+        buffers="".join(f", global uchar *buffer{number}" for number in range(count)),
+        passed="".join(passed),
+        functions="\n".join(functions),
         stores=" ".join(f"buffers[{number}] = buffer{number};" for number in range(count)),
-        members=" ".join(
-            f"struct {scope.locals} {scope.function}[PHASE_TEAMS({most}, {scope.locals})];"
-            for scope, most in members.items()
-        ),
-        cases="\n".join(f"        case {number}: {{ {case} break; }}" for number, case in enumerate(cases)),
+        members=" ".join(members),
+        cases="\n".join(f"        case {n}: phase_kind{n}({handed}); break;" for n in range(len(kinds))),
     )
     built_ins = kernel_source(BUILT_INS) * launches[0].program.source.startswith(kernel_source(BUILT_INS))
     room = crew.local_memory - 4 * len(rows) - 8 * count - _ALIGNING
     macros = {"THREADS": crew.threads, "PTX": int(crew.threads > 1), "ROOM": room}
     settings = "".join(f"#define PHASE_{name} {value}\n" for name, value in macros.items())
-    program = Program(
-        "".join((built_ins, settings, kernel_source(PHASES_HEADER), *(own.text for own in members), kernel))
-    )
+    texts = dict.fromkeys(scope.text for scope in scopes)
+    program = Program("".join((built_ins, settings, kernel_source(PHASES_HEADER), *texts, kernel)))
     grid = (crew.groups * crew.threads,), (crew.threads,)
     steps = tuple(Launch(program, KERNEL, *grid, (*own, *writer.passed)) for own in arguments)
     return Plan(steps, (_cleared(counters),), (Scratch(state, 4 * _COUNTERS, "state"),))

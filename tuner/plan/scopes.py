@@ -18,9 +18,9 @@ _DECLARED = re.compile(
     re.MULTILINE,
 )
 _BUILT_IN = re.compile(
-    r"(__|cl_|arm_|get_|sub_group|convert_|as_|vload|vstore|native_|atomic_|reqd_|dot_4|(read|write)_(image|only)).*"
-    r"|.*_(sat|hi|fence|t|inline)|(u?(char|short|int|long)|half|float|double)\d*"
-    r"|dot|min|max|step|mix|sign|length|select|any|all|exp|log|sin|cos|tan|round|local|global|x|y|z|w|lo|hi|even|odd|"
+    r"(__|cl_|arm_|get_|sub_group|vload|vstore|native_|atomic_|reqd_|dot_4|(read|write)_(image|only)).*"
+    r"|.*_(sat|hi|fence|t|inline|rte)|(as_|convert_)?((u?(char|short|int|long)|half|float|double)\d*)?|as|convert"
+    r"|dot|min|max|step|mix|sign|length|select|any|all|exp|log|sin|cos|tan|round|local|global|x|y|z|w|lo|hi|even|odd"
 )
 _HEAD = re.compile(r"^(?:kernel\b[^;{}#]*?\bvoid|[A-Z_]+_KERNEL)\s+(\w+)\s*\((.*?^})", re.MULTILINE | re.DOTALL)
 _LOCAL = re.compile(r"^ +local [^*;=]*\b(\w+)\[[^;]*;", re.MULTILINE)
@@ -36,7 +36,7 @@ class Scope:
     function: str
     locals: str
     cooperates: bool
-    """Its work-items share local memory, or meet at barriers."""
+    """Its work-items may share local memory, or meet at barriers."""
     awaits: bool
     """It does something before it reads its inputs, and says where with `AWAIT_INPUTS`."""
 
@@ -70,7 +70,6 @@ def scoped(program: Program, kernel: str, tag: str, macros: str = "") -> Scope |
         return None
     function, shared = f"phase_{tag}", f"phase_locals_{tag}"
     known_as = {kernel, *re.findall(rf"^#define (\w+) {kernel}$", program.source, re.MULTILINE)}
-    bodies = [body for name, body in _HEAD.findall(program.source) if name in known_as]
 
     def as_function(head: re.Match[str]) -> str:
         if head[1] not in known_as:
@@ -86,6 +85,6 @@ def scoped(program: Program, kernel: str, tag: str, macros: str = "") -> Scope |
     names = dict.fromkeys(_MACRO.findall(macros + text))
     saved = "".join(f'#pragma push_macro("{name}")\n' for name in names)
     restored = "".join(f'#pragma pop_macro("{name}")\n' for name in names)
-    cooperates = any(_LOCAL.search(body) or "barrier(" in body for body in bodies)
+    cooperates = "barrier(" in text or " = __locals->" in text
     scope = Scope(f"{saved}{macros}{text}\n{restored}", function, shared, cooperates, "AWAIT_INPUTS" in text)
-    return scope if bodies else None
+    return scope if f"void {function}(" in text else None

@@ -30,7 +30,7 @@ def packed_info(form: BlockFormat, n: int, k: int) -> TensorInfo:
 
 def add_packing(builder: PlanBuilder, form: BlockFormat, rows: TensorInfo, packed: TensorInfo, k: int) -> None:
     """From `rows`, which are [1, N, bytes] in any view."""
-    rows, octets = builder.input(rows, rows.shape), round_up(k, _group(form)) // 8
+    rows, chunks = builder.input(rows, rows.shape), round_up(k, _group(form)) // CHUNK
     loader: Defines = {
         "FORMAT": f"FORMAT_{form.loader.upper()}",
         "FILE_BLOCK": form.block_size,
@@ -44,9 +44,9 @@ def add_packing(builder: PlanBuilder, form: BlockFormat, rows: TensorInfo, packe
         Memory(packed.buffer),
         *strides(panel=packed.strides[1]),
         *sizes(n=rows.shape[1], blocks=ceil_div(k, form.block_size)),
-        *divisors(octets=octets),
+        *divisors(chunks=chunks),
     )
-    items = packed.shape[1] * octets * PANEL_ROWS
+    items = packed.shape[1] * chunks * PANEL_ROWS
     builder.add(Launch(program, "block_pack", (items,), None, args), constant=packed.constant)
 
 

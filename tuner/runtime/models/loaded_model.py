@@ -2,7 +2,7 @@
 
 import math
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import islice
@@ -25,6 +25,7 @@ from tuner.ops.random.problem import DRAW, Random, draw_bytes
 from tuner.ops.views.status import RUN
 from tuner.plan.expressions import Dims as Sizes
 from tuner.plan.expressions import compiled
+from tuner.plan.joining import memory_of
 from tuner.plan.plan import Plan
 from tuner.plan.sizes import frozen
 from tuner.runtime.models.model_plans import require_allocatable, temporaries_of
@@ -40,6 +41,25 @@ def read_array(queue: cl.CommandQueue, buffer: Any, shape: tuple[int, ...], dtyp
     if host.size:
         cl.enqueue_copy(queue, host.reshape(-1).view(np.uint8), buffer, src_offset=offset)
     return host
+
+
+def loaded_weights(
+    model: ModelPlan, executor: Executor, shared: Mapping[str, Any], go_on: Callable[[], None] = lambda: None
+) -> Buffers:
+    """As `load_weights` gives them. `go_on` is called before each, and may raise."""
+    kept = memory_of(model.plan.steps, model.plan.images) | {image.buffer for image in model.plan.images}
+
+    def upload(name: str) -> cl.Buffer:
+        go_on()
+        return (executor.upload if name in kept else executor.lend)(model.weights[name].value)
+
+    def prepare(plan: Plan, raw: Buffers) -> Buffers:
+        try:
+            return Executable(executor, replace(plan, steps=())).prepare(raw)
+        finally:
+            executor.queue.finish()  # until then the driver holds the raw weights
+
+    return load_weights(model, shared, upload, prepare)
 
 
 class RunStatus:
@@ -105,7 +125,7 @@ class LoadedModel:
         self.executor = executor = temporaries.executor
         self.queue = executor.queue
         self._status_reader, self._idle_statuses, self._run = StatusReader(plan), _Idle(), 1
-        self.weights = load_weights(plan, shared, lambda name: executor.upload(plan.weights[name].value), self._prepare)
+        self.weights = loaded_weights(plan, executor, shared)
         needs = temporaries_of(plan)
         self._names, self._needs = needs.keys(), compiled(needs.values())
         self.shapes = compiled(frozen(size) for view in plan.outputs.values() for size in view.shape)
@@ -141,11 +161,6 @@ class LoadedModel:
             self._executable.bind({name: memory for name, memory in self.memory.items() if name != STATUS})
             temporaries.users.add(self)
         self._sizes = sizes
-
-    def _prepare(self, plan: Plan, raw: Buffers) -> Buffers:
-        made = Executable(self.executor, replace(plan, steps=())).prepare(raw)
-        self.queue.finish()  # until then the driver holds the raw weights
-        return made
 
     def run(self, memory: Buffers, sizes: Sizes) -> RunStatus | None:
         """Enqueues it, with `memory` as its inputs and outputs. Where the plan has a status buffer, that is added."""

@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -221,6 +221,8 @@ class ModelPlanner:
     fuse: bool = True
     progress: bool = True
     merge_steps: bool = True
+    on_plan: Callable[[ModelPlan], None] = lambda plan: None
+    """`cover` shows it each as soon as it has its steps."""
     _schedules: deque[tuple[object, Region, Schedule]] = field(
         default_factory=lambda: deque(maxlen=_KEPT_SCHEDULES), init=False, repr=False, compare=False
     )
@@ -326,6 +328,7 @@ class ModelPlanner:
                 except _RefusedSizeError as refusal:
                     refusals.append(refusal)
                     return refusal.region, None
+                self.on_plan(plans[-1])
                 assert plans[-1].region
                 return plans[-1].region, None
 

@@ -5,6 +5,7 @@ from collections import ChainMap
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property, partial
+from types import MappingProxyType
 
 import numpy as np
 import pyopencl as cl
@@ -20,6 +21,7 @@ from tuner.plan.dims import MAX_SIZE, Dims, DimValues
 from tuner.plan.expressions import Dims as Sizes
 from tuner.plan.joining import memory_of
 from tuner.plan.sizes import at_size
+from tuner.runtime.models.early_weights import EarlyWeights
 from tuner.runtime.models.loaded_model import LoadedModel, SizedModel, Temporaries
 from tuner.runtime.models.model_plans import ModelPlanner, ModelPlans, TooManyPlansError, range_choices
 from tuner.runtime.runtime import Runtime
@@ -185,7 +187,14 @@ class SessionPlans:
             except cl.Error as error:
                 self._note_refusal(plan, error)
 
-    def _loaded(self, kind: Hashable, plan: ModelPlan, *, replaces_forms: bool = False) -> LoadedModel:
+    def _loaded(
+        self,
+        kind: Hashable,
+        plan: ModelPlan,
+        *,
+        replaces_forms: bool = False,
+        early: Mapping[str, object] = MappingProxyType({}),
+    ) -> LoadedModel:
         used = memory_of((*plan.plan.preparation, *plan.plan.steps), plan.plan.images)
         read = memory_of(plan.plan.steps, plan.plan.images)
         others = (*self.temporaries.users, *self._kinds)  # the first may be other stages'
@@ -199,7 +208,7 @@ class SessionPlans:
         if len(droppable := [other for other in self._kinds if other not in self._prepared]) >= _KEPT_PLANS:
             last_runs = {sized.loaded: turn for turn, sized in enumerate(self._recent.values())}
             self._drop(min(droppable, key=lambda other: last_runs.get(other, -1)))
-        self._kinds[loaded := LoadedModel(plan, self.temporaries, shared)] = kind
+        self._kinds[loaded := LoadedModel(plan, self.temporaries, {**early, **shared})] = kind
         return loaded
 
     def _prepare(self) -> ModelPlans | None:
@@ -212,11 +221,13 @@ class SessionPlans:
         fallback = self._runtime.engine.fallback
         while True:
             self._choices = range_choices(dims, fallback)
-            plans = self._planner.cover(dims, {}, fallback, self._choices, partly=dims.keys() != self._dims.keys())
+            with EarlyWeights(self._runtime.executor) as early:
+                planner = replace(self._planner, on_plan=early.note)
+                plans = planner.cover(dims, {}, fallback, self._choices, partly=dims.keys() != self._dims.keys())
             self.temporaries.reserve(plans.temporaries.items())
             try:
                 for plan in plans.plans:
-                    self._prepared.add(loaded := self._loaded(kind, plan))
+                    self._prepared.add(loaded := self._loaded(kind, plan, early=early.weights))
                     self._warm_up(loaded)
             except cl.Error as error:
                 self._note_refusal(plan, error)

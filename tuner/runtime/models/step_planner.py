@@ -46,8 +46,16 @@ def require_room(model: StepModel, device: Capabilities) -> None:
 
 
 def _steady(plan: ModelPlan, fallback: Fallback) -> ModelPlan:
-    """A decoding step then changes no argument from token to token, and can be replayed."""
-    if not ((region := plan.region) and fallback.device.replay) or region.ranges["tokens"] != (1, 1) or plan.runs:
+    """A decoding step of many launches then changes no argument from token to token, and can be replayed.
+
+    Its launches also keep few arguments, for each of which some drivers take their time.
+    """
+    if (
+        not (region := plan.region)
+        or region.ranges["tokens"] != (1, 1)
+        or region.ranges["sequence"] == (1, 1)
+        or plan.runs
+    ):
         return plan
     parts = steadied([step.plan for step in plan.steps], short_digest([region]))
     if not fallback.serve_as_well(parts, [step.plan for step in plan.steps]):

@@ -7,7 +7,7 @@ from tuner.device.capabilities import Capabilities
 from tuner.device.probes import WGMMA_TARGET
 from tuner.ops.blocks.packing import CHUNK, PACK_SOURCE, PANEL_ROWS
 from tuner.ops.core.config import Config, Parameter
-from tuner.ops.core.estimates.cost import kernel_time, pass_time
+from tuner.ops.core.estimates.cost import kernel_time, launch_with_memory, pass_time
 from tuner.ops.core.plan_builder import PlanBuilder
 from tuner.ops.core.problem import NARROWS, Call
 from tuner.ops.core.tensor import ceil_div
@@ -177,23 +177,17 @@ class BlockWgmma(TensorCore):
 
     def shortlist(self, problem: MatMul, device: Capabilities) -> Iterator[Config]:
         if device.wgmma and problem.m > 16:
-            for tile_m, warpgroups in ((128, 3), (128, 2), (96, 3), (64, 4), (64, 2), (64, 1), (32, 1)):
+            for tile_m, warpgroups in ((128, 3), (128, 2), (128, 1), (96, 3), (64, 2), (64, 1), (32, 1)):
                 yield from self.splits(self.config(tile_m=tile_m, warpgroups=warpgroups, stages=4), problem, device)
 
     def estimate(self, config: Config, problem: MatMul, device: Capabilities) -> float:
-        shape, threads = problem.gemm_shape, self.threads(config)
+        """In cycles, as measured on an H100. A warpgroup alone leaves the tensor cores idle while it expands."""
+        shape = problem.gemm_shape
         slices, chunks = shape.slices(config.split_k, self.step), shape.k_slice(config.split_k, self.step) // CHUNK
-        chunk_work = (
-            2 * config.tile_m + CHUNK * _expansion_work(problem) * (config.warpgroups + 2) / 3 / config.warpgroups
-        )
-        time = kernel_time(
-            device,
-            groups=self.group_count(config, problem) * slices,
-            threads=threads,
-            group_work=threads * (chunks * chunk_work + 8 * config.tile_m),
-            nbytes=shape.nbytes,
-            loads=chunks / 2,
-        )
+        turns = config.warpgroups * ceil_div(self.group_count(config, problem) * slices, device.compute_units)
+        chunk_work = 1.45 * config.tile_m + 86 * _expansion_work(problem)
+        cycles = (turns + 0.45 * (config.warpgroups == 1) * (turns % 2)) * (chunks * chunk_work + 30 * config.tile_m)
+        time = launch_with_memory(device, cycles, shape.nbytes)
         return time + pass_time(4 * shape.m * shape.k, device) + shape.reduce_time(slices, device)
 
     def add_launches(self, config: Config, call: Call[MatMul], builder: PlanBuilder) -> None:
