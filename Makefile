@@ -27,8 +27,10 @@ stress: .venv/.dev drivers mesa models lowest
 	$(BIN)/python benchmarks/growth.py
 	$(BIN)/python -m benchmarks.mesa --check --acl .drivers/sources/acl $(if $(LLAMA),--llama $(LLAMA))
 
-models: .venv/.dev .drivers/models/minilm.onnx .drivers/models/sized .drivers/mediapipe
-	$(BIN)/python -m tests.stress.tflite_models .drivers/mediapipe/mediapipe/modules/*/*.tflite --bundle
+models: .venv/.dev .drivers/models/minilm.onnx .drivers/models/whole .drivers/mediapipe
+	$(BIN)/python -m tests.stress.tflite_models .drivers/mediapipe/mediapipe/modules/*/*.tflite --bundle \
+		--picture .drivers/models/whole/photograph.npy
+	$(BIN)/python -m tests.stress.whole_models .drivers/models/whole
 	$(BIN)/python -m tests.stress.models .drivers/models/*.onnx
 	$(BIN)/python -m tests.stress.sizes .drivers/models/minilm.onnx sequence_length=1..512
 	$(BIN)/python -m tests.stress.sizes .drivers/models/sized/whisper-decoder.onnx sequence=1..448 --bundle-step 8
@@ -76,6 +78,10 @@ TORCH ?= .drivers/torch/bin
 # A release of MediaPipe whose wheel holds its TFLite models.
 .drivers/mediapipe: | $(BIN)/pip
 	$(BIN)/pip install --quiet --no-deps --no-compile --target $@ mediapipe==0.10.14
+
+.drivers/models/whole: | .drivers/models/sized
+	$(TORCH)/pip install --quiet onnxruntime scikit-image sympy
+	PYTHONPATH=.drivers/transformers-4 $(TORCH)/python benchmarks/whole_models.py $@
 
 .drivers/torch/bin/hf:
 	$(PYTHON) -m venv .drivers/torch

@@ -1,4 +1,5 @@
 /* bundles MODEL  loads a bundle, and runs it on zeros at every size of its first changing dimension, in a scattered order.
+ * A language model decodes instead.
  * It prints what bundles.py reports. It includes the runtime, to time its part for a new size and count its memory. */
 #include "cltune.c"
 
@@ -36,6 +37,23 @@ static cltune_status resize(cltune_executable *exe, const char *name, size_t siz
     return make_all_ready(exe);
 }
 
+static cltune_status measure_decoding(const cltune_model *model) {
+    enum { DECODED = 128, TURNS = 3 };
+    const int32_t first = 1;
+    const cltune_generation how = {DECODED, NULL, NULL, &first, 0};
+    double times[TURNS];
+    for (int turn = 0; turn < TURNS; turn++) {
+        TRY(cltune_rewind(model, 0));
+        times[turn] = now();
+        TRY(cltune_generate(model, &first, 1, &how));
+        times[turn] = now() - times[turn];
+    }
+    qsort(times, TURNS, sizeof *times, by_value);
+    printf("{\"tokens_per_s\": %.2f, \"tokens\": [", 1e3 * DECODED / times[TURNS / 2]);
+    for (int i = 1; i <= DECODED; i++) printf("%ld%s", (long)model->language->tokens[i], i < DECODED ? ", " : "]}\n");
+    return CLTUNE_OK;
+}
+
 static cltune_status measure(cltune_runtime *rt, const char *path, double started) {
     enum { COUNTED = 200, PRIME = 7919 };
     const cltune_dim *changing = NULL;
@@ -44,6 +62,7 @@ static cltune_status measure(cltune_runtime *rt, const char *path, double starte
     cltune_model model;
     TRY(cltune_load_model(rt, path, &model));
     const double loaded = now();
+    if (model.language) return measure_decoding(&model);
     for (unsigned i = 0; i < model.input_count; i++) most += model.inputs[i].capacity;
     void *zeros = calloc(most, 1), *room = malloc(model.outputs->capacity + 1);
     for (const cltune_dim *dim = model.dims + model.dim_count; dim-- > model.dims;) {

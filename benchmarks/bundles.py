@@ -12,18 +12,25 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from typing import Any
 
 from tuner.plan.dims import parse_dims
 
 HERE = Path(__file__).parent
 
 
-def measured(program: Path, folder: Path, *export: object) -> dict[str, float]:
+def measured(program: Path, folder: Path, *export: object) -> dict[str, Any]:
     command = [sys.executable, "-m", "tuner", "export", "--format", "bundle", "-o", folder, *export]
     subprocess.run([*map(str, command)], check=True, capture_output=True)
     caches = dict.fromkeys(("POCL_CACHE_DIR", "CUDA_CACHE_PATH"), str(folder / "cache"))
     printed = subprocess.check_output([program, folder / "model.cltune"], env=os.environ | caches)
     return {**json.loads(printed), "file_bytes": (folder / "model.cltune").stat().st_size}
+
+
+def compiled(folder: Path) -> Path:
+    command = ["cc", "-std=c99", "-O2", f"-I{HERE.parent / 'native'}", str(HERE / "bundles.c"), "-ldl"]
+    subprocess.run([*command, "-o", program := folder / "bundles"], check=True)
+    return program
 
 
 def main() -> None:
@@ -37,9 +44,7 @@ def main() -> None:
     largest = [f"--dim={name}={values.high}" for name, values in dims.items()]
     runs = {"range": whole, "largest": largest, "range without binaries": [*whole, "--no-binaries"]}
     with tempfile.TemporaryDirectory() as directory:
-        program = Path(directory, "bundles")
-        compiling = ["cc", "-std=c99", "-O2", f"-I{HERE.parent / 'native'}", str(HERE / "bundles.c"), "-ldl"]
-        subprocess.run([*compiling, "-o", program], check=True)
+        program = compiled(Path(directory))
         found = {name: measured(program, Path(directory, name), *common, *own) for name, own in runs.items()}
     print(json.dumps(found, indent=1))
 

@@ -12,6 +12,7 @@ import json
 import os
 import statistics
 import subprocess
+import tempfile
 import time
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -20,6 +21,7 @@ import click
 import gguf
 import numpy as np
 
+from benchmarks.bundles import compiled, measured
 from tuner import LanguageModel
 
 
@@ -116,6 +118,17 @@ def peer_rate(program: Path, path: Path, work: Work, *, on_cpu: bool) -> float:
     return float(row["avg_ts"])
 
 
+def bundle_row(model: LanguageModel, path: Path, options: dict[str, Any]) -> dict[str, Any]:
+    """Of decoding. With the C runtime's driver and the one here differing, so may the tokens."""
+    given = [f"--{name}={value}" for name, value in options.items() if value and name != "table"]
+    with tempfile.TemporaryDirectory() as name:
+        export = ("--for", path, "--context", model.context, *given, *filter(None, [options["table"]]))
+        found = measured(compiled(Path(name)), Path(name), *export)
+    model.reset()
+    same = found["tokens"] == [*model.generate([1], len(found["tokens"]), stop=())]
+    return {"work": "decode from a bundle", "tokens_per_s": found["tokens_per_s"], "same_tokens": same}
+
+
 @click.command(help=__doc__)
 @click.argument("models", nargs=-1, required=True)
 @click.option("--folder", type=Path, default=".", help="Of the random models.")
@@ -125,6 +138,7 @@ def peer_rate(program: Path, path: Path, work: Work, *, on_cpu: bool) -> float:
 @click.option("--depth", default=2048)
 @click.option("--prompt-length", default=512)
 @click.option("--turns", default=3, help="With 0, the models are only written, and their programs built.")
+@click.option("--bundle", is_flag=True, help="Decode from a bundle too.")
 @click.option("--table", type=Path)
 @click.option("--device")
 @click.option("--dtype")
@@ -138,6 +152,7 @@ def main(
     depth: int,
     prompt_length: int,
     turns: int,
+    bundle: bool,
     **options: Any,
 ) -> None:
     every = {"decode": Work(0, 0, decoded), "deep": Work(depth, 0, decoded), "prompt": Work(0, prompt_length, 0)}
@@ -148,6 +163,8 @@ def main(
         device = model.runtime.device
         loading = {"first_token_s": round(time.perf_counter() - began, 2), "device_bytes": model.nbytes}
         click.echo(json.dumps({"model": name, "device": device.name, "file_bytes": path.stat().st_size, **loading}))
+        if bundle:
+            click.echo(json.dumps({"model": name} | bundle_row(model, path, options)))
         for kind in (works or every) if turns else ():
             ours, theirs = [], []
             for _ in range(turns):

@@ -2,31 +2,24 @@
 
     python benchmarks/speech.py en_US-ljspeech-medium.onnx [--table TABLE]
 
-The model is a Piper voice, whose noise is set to 0, or Kokoro, with a style of zeros. A sentence is 20 to 100 random
+The model is a Piper voice, whose noise is set to 0, or Kokoro, with a random style. A sentence is 20 to 100 random
 phonemes. The first few are not timed, so that the session has plans for ranges of sizes. Any that it makes later count.
-Only Piper's waveforms are compared: Kokoro's phases wrap around, and ONNX Runtime's own optimiser changes them as much.
+Only Piper's waveforms are compared: Kokoro's take the care of `tests.stress.whole_models`.
 """
 
 import json
 import time
 from pathlib import Path
-from typing import Any
 
 import click
 import numpy as np
 import onnxruntime
 from errors import largest_error
+from speech_inputs import sentence
 
 from tuner import Session
 
 UNTIMED, PAUSE = 6, 0.2
-
-
-def sentence(rng: np.random.Generator, *, is_piper: bool) -> dict[str, Any]:
-    ids = rng.integers(43, 69, (1, rng.integers(20, 101)))
-    if is_piper:
-        return {"input": ids, "input_lengths": np.array([ids.size]), "scales": np.array([0, 1, 0], np.float32)}
-    return {"input_ids": ids, "style": np.zeros((1, 256), np.float32), "speed": np.ones(1, np.float32)}
 
 
 @click.command(help=__doc__)
@@ -44,7 +37,7 @@ def main(model: Path, table: Path | None, count: int, device: str | None) -> Non
     times: dict[str, list[float]] = {name: [] for name in runs}
     is_piper, errors = "scales" in session.inputs, []
     for _ in range(UNTIMED + count):
-        feed, results = sentence(rng, is_piper=is_piper), []
+        feed, results = sentence(rng, rng.integers(20, 101), is_piper=is_piper), []
         for name, run in runs.items():
             time.sleep(PAUSE)  # for the other's threads to stop spinning
             started = time.perf_counter()

@@ -4,6 +4,7 @@
 // -DTHREADS   work-items in a group: whole warps
 // -DM0        a work-group's rows
 // -DAHEAD     keys that a work-item loads at a time
+#define ALWAYS_INLINE 1  // Mesa crashes on a call that leads to `exchanged`
 #include "attention/attention.h"
 #include "common/warps.h"
 

@@ -8,6 +8,7 @@
 // -DAHEAD     chunks of weights that a work-item has loaded ahead
 #define STARTS_SUMS 1
 #define ROUNDED_IN local
+#define ALWAYS_INLINE 1  // Mesa crashes on a call that leads to `exchanged`
 #include "blocks/block_dots.h"
 #include "common/warps.h"
 

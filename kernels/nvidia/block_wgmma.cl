@@ -42,7 +42,8 @@ INLINE void load_stage(uint base, bytes tiles, uint stage) {
     load_bytes(base + stage % STAGES * STAGE, tiles + (ulong)stage * STAGE, STAGE, FULL(stage));
 }
 
-// Into the L2 cache, a stage's share of this warp's panel.INLINE void fetch_weights(Columns columns, uint chunk, uint last) {
+// Into the L2 cache, a stage's share of this warp's panel.
+INLINE void fetch_weights(Columns columns, uint chunk, uint last) {
     const bytes line = columns.panel + (ulong)chunk * CHUNK_BYTES + 128 * LANE;
     if (chunk < last && 128 * LANE < 2 * CHUNK_BYTES) FETCH_AHEAD(line);
 }

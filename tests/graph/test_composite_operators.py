@@ -4,6 +4,7 @@ import re
 from itertools import product
 
 import numpy as np
+import onnx
 import pytest
 
 from tests.graph.interpreter import interpreted
@@ -163,3 +164,18 @@ def test_one_plan_serves_every_size_of_a_range(rt):
         assert_agree(session.run(inputs), expected(model, inputs))
         steps.add(len(session.plan(inputs).steps))
     assert len(steps) == 1
+
+
+def test_a_real_bin_that_is_negative_has_the_phase_that_pytorch_gives_it(rt):
+    """By the formula that PyTorch exports for `angle`."""
+    model = onnx.parser.parse_model("""<ir_version: 9, opset_import: ["": 17]> g (float[1, 60, 1] x) => (float[] y)
+        <int64 step = {5}, int64 length = {20}, int64 zero = {0}, int64 one = {1},
+        float none = {0}, float pi = {3.1415927}> {
+        s = STFT(x, step, "", length) re = Gather<axis = 3>(s, zero) im = Gather<axis = 3>(s, one)
+        ratio = Div(im, re) a = Atan(ratio) up = Add(a, pi) down = Sub(a, pi) above = Greater(im, none)
+        turned = Where(above, up, down) left = Less(re, none) y = Where(left, turned, a) }""")
+    x = np.random.default_rng(0).normal(-0.3, 1, (1, 60, 1)).astype(np.float32)
+    spectra = np.fft.rfft(np.lib.stride_tricks.sliding_window_view(x.ravel().astype(float), 20)[::5])
+    assert (spectra[:, [0, -1]].real < 0).any(0).all()
+    phases = Session(model, queue=rt.queue).run({"x": x})["y"][0]
+    np.testing.assert_allclose(phases[:, [0, -1]], np.pi * (spectra[:, [0, -1]].real < 0), atol=1e-6)

@@ -56,9 +56,12 @@ def test_what_lies_past_the_last_step_reaches_no_sum(cpu_only):
 )
 def test_the_probe_accepts_only_the_meaning_that_the_kernel_expects(rt, old, new, cpu_only, monkeypatch, tmp_path):
     class Emulating(LocalProber):
-        def output(self, launch, nbytes):
+        def output(self, plan, nbytes):
+            [launch] = plan.steps
             source = emulated(launch.program.source, HEADER.replace(old, new))
-            return super().output(replace(launch, program=replace(launch.program, source=source)), nbytes)
+            return super().output(
+                replace(plan, steps=(replace(launch, program=replace(launch.program, source=source)),)), nbytes
+            )
 
     monkeypatch.setenv("CLTUNE_CACHE", str(tmp_path))
     prober = Emulating(rt.queue.device, rt.device)

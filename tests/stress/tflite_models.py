@@ -1,6 +1,6 @@
 """Real TFLite files beside LiteRT, from a session and from a bundle.
 
-    python -m tests.stress.tflite_models FILE.tflite... [--bundle] [--dtype float16]
+    python -m tests.stress.tflite_models FILE.tflite... [--picture FILE.npy] [--bundle] [--dtype float16]
 
 A file that LiteRT itself cannot run is passed over. `make models` takes those of MediaPipe's wheel.
 """
@@ -11,6 +11,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+from scipy.ndimage import zoom
 
 from tests.graph.models import invoke
 from tests.native.tools import compile_c
@@ -22,11 +23,18 @@ from tuner.graph.samples import example_inputs, model_inputs
 from tuner.graph.scheduling import schedule_model
 
 
+def picture(path, shape):
+    """From 0 to 1. On noise a mask may be so ill-conditioned that LiteRT's own kernels disagree."""
+    if not path or shape[3:] != (3,):
+        return np.random.default_rng(0).random(shape)
+    photograph = np.load(path) / 255
+    return zoom(photograph, np.divide(shape[1:], photograph.shape), order=1)[None]
+
+
 def agrees(path, app, options):
     model = open_model(path)
     described = model_inputs(model, {}, {})
-    # Pixels. Outside their range a mask may be so ill-conditioned that LiteRT's own kernels disagree.
-    pixels = {name: np.random.default_rng(0).random(x.shape) for name, x in described.items() if x.dtype == "float32"}
+    pixels = {name: picture(options.picture, x.shape) for name, x in described.items() if x.dtype == "float32"}
     try:
         wanted = model.reference().run(inputs := example_inputs(described, pixels))
     except RuntimeError as error:
@@ -50,6 +58,7 @@ def agrees(path, app, options):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("paths", nargs="+", type=Path)
+    parser.add_argument("--picture", type=Path, help="An array of bytes, [height, width, 3]. By default it is noise.")
     parser.add_argument("--bundle", action="store_true")
     parser.add_argument("--dtype", choices=["float16"])
     options = parser.parse_args()

@@ -19,6 +19,12 @@ MAX_FACTOR = 1024
 _ONE_PRODUCT = 512
 """Up to this length, a split saves less than its copies and launches cost."""
 
+_TILT = 2.0**-40
+"""Turns the bins that are real by far less than rounding would. A negative one then has the phase +pi, as in PyTorch
+and ONNX Runtime. PyTorch exports `angle` as a formula that gives -pi for an imaginary part of exactly 0, and a vocoder
+that takes phases sounds different then.
+"""
+
 
 def _roots(rows: int, columns: int, length: int, sign: int) -> Array:
     """exp(sign * 2 pi i * row * column / length). The rounding makes those on the axes exact."""
@@ -33,6 +39,8 @@ def _transformed(graph: Builder, x: Tensor, bins: int, sign: int) -> Tensor:
     if length <= _ONE_PRODUCT or first == 1:
         require(length <= MAX_FACTOR, f"its length has the prime factor {length:,}, over the limit of {MAX_FACTOR:,}")
         roots = _roots(length, bins, length, sign)
+        if parts == 1 and sign < 0:
+            roots = np.where(roots.imag.any(0), roots, roots * (1 - 1j * _TILT))
         matrix = np.stack([roots, 1j * roots][:parts], 1).view(float).reshape(length * parts, 2 * bins)
         product = matrix_product(graph, graph.reshape(x, (rows, length * parts)), constant(matrix, "float32"))
         return graph.reshape(product, (rows, bins, 2))
