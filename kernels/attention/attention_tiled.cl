@@ -79,7 +79,7 @@ INLINE void make_scores(float scores[M0][N0], KeySplit a, local const float *own
 
 INLINE void add_values(float sums[M0][OWN_RUNS][V_RUN], KeySplit a, local const float *own_weights,
                        local const float *tile_v, int key, int count, uint lane) {
-    UNROLL_BY(4) for (int at = lane / DEPTH_LANES; at < count; at += KEY_LANES) {
+    UNROLL_BY(4) for (int at = lane / DEPTH_LANES + HIDDEN_ZERO(count); at < count; at += KEY_LANES) {
         float left[M0];
         read_local(left, M0, own_weights + at * WEIGHT_PITCH);
         EACH(r, OWN_RUNS) {
