@@ -13,6 +13,13 @@
 #define FIRST_TAP(at, STRIDE, DILATION) (DILATION == 1 ? (at) % STRIDE : 0)
 #define TAP_STEP(STRIDE, DILATION) (DILATION == 1 ? STRIDE : 1)
 
+typedef float8 loose_eight __attribute__((aligned(4)));
+#define EIGHT(from) *(global const loose_eight *)(from)
+#define IS_FLOAT32(t) PASTE(IS_FLOAT32_, t##_TYPE)
+#define IS_FLOAT32_f32 1
+#define IS_FLOAT32_f16 0
+#define IS_FLOAT32_bf16 0
+
 kernel void conv_transpose(VIEW_ARGS, int top, int left_side, float act_a, float act_b, float alpha) {
     if (get_global_id(0) >= grid_size) return;
     Place at = FIRST_PLACE;
@@ -32,7 +39,17 @@ kernel void conv_transpose(VIEW_ARGS, int top, int left_side, float act_a, float
 #else
             const long tap = at.rhs + i * rhs_tap_y + j * rhs_tap_x;
             floats run = 0;
-            for (int k = 0; k < depth; k++) {
+            int k = 0;
+#if CPU && WIDTH == 1
+            // With one filter, only the channels fill a vector. Those of float32 may lie together.
+            if (lhs_depth == sizeof(float) && rhs_depth == sizeof(float) && IS_FLOAT32(lhs) && IS_FLOAT32(rhs)) {
+                float8 eight = 0;
+                for (; k + 8 <= depth; k += 8) eight += EIGHT(lhs + pixel + 4 * k) * EIGHT(rhs + tap + 4 * k);
+                const float4 four = eight.lo + eight.hi;
+                run = (four.x + four.z) + (four.y + four.w);
+            }
+#endif
+            for (; k < depth; k++) {
                 run += LOAD(lhs, pixel + k * lhs_depth, valid) * LOAD(rhs, tap + k * rhs_depth, valid);
             }
             total += run;

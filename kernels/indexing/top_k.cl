@@ -86,7 +86,7 @@ INLINE int taken_from_first(global const Entry *a, int a_count, global const Ent
 
 kernel void top_k(VIEW_ARGS, global Entry *runs, int chunk, int parts, int wrap,
                   int first, int last, int top STATUS_ARGS) {
-    const int slice = get_group_id(0) / parts, part = get_group_id(0) % parts;
+    const int slice = (int)get_group_id(0) / parts, part = (int)get_group_id(0) % parts;
     const int item = get_local_id(0), items = get_local_size(0);
     Place at = FIRST_PLACE;
     LOCATE(GRID, slice)

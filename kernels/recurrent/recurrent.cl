@@ -66,8 +66,8 @@ INLINE void accumulate(floats *sums, const int low, const int high, bytes weight
 
 kernel void recurrent(VIEW_ARGS, bytes weights, long weights_offset, long weights_way, long weights_block,
                       long weights_gate, long weights_source, global floats *state, int parts, int first, int last) {
-    const int tile = get_group_id(0) / parts, first_row = tile / way * ROWS, steps = time - STATES;
-    const int item = get_group_id(0) % parts * get_local_size(0) + get_local_id(0), items = parts * get_local_size(0);
+    const int tile = (int)get_group_id(0) / parts, first_row = tile / way * ROWS, steps = time - STATES;
+    const int item = (int)get_group_id(0) % parts * get_local_size(0) + get_local_id(0), items = parts * get_local_size(0);
     Place at = FIRST_PLACE;
     LOCATE(GRID, tile % way)
     state += (size_t)tile * PLANES * ROWS * unit;

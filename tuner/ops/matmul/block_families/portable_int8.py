@@ -46,6 +46,7 @@ def _registers(config: Config, problem: MatMul | None) -> int:
     form = format_of(problem) if problem else FORMATS["q4_0"]
     column = 4 * config.k0 // 16 + 2 * (form.bits != 4 or form.level_bits != 4 or form.zero != "middle")
     row = 2 * config.n0 + (5 if form.scale_steps < CHUNK or form.bits < form.level_bits else 1)
+    row += form.zero == "minimum" and form.scale == "uchar"
     return int(row * config.m0 + column * config.n0 + (38 if "group_k" in config else 18))
 
 

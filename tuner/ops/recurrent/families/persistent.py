@@ -11,6 +11,7 @@ from typing import Any
 from tuner.device.capabilities import Capabilities
 from tuner.ops.core.config import Config, Parameter, powers_of_two
 from tuner.ops.core.estimates.cost import kernel_time, launch_time
+from tuner.ops.core.estimates.registers import ROOMY, kept_floats
 from tuner.ops.core.family import Family
 from tuner.ops.core.plan_builder import PlanBuilder, is_dense
 from tuner.ops.core.problem import Call
@@ -79,6 +80,8 @@ class Persistent(Family[Recurrent]):
         if device.kind == "cpu":
             width = native_width(device)
             shapes = [(min(16, 2 * width), 1), (width, min(problem.batch, 8, (vector_registers(device) - 4) // gates))]
+        elif kept_floats(device) < ROOMY:  # the tensors' offsets leave no registers for more
+            shapes = [(1, 1)]
         else:
             shapes = [(width, min(problem.batch, 4, _GPU_SUMS // (gates * width))) for width in (2, 4)]
         for (width, rows), units in product(shapes, (1, min(64, power_of_two(device.compute_units)))):
