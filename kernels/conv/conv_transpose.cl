@@ -7,6 +7,11 @@
 // -DFUNCTION                      the activation, from epilogue.h
 // -DKH, -DKW, -DSTRIDE_Y, -DSTRIDE_X, -DDILATION_Y, -DDILATION_X
 #include "common/axes.h"
+#if CPU && WIDTH == 1  // a call of the library's for each pixel would take longer than its sum
+#include "common/vector_math.h"
+#undef exp
+#define exp exponential
+#endif
 #include "common/epilogue.h"
 
 // Without dilation every STRIDE-th tap falls on a pixel, and the others need no visit.
