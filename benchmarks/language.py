@@ -92,6 +92,11 @@ def model_path(name: str, folder: Path) -> Path:
     return path
 
 
+def _repeats(*, on_cpu: bool) -> int:
+    """In a turn. A GPU's first runs are slow: its clock has to rise, and llama.cpp captures its graphs."""
+    return 1 if on_cpu else 7
+
+
 def our_rate(model: LanguageModel, work: Work) -> float:
     """The tokens that come before stay in the cache from turn to turn."""
     ids = np.random.default_rng(0).integers(model.vocabulary, size=work.before + max(work.prompt, 1)).tolist()
@@ -111,11 +116,11 @@ def our_rate(model: LanguageModel, work: Work) -> float:
 
 
 def peer_rate(program: Path, path: Path, work: Work, *, on_cpu: bool) -> float:
-    counts = {"-d": work.before, "-p": work.prompt, "-n": work.decoded, "-fa": 1, "-r": 1}
+    counts = {"-d": work.before, "-p": work.prompt, "-n": work.decoded, "-fa": 1, "-r": _repeats(on_cpu=on_cpu)}
     counts |= {"-ngl": 0, "-t": len(os.sched_getaffinity(0))} if on_cpu else {}
     command = [program, "-m", path, "-o", "json", *(word for pair in counts.items() for word in pair)]
     [row] = json.loads(subprocess.run([*map(str, command)], check=True, capture_output=True).stdout)
-    return float(row["avg_ts"])
+    return float(statistics.median(row["samples_ts"]))
 
 
 def bundle_row(model: LanguageModel, path: Path, options: dict[str, Any]) -> dict[str, Any]:
@@ -168,7 +173,8 @@ def main(
         for kind in (works or every) if turns else ():
             ours, theirs = [], []
             for _ in range(turns):
-                ours.append(our_rate(model, every[kind]))
+                repeats = range(_repeats(on_cpu=device.kind == "cpu"))
+                ours.append(statistics.median(our_rate(model, every[kind]) for _ in repeats))
                 theirs += (
                     [peer_rate(llama_bench, path, every[kind], on_cpu=device.kind == "cpu")] if llama_bench else []
                 )

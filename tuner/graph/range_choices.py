@@ -15,6 +15,7 @@ from tuner.device.capabilities import Capabilities
 from tuner.errors import InputError
 from tuner.graph.forms import Forms, added_bytes, forms_of, in_form_of
 from tuner.graph.persistent import step_choice
+from tuner.ops.core.choosing.launch_count import launch_count
 from tuner.ops.core.config import Config
 from tuner.ops.core.context import context_of
 from tuner.ops.core.family import estimate, shortlist, why_illegal
@@ -55,6 +56,8 @@ class RangeChoices:
     def __init__(self, lookup: Lookup, device: Capabilities) -> None:
         self._lookup, self._device, self._as_phases = lookup, device, False
         self._layers: dict[object, _Layer] = {}
+        self._best: dict[tuple[str, bool], Choice] = {}
+        """Many plans ask about the same rungs."""
         self._spent_bytes = self._weight_bytes = 0
 
     def choose(
@@ -121,11 +124,15 @@ class RangeChoices:
     def _preferred(self, call: Call[Any], layer: _Layer) -> Choice:
         """For one size: the layer's last config if it is close, else the best whose form of the weights is worth it."""
         problem, device = call.problem, self._device
-        best = step_choice(call, self._lookup, device, as_phase=self._as_phases)
+        if (key := (repr(call), self._as_phases)) not in self._best:
+            self._best[key] = step_choice(call, self._lookup, device, as_phase=self._as_phases)
+        best = self._best[key]
         if best.threads and not (layer.forms and added_bytes(best.config, call, layer.forms, device)):
             return best
         if layer.config is None or layer.config == best.config or why_illegal(layer.config, problem, device):
             return best
+        if self._as_phases and launch_count(layer.config, call, device) > launch_count(best.config, call, device):
+            return best  # a decoding step waits for the host
         entry = self._lookup.entry(problem, context_of(call)) if best.source == "exact" else None
         times = {
             config: us for config, us in (entry.timed if entry else ()) if not why_illegal(config, problem, device)

@@ -109,7 +109,7 @@ class TokenSequence:
         if isinstance(tokens, str | bytes) or not isinstance(tokens, Iterable):
             raise InputError(f"tokens must be a list of ids, not {tokens!r:.40}")
         for token in (tokens := list(tokens)):
-            if not isinstance(token, Integral) or isinstance(token, bool):
+            if type(token) is not int and (not isinstance(token, Integral) or isinstance(token, bool)):
                 raise InputError(f"a token must be a whole number, not {token!r:.40}")
             if not 0 <= int(token) < self.vocabulary:
                 raise InputError(f"the token {token} is outside the vocabulary, which has 0 to {self.vocabulary - 1}")
