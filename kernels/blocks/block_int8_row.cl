@@ -6,6 +6,7 @@
 // -DGROUP_K   along K. The rest only round
 // -DCHUNKS    of the row
 // -DAHEAD     chunks of weights that a work-item has loaded ahead
+// -DCONSTANT_RHS   0 where an earlier launch of the same run may write the weights
 #define STARTS_SUMS 1
 #define ROUNDED_IN local
 #define ALWAYS_INLINE 1  // Mesa crashes on a call that leads to `exchanged`
@@ -67,6 +68,7 @@ kernel __attribute__((reqd_work_group_size(THREADS, 1, 1))) void block_int8_row(
     const Columns columns = open_columns(g, col);
     const uint first = lane < GROUP_K && col < n ? lane : CHUNKS;
     if (NORM) for (uint at = 128 * id; at < CHUNKS * CHUNK * SIZE; at += 128 * THREADS) fetch_ahead(norm.weights + at);
+    if (!CONSTANT_RHS) AWAIT_INPUTS();
     // What is set only in some work-items starts from zeros. As a phase it would else hold its registers for good.
     Weights held[AHEAD] = {0};
     EACH(i, AHEAD) if (first + i * GROUP_K < CHUNKS) load_weights(held + i, columns, first + i * GROUP_K);

@@ -61,6 +61,12 @@ PHASE_INLINE void phase_fence(void) { __asm__ __volatile__("fence.acq_rel.gpu;" 
 #define PHASE_POLLS (1ul << 40)  // minutes, for a thread that the system has put aside
 #define PHASE_SYNC()
 #define PHASE_FAIL() __builtin_trap()
+// sched_yield, for where the threads have fewer cores than PoCL counts. Spinning would keep out the one that is awaited.
+#if defined(__linux__) && defined(__x86_64__)
+#define PHASE_YIELD() { long call = 24; __asm__ __volatile__("syscall" : "+a"(call) :: "rcx", "r11", "memory"); }
+#elif defined(__linux__) && defined(__aarch64__)
+#define PHASE_YIELD() __asm__ __volatile__("mov x8, 124\n svc 0" ::: "x0", "x8", "memory")
+#endif
 #define phase_id() 0u
 #define phase_draw(counter) __atomic_fetch_add(counter, 1, __ATOMIC_RELAXED)
 #define phase_acquire(counter) __atomic_load_n(counter, __ATOMIC_ACQUIRE)
@@ -78,6 +84,9 @@ PHASE_INLINE void phase_await(Phase *phase) {
     if (PHASE_ID == 0) {
         _Pragma("nounroll") for (ulong polls = 0; phase_acquire(phase->counters + PHASE_DONE) < phase->ready;) {
             if (++polls == PHASE_POLLS) PHASE_FAIL();
+#ifdef PHASE_YIELD
+            if (polls % 4096 == 0) PHASE_YIELD();
+#endif
         }
         if (PHASE_PTX) phase->ticket = phase_draw(phase->counters + PHASE_DRAWN);
     }

@@ -87,6 +87,7 @@ class Int8Row(Family[MatMul]):
         )
         own = {"THREADS": threads, "AHEAD": config.ahead, "GROUP_N": across, "GROUP_K": along}
         own |= {"CHUNKS": ceil_div(problem.k, CHUNK), "LANES": _COLUMNS, "M0": 1, "K0": CHUNK}
+        own["CONSTANT_RHS"] = gemm.rhs.constant
         defines = {**defines, **norm.defines, **signed_dot_defines(builder.device), **own}
         items = (ceil_div(problem.n, _COLUMNS * across) * threads, problem.m, 1)
         gemm.launch(builder, self.sources[0], defines, items, (threads, 1, 1), norm.args, run=_COLUMNS)
