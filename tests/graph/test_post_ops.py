@@ -21,6 +21,9 @@ from tuner.measure.outcome import CandidateError
 from tuner.ops.core.call_cases import cases_of
 from tuner.ops.core.context import CallKey
 from tuner.ops.core.family import complete, make_plan
+from tuner.ops.core.problem import Expected
+from tuner.ops.post_ops.cases import _expected
+from tuner.ops.post_ops.op import PostOp
 
 FUSING = [
     ("gating", None, {"family": "gemv", "n0": 1, "split_k": 2}),
@@ -74,6 +77,15 @@ def test_a_trial_finds_a_wrong_post_op(verify):  # noqa: F811
     wrong = replace(post_ops, ops=(replace(op, text=op.text.replace("silu", "hard_swish")),))
     with pytest.raises(CandidateError, match="are wrong"):
         verify(key, replace(key.call, epilogue=replace(epilogue, post_ops=wrong)))
+
+
+def test_a_sine_may_be_anything_that_its_argument_s_tolerance_allows():
+    """That tolerance is a whole period here, so both of its ends give the same sine as the exact argument."""
+    sums = np.linspace(-9, 9, 64, dtype=np.float32).reshape(8, 8)
+    result = _expected(PostOp("y", "sin(x0)"), Expected(sums, "float32", 2 * np.pi), {}, (1, 8, 1, 1, 8))
+    compared = np.isfinite(result.values)
+    assert compared.mean() > 0.9
+    assert (abs(np.sin(sums + 2).reshape(compared.shape) - result.values)[compared] <= result.absolute).all()
 
 
 @pytest.mark.parametrize("edit", [{"first": 2}, {"pairs": False, "first": -1}, {"text": "x0 + x5"}], ids=str)

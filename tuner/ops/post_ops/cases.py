@@ -18,6 +18,8 @@ from tuner.plan.dtypes import DTYPES
 _COMPARED = 0.98
 """Of the finite results, at least. The rest may lie at a pole or a step, where the product's rounding decides."""
 _LARGEST_HALF = 65000
+_MOVES = (1.0, 0.37, 0.11)
+"""Shares of the product's tolerance. With one alone, a move by a whole period would leave a sine where it was."""
 
 
 def _sides(op: PostOp, array: NDArray[Any], shape: tuple[int, ...]) -> list[NDArray[Any]]:
@@ -32,14 +34,14 @@ def _expected(op: PostOp, sums: Expected, operands: Mapping[int, NDArray[Any]], 
     """The tolerance is how far the results move while the product and each function stay within theirs."""
     own, dtype = _sides(op, sums.values, shape), op.expression.dtype
 
-    def moved(x: NDArray[Any], sign: int) -> NDArray[Any]:
-        far: NDArray[Any] = x + sign * (sums.absolute + sums.relative * np.abs(x.astype(np.float64)))
+    def moved(x: NDArray[Any], share: float) -> NDArray[Any]:
+        far: NDArray[Any] = x + share * (sums.absolute + sums.relative * np.abs(x.astype(np.float64)))
         return far if x.dtype.kind == "f" else far.clip(np.iinfo(x.dtype).min, np.iinfo(x.dtype).max).astype(x.dtype)
 
     values = np.broadcast_to(evaluate(op.expression, {**operands, **dict(enumerate(own))}), shape)
     exact, spread = values.astype(np.float32), np.zeros(shape, np.float32)
-    for signs in product((1, -1), repeat=op.span):
-        inputs = {**operands, **dict(enumerate(map(moved, own, signs)))}
+    for move, signs in product(_MOVES, product((1, -1), repeat=op.span)):
+        inputs = {**operands, **{i: moved(x, sign * move) for i, (x, sign) in enumerate(zip(own, signs, strict=True))}}
         spread = np.maximum(spread, abs(nudged(op.expression, inputs, signs[0], 0).astype(np.float32) - exact))
     if not DTYPES[dtype].is_float:
         return Expected(values.copy(), dtype, float(spread.max()) + 1)
