@@ -18,6 +18,7 @@ from errors import largest_error
 from speech_inputs import sentence
 
 from tuner import Session
+from tuner.plan.dims import parse_dims
 
 UNTIMED, PAUSE = 6, 0.2
 
@@ -26,9 +27,10 @@ UNTIMED, PAUSE = 6, 0.2
 @click.argument("model", type=Path)
 @click.option("--table", type=Path)
 @click.option("--count", default=30, show_default=True)
+@click.option("--dim", "dims", multiple=True, help="As the model was tuned. All its plans are then made at the start.")
 @click.option("--device")
-def main(model: Path, table: Path | None, count: int, device: str | None) -> None:
-    session, rng = Session(model, table, device=device), np.random.default_rng(0)
+def main(model: Path, table: Path | None, count: int, dims: tuple[str, ...], device: str | None) -> None:
+    session, rng = Session(model, table, dims=parse_dims(dims), device=device), np.random.default_rng(0)
     reference = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
     runs = {
         "cltune": session.run,
