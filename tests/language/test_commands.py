@@ -1,6 +1,8 @@
 """`bench`, `build` and `generate` on a language model, here and through the agent."""
 
 import json
+import subprocess
+import sys
 
 import pytest
 
@@ -8,9 +10,9 @@ from tests.graph.conftest import where  # noqa: F401
 from tests.graph.models import invoke
 from tests.language.bundles import CONTEXT, TINY, greedy, through_the_agent
 from tests.language.folders import write_folder
-from tests.language.models import TOKENS, Tiny
+from tests.language.models import MODELS, TOKENS, Tiny
 from tests.native.tools import STRESS
-from tuner import InputError, Session
+from tuner import InputError, LanguageModel, Session
 
 slow = pytest.mark.skipif(not STRESS, reason="it tunes, or measures the device")
 
@@ -24,6 +26,15 @@ def test_the_agent_generates_the_references_tokens(path):
     with through_the_agent() as options:
         printed = invoke("generate", path, "--tokens", ",".join(map(str, TOKENS[:9])), *options).stdout
     assert printed.split() == [*map(str, greedy(TOKENS[:9], CONTEXT - 9))]
+
+
+def test_a_fresh_process_reads_bfloat16_weights(tmp_path):
+    """NumPy knows that type by name only once `ml_dtypes` is imported, as it long is in the tests' own process."""
+    path = MODELS["qwen3"].write(tmp_path / "m.gguf")
+    code = f"import tuner; print(*tuner.LanguageModel({str(path)!r}, context=8).generate([1], max_tokens=3))"
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=False)
+    expected = LanguageModel(path, context=8).generate([1], max_tokens=3)
+    assert (done.returncode, done.stdout.split()) == (0, [*map(str, expected)]), done.stderr
 
 
 @slow

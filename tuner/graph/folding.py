@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
+import ml_dtypes  # also gives NumPy the name bfloat16, by which every front end asks for that type
 import numpy as np
 
 from tuner.graph.nodes.axes import Reduce
@@ -147,7 +148,5 @@ def rounding_loses(x: Tensor) -> bool:
     """Whether a folded constant overflows its type, or lies wholly where that has few digits left."""
     if not x.unrounded:
         return False
-    import ml_dtypes  # which takes long
-
     largest, limits = peak(x), ml_dtypes.finfo(x.dtype)  # type: ignore[no-untyped-call,unused-ignore]
     return largest > float(limits.max) or 0 < largest < 4 * float(limits.smallest_normal)
