@@ -26,9 +26,10 @@ def test_activations_are_rounded_by_default_and_a_step_with_its_norms_is_one_lau
     assert_follows(model, tiny.logits(TOKENS), tolerance=3e-2)
     plan, device = model.plan(1, 5), model.runtime.device
     kernels = Counter(launch.kernel for step in plan.steps for launch in step.plan.steps)
-    if device.group_waits:
+    if device.kind == "cpu" or device.group_waits:
         product = "block_int8_cpu_gemv" if device.kind == "cpu" else "block_int8_row"
-        assert (kernels[product], kernels["normalize_slices"], plan.launches) == (4 * tiny.layers + 1, 0, 1)
+        assert (kernels[product], kernels["normalize_slices"]) == (4 * tiny.layers + 1, 0)
+    assert (plan.launches == 1) == device.group_waits
 
 
 def test_a_short_context_takes_longropes_short_factors(tmp_path):
