@@ -8,7 +8,7 @@ from typing import Any
 from tuner.device.capabilities import Capabilities
 from tuner.device.crews import crew_of, crew_threads
 from tuner.graph.choices import model_choice
-from tuner.graph.joining import ModelPlan, Run, with_names_of
+from tuner.graph.joining import ModelPlan, PlannedStep, Run, with_names_of
 from tuner.ops.core.config import Config
 from tuner.ops.core.context import context_of
 from tuner.ops.core.family import complete, fallback_configs, make_plan, why_illegal
@@ -66,10 +66,14 @@ def step_choice(call: Call[Any], lookup: Lookup, device: Capabilities, *, as_pha
 
 def runs_of(plan: ModelPlan, device: Capabilities) -> list[Run]:
     """Each stretch of phases that has two launches or more."""
+
+    def threads_as_phase(step: PlannedStep) -> int:
+        threads = step.choice.threads
+        return threads if threads and _can_join(step.plan, device, threads) else 0
+
     runs, first = list[Run](), 0
-    wishes = ((step.plan, step.choice.threads) for step in plan.steps)
-    for threads, own in groupby(wishes, lambda wish: wish[1] and wish[1] * _can_join(wish[0], device, wish[1])):
-        parts = [part for part, _ in own]
+    for threads, steps in groupby(plan.steps, threads_as_phase):
+        parts = [step.plan for step in steps]
         if threads and len(launches := [k for part in parts for k in part.steps if isinstance(k, Launch)]) > 1:
             state, ranges = f"phases-{short_digest([plan.region, first])}", plan.region.ranges if plan.region else {}
             joined = persistent(launches, crew_of(device, threads), ranges, state)

@@ -23,7 +23,8 @@ from tuner.plan.sizes import at_example, is_multiple
 from tuner.plan.sources import Defines, bundled_program, kernel_name
 
 ROUND_SOURCE, ROWS_SOURCE = "blocks/block_round.cl", "nvidia/block_rows.cl"
-_STAGE_STEPS = 64
+STAGE_STEPS = 64
+"""Along K, in a stage of the tensor cores' pipeline. Narrowed rows are padded to whole stages."""
 
 
 def in_chunks(rows: TensorInfo, builder: PlanBuilder) -> TensorInfo:
@@ -108,7 +109,7 @@ def with_rows_narrowed(
     lhs, (m, k) = gemm.lhs, (gemm.shape.m, gemm.shape.k)
     if not (is_scaled := lhs.element.bits > 16 or norm.weights is not None) and not tile_rows:
         return gemm, ()
-    lines, steps = tile_rows or 1, round_up(k, _STAGE_STEPS)
+    lines, steps = tile_rows or 1, round_up(k, STAGE_STEPS)
     tiles = builder.scratch((1, ceil_div(m, lines), lines * steps), "uint16")
     factors = Memory(builder.scratch((tiles.shape[1] * lines,), "float32").buffer) if is_scaled else None
     threads = largest_group(builder.device, 256 if k > 2048 else 128)

@@ -138,14 +138,17 @@ class LastRound:
     def _load(self, lookup: Lookup, *loaded: DeviceModel) -> DeviceModel:
         return self._loader.load(lookup, *loaded, apart=True)
 
+    def _open_entries(self) -> dict[CallKey, Entry]:
+        return {key: self._entries[key] for key in self._open}
+
     def _ways(self, tuned: DeviceModel, timing: Timing) -> list[Phases]:
         schedule = replace(self._loader.schedules[tuned], is_persistent=self._model.schedule.is_persistent)
-        entries = {key: self._entries[key] for key in self._open}
-        return [*ways_to_join(schedule, entries, self._store.lookup, self._device, self._paced(tuned, timing))]
+        time_us = self._paced(tuned, timing)
+        return [*ways_to_join(schedule, self._open_entries(), self._store.lookup, self._device, time_us)]
 
     def _joined(self, tuned: DeviceModel, timing: Timing, ends_at: float) -> DeviceModel:
         """With the persistent launches that are right and make it faster, as far as there is time to build them."""
-        entries, best, kept = {key: self._entries[key] for key in self._open}, tuned, None
+        entries, best, kept = self._open_entries(), tuned, None
         for phases in self._ways(tuned, timing):
             if time.monotonic() + build_seconds(len(phases), self._device) > ends_at:
                 break
@@ -158,9 +161,7 @@ class LastRound:
         return best
 
     def _forget_phases(self) -> int:
-        return self._store_all(
-            replace(self._entries[key], phase=None) for key in self._open if self._entries[key].phase
-        )
+        return self._store_all(replace(entry, phase=None) for entry in self._open_entries().values() if entry.phase)
 
     def _beaten_by_their_steps(self) -> Iterator[CallKey]:
         """Fused calls raced their steps with the defaults, and those may now have faster entries."""

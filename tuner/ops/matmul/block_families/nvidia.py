@@ -14,13 +14,12 @@ from tuner.ops.core.tensor import ceil_div
 from tuner.ops.gemm.operands import REDUCE_SOURCE, SPLIT_K
 from tuner.ops.gemm.register_tile import why_group_illegal, why_local_memory_illegal
 from tuner.ops.matmul.block_family import SplitFamily, expansion_work, format_of, open_blocks
-from tuner.ops.matmul.block_prologue import ROWS_SOURCE, open_norm, with_rows_narrowed
+from tuner.ops.matmul.block_prologue import ROWS_SOURCE, STAGE_STEPS, open_norm, with_rows_narrowed
 from tuner.ops.matmul.problem import MatMul
 from tuner.plan.plan import divisors
 
 _REGISTERS = 65536
 """Of a compute unit."""
-_STAGE_STEPS = 64
 
 
 def _expands_in_pairs(problem: MatMul) -> bool:
@@ -147,7 +146,7 @@ class BlockMma(TensorCore):
 
 class BlockWgmma(TensorCore):
     sources = ("nvidia/block_wgmma.cl", ROWS_SOURCE, PACK_SOURCE, REDUCE_SOURCE)
-    step = _STAGE_STEPS
+    step = STAGE_STEPS
     ptx_target = WGMMA_TARGET
     parameters = {
         "tile_m": Parameter((32, 64, 96, 128), 128),
@@ -165,7 +164,7 @@ class BlockWgmma(TensorCore):
     def why_illegal_on_device(self, config: Config, device: Capabilities) -> str | None:
         if not device.wgmma:
             return "the device has no wgmma instruction"
-        threads, shared = self.threads(config), config.stages * (config.tile_m * 2 * _STAGE_STEPS + 16) + 1024
+        threads, shared = self.threads(config), config.stages * (config.tile_m * 2 * STAGE_STEPS + 16) + 1024
         if (config.tile_m + 40) * threads > _REGISTERS:
             return "the tile is too large for the registers of its warps"
         return why_group_illegal(threads, device) or why_local_memory_illegal(shared, device)

@@ -80,11 +80,8 @@ class Int8Row(Family[MatMul]):
 
     def add_launches(self, config: Config, call: Call[MatMul], builder: PlanBuilder) -> None:
         (gemm, defines), norm = open_blocks(call, builder, takes_norm=True), open_norm(call, builder)
-        problem, threads, (across, along) = (
-            call.problem,
-            config.threads,
-            self._layout(config, call.problem, builder.device),
-        )
+        problem, threads = call.problem, config.threads
+        across, along = self._layout(config, problem, builder.device)
         own = {"THREADS": threads, "AHEAD": config.ahead, "GROUP_N": across, "GROUP_K": along}
         own |= {"CHUNKS": ceil_div(problem.k, CHUNK), "LANES": _COLUMNS, "M0": 1, "K0": CHUNK}
         own["CONSTANT_RHS"] = gemm.rhs.constant
