@@ -1,4 +1,8 @@
-"""Replaying the stretches of a plan in which no argument changes. `native/runtime/recordings.c` is the same in C."""
+"""Replaying the stretches of a plan in which no argument changes. `native/runtime/recordings.c` is the same in C.
+
+The first and last step, transfers, and launches that take a value or a run's own memory are enqueued as ever. An
+out-of-order queue replays nothing.
+"""
 
 import os
 import threading
