@@ -24,6 +24,7 @@ from tuner.ops.core.family import complete, make_plan
 from tuner.ops.core.problem import Expected
 from tuner.ops.post_ops.cases import _expected
 from tuner.ops.post_ops.op import PostOp
+from tuner.plan.joining import memory_of
 
 FUSING = [
     ("gating", None, {"family": "gemv", "n0": 1, "split_k": 2}),
@@ -69,6 +70,12 @@ def test_a_family_that_cannot_leaves_them_to_launches_after_it(verify):  # noqa:
     [call] = post_op_calls("gating")
     plan = verify(key_of(call), config=complete({"family": "gemv", "n0": 1}, call.problem))
     assert [launch.kernel for launch in plan.steps] == ["matmul_gemv", "map"]
+
+
+def test_a_product_that_only_post_ops_read_takes_no_memory(rt):
+    [call] = post_op_calls("gating")
+    plan = make_plan(complete({"family": "gemv", "n0": 2, "split_k": 1}, call.problem), call, rt.device)
+    assert {call["post0"].buffer, call["out"].buffer} & memory_of(plan.steps) == {call["post0"].buffer}
 
 
 def test_a_trial_finds_a_wrong_post_op(verify):  # noqa: F811

@@ -9,7 +9,6 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-import ml_dtypes  # also gives NumPy the name bfloat16, by which every front end asks for that type
 import numpy as np
 
 from tuner.graph.nodes.axes import Reduce
@@ -148,5 +147,5 @@ def rounding_loses(x: Tensor) -> bool:
     """Whether a folded constant overflows its type, or lies wholly where that has few digits left."""
     if not x.unrounded:
         return False
-    largest, limits = peak(x), ml_dtypes.finfo(x.dtype)  # type: ignore[no-untyped-call,unused-ignore]
-    return largest > float(limits.max) or 0 < largest < 4 * float(limits.smallest_normal)
+    largest, (smallest_normal, greatest) = peak(x), NARROW_FLOATS[x.dtype]
+    return largest > greatest or 0 < largest < 4 * smallest_normal

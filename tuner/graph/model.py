@@ -13,7 +13,7 @@ import numpy as np
 from tuner.errors import InputError, printable
 from tuner.graph.builder import Builder
 from tuner.graph.graph import Graph
-from tuner.graph.tensor import Array, Shape, Tensor, constant
+from tuner.graph.tensor import Array, Shape, Tensor, constant, numpy_type
 from tuner.ops.core.tensor import TensorInfo
 from tuner.plan.handover import Handover
 
@@ -172,7 +172,7 @@ class Model(ABC):
         if name not in self.inputs:
             known = ", ".join(map(printable, self.inputs))
             raise InputError(f"the model has no input {printable(name)}; it has {known}")
-        array, dtype = np.asarray(given), np.dtype(self.inputs[name].dtype)
+        array, dtype = np.asarray(given), numpy_type(self.inputs[name].dtype)
         if array.dtype == dtype:
             return array
         if array.dtype.kind in "biuf":

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from tuner.errors import InputError, TooLargeError
 from tuner.ops.core.tensor import MAX_ELEMENTS
+from tuner.plan.dtypes import DTYPES
 from tuner.plan.sizes import example, is_symbolic, most, same
 
 Shape = tuple[int, ...]
@@ -20,12 +21,17 @@ Array = NDArray[Any]
 
 SMALL = 1024
 """Elements of the largest constant that is kept in memory. Shapes and scalars are such."""
-NARROW_FLOATS = ("float16", "bfloat16")
+NARROW_FLOATS = {"float16": (2.0**-14, 65504.0), "bfloat16": (2.0**-126, (2 - 2**-7) * 2.0**127)}
+"""With the least and the greatest normal number of each."""
 FROM_DATA = "a size or an option depends on data"
 
 
 class UnreadableWeightsError(InputError):
     """Their file is absent or damaged. The model's problems can still be listed and tuned."""
+
+
+def numpy_type(name: str) -> np.dtype[Any]:
+    return DTYPES[name].numpy if name in DTYPES else np.dtype(name)
 
 
 def digest(*parts: object) -> str:
@@ -48,6 +54,8 @@ class Tensor:
     """The elements of a small tensor that follows from symbolic sizes. It is no constant: a node computes it too."""
 
     def __post_init__(self) -> None:
+        if self.dtype in NARROW_FLOATS:
+            numpy_type(self.dtype)  # from then on NumPy knows any tensor's type by its name
         if any(size < 0 for size in self.shape):
             raise InputError(f"{self.shape} is no shape")
         if self.size > MAX_ELEMENTS:
@@ -111,7 +119,7 @@ class Padded(NamedTuple):
 
 def converted(array: Array, dtype: str) -> Array:
     with np.errstate(over="ignore"):
-        return array.astype(dtype)
+        return array.astype(numpy_type(dtype))
 
 
 def broadcast(*shapes: Shape) -> Shape:

@@ -10,7 +10,9 @@ from functools import lru_cache
 
 from tuner.plan.plan import Program
 
-_TOKEN = re.compile(r'"(?:\\.|[^"\\\n])*"|//[^\n]*|/\*.*?\*/|\b[A-Za-z_]\w*', re.DOTALL)
+_STRING = r'"(?:\\.|[^"\\\n])*"'
+_STRING_OR_COMMENT = re.compile(rf"({_STRING})|//[^\n]*|/\*.*?\*/", re.DOTALL)
+_STRING_OR_NAME = re.compile(rf"({_STRING}|\b[A-Za-z_]\w*)", re.DOTALL)
 _DECLARED = re.compile(
     r"\b(?:INLINE|static)\s+(?:[A-Z_]+\([\w#, ]+\)\s+|[\w *#]*?)([\w#]+)\s*\("
     r"|\btypedef\s+(?:(?:struct|union|enum)\s*{[^}]*}|[^;{]*?)\s*\*?([\w#]+)\s*(?:__attribute__[^;]*)?;"
@@ -50,17 +52,23 @@ def _own_words(source: str) -> set[str]:
     return {word for word in words if word and not word.isupper()} | {name.split("_")[0] for name in enumerators}
 
 
-def _renamed(source: str, tag: str) -> str:
-    """Without its comments."""
-    source = _TOKEN.sub(lambda token: "" if token[0][0] == "/" else token[0], source)
-    words = _own_words(source)
+@lru_cache(64)
+def _tokens(source: str) -> tuple[list[str], set[str]]:
+    """Without its comments: the strings and names, with what lies before, between and after them; and its own words."""
+    source = _STRING_OR_COMMENT.sub(r"\1", source)
+    return _STRING_OR_NAME.split(source), _own_words(source)
 
-    @lru_cache(None)
-    def new(name: str) -> str:
-        is_foreign = name[0] == '"' or _BUILT_IN.fullmatch(name)
-        return name if is_foreign else "_".join(f"{word}_{tag}" if word in words else word for word in name.split("_"))
 
-    return _TOKEN.sub(lambda token: new(token[0]), source)
+def _renamed(options: str, source: str, tag: str) -> str:
+    tokens, words = _tokens(source)
+    tokens = _STRING_OR_NAME.split(options) + tokens
+    names = (name for name in set(tokens) if name.isidentifier() and not words.isdisjoint(name.split("_")))
+    new = {
+        name: "_".join(f"{word}_{tag}" if word in words else word for word in name.split("_"))
+        for name in names
+        if not _BUILT_IN.fullmatch(name)
+    }
+    return "".join(map(new.get, tokens, tokens))
 
 
 @lru_cache(256)
@@ -80,7 +88,7 @@ def scoped(program: Program, kernel: str, tag: str, macros: str = "") -> Scope |
         return f"struct __shared {{\n{members}\nchar __unused; }};\n__head({body}"
 
     options = "".join(f"#define {name} {value}\n" for name, _, value in (o[2:].partition("=") for o in program.options))
-    text = _renamed(options + _HEAD.sub(as_function, program.source), tag).replace("__shared", shared)
+    text = _renamed(options, _HEAD.sub(as_function, program.source), tag).replace("__shared", shared)
     text = text.replace("__head(", f"PHASE_INLINE void {function}(Phase *this_phase, local struct {shared} *__locals, ")
     names = dict.fromkeys(_MACRO.findall(macros + text))
     saved = "".join(f'#pragma push_macro("{name}")\n' for name in names)

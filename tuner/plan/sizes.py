@@ -15,9 +15,9 @@ the conditions: they are for choices between things that are right at every size
 
 import math
 import operator
-from collections.abc import Callable, Mapping
-from dataclasses import fields, is_dataclass, replace
-from functools import lru_cache, reduce
+from collections.abc import Callable
+from dataclasses import fields, is_dataclass
+from functools import cache, lru_cache, reduce
 from numbers import Integral
 from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
@@ -55,6 +55,9 @@ class Trace:
         self._conditions: dict[Condition, None] = {}
         self._rules: dict[Atom, Integer] = {}
         self._closed = False
+        self._simplified: dict[str, Integer] = {}
+        """By an expression's text, until the next condition."""
+        self._answers: dict[tuple[Integer, Relation], bool] = {}
 
     def __getitem__(self, name: str) -> int:
         return self.size(expressions.dimension(name))
@@ -66,8 +69,12 @@ class Trace:
 
     def simplified(self, value: Integer) -> Integer:
         """By the equalities so far: once `h` is known to be even, it is `2 * (h // 2)`."""
-        low, high = bounds(value, self.ranges)
-        return low if low == high else expressions.substituted(value, self._rules) if self._rules else value
+        if isinstance(value, int):
+            return value
+        if (known := self._simplified.get(value.text)) is None:
+            low, high = bounds(value, self.ranges)
+            known = self._simplified[value.text] = low if low == high else expressions.substituted(value, self._rules)
+        return known
 
     def _learn(self, zero: Integer) -> None:
         """Solves the equality for an atom that it makes a sum of the others."""
@@ -81,7 +88,12 @@ class Trace:
 
     def decide(self, value: Integer, relation: Relation) -> bool:
         """Whether the value stands in that relation to 0, throughout the region from now on."""
-        condition = Condition(value := self.simplified(value), relation)
+        if (question := (value, relation)) not in self._answers:
+            self._answers[question] = self._decide(self.simplified(value), relation)
+        return self._answers[question]
+
+    def _decide(self, value: Integer, relation: Relation) -> bool:
+        condition = Condition(value, relation)
         if (known := condition.decided(self.ranges)) is not None:
             return known
         holds: bool = condition.holds(evaluate(value, self.example))
@@ -91,7 +103,7 @@ class Trace:
             if self._closed:
                 return holds
             self._conditions[condition] = None
-            self.ranges = condition.narrowed(self.ranges)
+            self.ranges, self._simplified = condition.narrowed(self.ranges), {}
             if condition.relation == "==":
                 self._learn(value)
         return holds
@@ -304,30 +316,36 @@ def cache_plain(function: Callable[Concatenate[T, P], R]) -> Callable[Concatenat
     return call
 
 
+_PLAIN = frozenset((int, str, bool, float, type(None)))
+
+
+@cache
+def _field_names(kind: Any) -> tuple[str, ...]:
+    return (
+        tuple(field.name for field in fields(kind) if field.init) if is_dataclass(kind) and kind is not Region else ()
+    )
+
+
 def mapped(value: T, function: Callable[[Any], Any]) -> T:
     """With the function's result for each `Symbolic` and `Expression` in it, through records, sequences and dicts.
 
     A part that has none is not copied.
     """
     found: Any = value
-    if type(found) in (int, str):
-        return value
-    if isinstance(found, Symbolic | Expression):
+    if (kind := type(found)) is Symbolic or kind is Expression:
         return cast("T", function(found))
     if isinstance(found, tuple | list):
-        parts: Mapping[Any, Any] = dict(enumerate(found))
-    elif isinstance(found, dict):
-        parts = found
-    elif is_dataclass(found) and not isinstance(found, type | Region):
-        parts = {field.name: getattr(found, field.name) for field in fields(found) if field.init}
-    else:
-        return value
-    changed = {key: new for key, old in parts.items() if (new := mapped(old, function)) is not old}
+        items = [old if type(old) in _PLAIN else mapped(old, function) for old in found]
+        return value if all(map(operator.is_, items, found)) else cast("T", getattr(found, "_make", kind)(items))
+    parts = (
+        found if isinstance(found, dict) else {name: getattr(found, name) for name in _field_names(cast("Any", kind))}
+    )
+    changed = {
+        key: new for key, old in parts.items() if type(old) not in _PLAIN and (new := mapped(old, function)) is not old
+    }
     if not changed:
         return value
-    if isinstance(found, tuple | list):
-        return cast("T", getattr(found, "_make", type(found))({**parts, **changed}.values()))
-    return cast("T", found | changed if isinstance(found, dict) else replace(found, **changed))
+    return cast("T", found | changed if isinstance(found, dict) else kind(**parts | changed))
 
 
 def dimensions_of(value: object) -> frozenset[str]:

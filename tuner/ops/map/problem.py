@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Annotated, Any, Self
 
 import numpy as np
@@ -21,6 +22,11 @@ from tuner.plan.plan import Value
 from tuner.plan.sizes import maximum, same
 
 
+@lru_cache(1024)
+def _usual_text(expression: str, dtype: str) -> str:
+    return parse(expression, dtype).text(dtype)
+
+
 @dataclass(frozen=True)
 class Map(Problem):
     """`out = expression(x0, x1, ...)` over [rows, cols], cast to `dtype`."""
@@ -35,7 +41,7 @@ class Map(Problem):
 
     def __post_init__(self) -> None:
         self._check_fields()
-        self._settle(expression=parse(self.expression, self.dtype).text(self.dtype))
+        self._settle(expression=_usual_text(self.expression, self.dtype))
         super().__post_init__()
 
     def __str__(self) -> str:

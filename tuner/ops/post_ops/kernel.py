@@ -161,4 +161,7 @@ def with_post_ops(
         *(function.text for function in functions),
     )
     program = replace(launch.program, source="".join(parts))
-    return replace(launch, program=program, args=(*args.values(), *launch.args))
+    own = [*launch.args]
+    if not keeps_product:  # then `out` takes no memory, unless the kernel gets it for something else too
+        own[own.index(Memory(call["out"].buffer))] = None
+    return replace(launch, program=program, args=(*args.values(), *own))

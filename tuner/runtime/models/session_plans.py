@@ -22,6 +22,7 @@ from tuner.plan.expressions import Dims as Sizes
 from tuner.plan.joining import memory_of
 from tuner.plan.sizes import at_size
 from tuner.runtime.models.early_weights import EarlyWeights
+from tuner.runtime.models.garbage import seldom_collected
 from tuner.runtime.models.loaded_model import LoadedModel, SizedModel, Temporaries
 from tuner.runtime.models.model_plans import ModelPlanner, ModelPlans, TooManyPlansError, range_choices
 from tuner.runtime.runtime import Runtime
@@ -179,6 +180,7 @@ class SessionPlans:
         (loaded := self._load(kind, make, replaces_forms=is_leader)).resize(sizes)
         return loaded
 
+    @seldom_collected()
     def _load(self, kind: Hashable, make: Callable[[], ModelPlan], *, replaces_forms: bool = False) -> LoadedModel:
         while True:
             plan = make()
@@ -211,6 +213,7 @@ class SessionPlans:
         self._kinds[loaded := LoadedModel(plan, self.temporaries, {**early, **shared})] = kind
         return loaded
 
+    @seldom_collected()
     def _prepare(self) -> ModelPlans | None:
         """Each plan runs once, as drivers leave a part of their compiling for a kernel's first launch."""
         model = self._planner.model

@@ -10,9 +10,9 @@ from tuner.graph.builder import Builder
 from tuner.graph.nodes.axes import Pad, Softmax
 from tuner.graph.nodes.indexing import Gather
 from tuner.graph.nodes.views import Span
-from tuner.graph.tensor import ABSENT, Tensor, constant
+from tuner.graph.tensor import ABSENT, NARROW_FLOATS, Tensor, constant
 
-LOWEST = {"float32": -(2 - 2**-23) * 2.0**127, "bfloat16": -(2 - 2**-7) * 2.0**127, "float16": -65504.0}
+LOWEST = {"float32": -(2 - 2**-23) * 2.0**127} | {name: -greatest for name, (_, greatest) in NARROW_FLOATS.items()}
 
 
 def by_heads(graph: Builder, x: Tensor, heads: int) -> Tensor:
