@@ -1,10 +1,11 @@
 // Matmul for CPUs. A work-item takes a block of the output. For each BLOCK_K steps it packs rhs into panels that stay
-// in the L2 cache, and runs M0 packed rows of lhs at a time past them from L1. Between blocks of K the sums wait in
+// in the L2 cache, and runs M0 rows of lhs at a time past them from L1. Between blocks of K the sums wait in
 // `carried`, which may be `out`.
 //
 // -DM0, -DN0             the register tile; N0 is a multiple of WIDTH
 // -DBLOCK_N, -DBLOCK_K   the packed block of rhs: multiples of N0 and of WIDTH
 // -DPREPACKED            1 where rhs is the output of pack_rhs
+// -DLEAST_RUN            steps of a row of lhs that lie together, at least
 #include "cpu/endings.h"
 
 #define VECTORS (N0 / WIDTH)
@@ -91,16 +92,51 @@ INLINE void pack_lhs(lane *to, Gemm g, int row, int k, int depth) {
 #include "cpu/packed_integers.h"
 #else
 #define HALVES 1
+#define PACKED_FLIP 0
 #define PANELS PACKED
 #define STEPS_AT_ONCE 4
 INLINE void add_row(sum_vector *sums, const lane *a, const vector *b) { EACH(j, VECTORS) sums[j] += *a * b[j]; }
 #endif
 
-INLINE void take_step(sum_vector sums[M0][VECTORS], const lane *a, PANELS const vector *b, long step) {
+// Where a pointer is just an address, lanes that need no conversion are read where they lie.
+#if FLAT_MEMORY && LEAST_RUN >= 8 && !ADJ_LHS && !HALF && !BFLOAT && HALVES == 1 && !PACKED_FLIP
+#define UNPACKED 1
+#else
+#define UNPACKED 0
+#endif
+
+// The steps of M0 rows, as runs that lie together in each. `room` has packed rows, or else a run of padding.
+typedef struct { const lane *rows[M0]; long steps; } Run;
+typedef struct {
+    lane room[UNPACKED ? BLOCK_K : HALVES * LHS_LANES] __attribute__((aligned(64)));
+    Run runs[UNPACKED && WINDOW ? BLOCK_K / LEAST_RUN + 2 : 1];
+} Strip;
+
+INLINE void open_rows(Strip *strip, Gemm g, int row, int k, int depth) {
+#if UNPACKED && WINDOW
+    Corner corners[M0];
+    EACH(i, M0) corners[i] = corner_of(g, min(row + i, g.m - 1));
+    Run *run = strip->runs;
+    _Pragma("nounroll") for (int step = 0; step < depth; step += run++->steps) {
+        const Tap tap = tap_of(g, k + step);
+        run->steps = min(depth - step, g.window.channels.value - tap.channel);
+        EACH(i, M0) run->rows[i] = inside(g, corners[i], tap) ? (const lane *)(size_t)(corners[i].at + tap.offset) : strip->room;
+    }
+#elif UNPACKED
+    EACH(i, M0) strip->runs->rows[i] = (const lane *)(size_t)(g.lhs + min(row + i, g.m - 1) * g.lhs_stride) + k;
+#else
+    pack_lhs(strip->room, g, row, k, depth);
+#if INTEGER
+    adapt_lhs(strip->room, depth);
+#endif
+#endif
+}
+
+INLINE void take_step(sum_vector sums[M0][VECTORS], const lane *const *rows, PANELS const vector *b, long step) {
     EACH(part, HALVES) {
         vector right[VECTORS];
         EACH(j, VECTORS) right[j] = b[part * PANEL + step * VECTORS + j];
-        EACH(i, M0) add_row(sums[i], a + part * LHS_LANES + LHS_AT(i, step), right);
+        EACH(i, M0) add_row(sums[i], rows[i] + part * LHS_LANES + LHS_AT(0, step), right);
     }
 }
 
@@ -124,7 +160,7 @@ static void store_in_turn(Gemm g, Carried carried, const sum_vector *tile, int r
 }
 
 // Meanwhile it asks for the memory from `coming` on, `pace` bytes for each STEPS_AT_ONCE.
-INLINE void multiply_panel(Gemm g, Carried carried, const lane *a, PANELS const vector *b, const sum_vector *start,
+INLINE void multiply_panel(Gemm g, Carried carried, const Strip *strip, PANELS const vector *b, const sum_vector *start,
                            int row, int col, int k, int depth, bytes coming, long pace) {
     const bool first = k == g.k_begin, last = k + depth == g.k_end;
     sum_vector sums[M0][VECTORS];
@@ -132,18 +168,27 @@ INLINE void multiply_panel(Gemm g, Carried carried, const lane *a, PANELS const 
         EACH(j, VECTORS) sums[i][j] = INTEGER ? start[j] : 0;
         EACH(line, CEIL_DIV(N0, 16)) {
             const long at = col + 16 * line;
+            /*POST_OPS if (KEEPS_PRODUCT || !last) */
             PREFETCH(last ? g.out + (row + i) * g.out_stride + at * RESULT_SIZE : CARRIED(carried, row + i, at));
 #if RESIDUAL_ALIGN
             if (last) PREFETCH(g.residual + (row + i) * g.residual_stride + at * SIZE);
 #endif
         }
     }
-    long step = 0;
-    _Pragma("nounroll") for (; step + STEPS_AT_ONCE <= depth; step += STEPS_AT_ONCE, coming += pace) {
-        if (PREPACKED) PREFETCH(coming);
-        EACH(more, STEPS_AT_ONCE) take_step(sums, a, b, step + more);
-    }
-    _Pragma("nounroll") for (; step < depth; step++) take_step(sums, a, b, step);
+    const Run *run = strip->runs;
+    long steps_left = depth;
+    _Pragma("nounroll") do {
+        const lane *rows[M0];
+        EACH(i, M0) rows[i] = UNPACKED ? run->rows[i] : strip->room + LHS_AT(i, 0);
+        const long steps = UNPACKED && WINDOW ? run++->steps : depth;
+        long step = 0;
+        _Pragma("nounroll") for (; step + STEPS_AT_ONCE <= steps; step += STEPS_AT_ONCE, coming += pace) {
+            if (PREPACKED) PREFETCH(coming);
+            EACH(more, STEPS_AT_ONCE) take_step(sums, rows, b, step + more);
+        }
+        _Pragma("nounroll") for (; step < steps; step++) take_step(sums, rows, b, step);
+        b += steps * VECTORS, steps_left -= steps;
+    } while (UNPACKED && WINDOW && steps_left);
 
     // Rows are not unrolled, which keeps the epilogue's code short.
     sum_vector tile[M0 * VECTORS];
@@ -162,7 +207,7 @@ INLINE void multiply_panel(Gemm g, Carried carried, const lane *a, PANELS const 
     }
 }
 
-// The rows that pack_lhs takes next arrive during the products: each of `parts` calls asks for its share.
+// The rows that come next arrive during the products: each of `parts` calls asks for its share.
 INLINE void prefetch_lhs(Gemm g, int row, int k, int depth, int part, int parts) {
 #if !WINDOW && !ADJ_LHS
     for (int i = part; i < M0; i += parts) {
@@ -176,7 +221,10 @@ kernel __attribute__((reqd_work_group_size(1, 1, 1))) void matmul_packed(GEMM_AR
     OPEN_GEMM(g, layer);
     const int cols = min(BLOCK_N, n - first_col), end_row = min(first_row + block_m, m), panels = CEIL_DIV(cols, N0);
     const Carried carried = {sums + sums_offset + layer * sums_batch, sums_stride};
-    lane a[HALVES * LHS_LANES] __attribute__((aligned(64)));
+    Strip strip;
+#if UNPACKED && WINDOW
+    for (int at = 0; at < min(BLOCK_K, channels); at++) strip.room[at] = PADDING(g);
+#endif
     sum_vector starts[INTEGER ? BLOCK_N / WIDTH : 1];
 #if !PREPACKED || HALVES > 1
     local vector room[BLOCK_N / N0 * HALVES * PANEL];
@@ -212,13 +260,10 @@ kernel __attribute__((reqd_work_group_size(1, 1, 1))) void matmul_packed(GEMM_AR
 #endif
         bytes coming = next;
         for (int row = first_row; row < end_row; row += M0, coming += share * (depth / STEPS_AT_ONCE)) {
-            pack_lhs(a, g, row, at, depth);
-#if INTEGER
-            adapt_lhs(a, depth);
-#endif
+            open_rows(&strip, g, row, at, depth);
             for (int panel = 0; panel < panels; panel++) {
                 prefetch_lhs(g, row + M0, at, depth, panel, panels);
-                multiply_panel(g, carried, a, block + panel * pitch, starts + INTEGER * panel * VECTORS, row,
+                multiply_panel(g, carried, &strip, block + panel * pitch, starts + INTEGER * panel * VECTORS, row,
                                first_col + panel * N0, at, depth, coming + panel * g.rhs_stride, share);
             }
         }

@@ -17,7 +17,7 @@ from tuner.graph.nodes.axes import Normalize, Reduce, Softmax
 from tuner.graph.nodes.blocks import BlockMatMul
 from tuner.graph.nodes.images import Pool, Resize
 from tuner.graph.nodes.node import Operation
-from tuner.graph.nodes.products import Conv, MatMul
+from tuner.graph.nodes.products import Conv, ConvTranspose, MatMul
 from tuner.graph.samples import model_inputs
 from tuner.graph.scheduling import schedule_model
 from tuner.ops.blocks.formats import FORMATS
@@ -47,14 +47,28 @@ def masked(scores, mask=None, kept=True):
     return scores.astype(float)
 
 
+def spread(node, x, weights):
+    """Each pixel's product with each tap, added where it falls."""
+    window, (n, filters, h, w) = node.window, (len(x), weights.shape[3], *node.shape[2:])
+    top, bottom, left, right = window.padding
+    whole = np.zeros((n, filters, top + h + bottom, left + w + right))
+    for i, j in np.ndindex(window.size):
+        places = whole[:, :, i * window.dilation[0] :: window.stride[0], j * window.dilation[1] :: window.stride[1]]
+        places[:, :, : x.shape[2], : x.shape[3]] += np.einsum("ncyx,co->noyx", x, weights[:, i, j])
+    return whole[:, :, top : top + h, left : left + w]
+
+
 def product(node, lhs, rhs, bias=0, residual=0, channel_scales=1):
     if numbers := node.quantization:
         lhs, rhs = lhs.astype(float) - numbers.lhs_zero, rhs.astype(float) - numbers.rhs_zero
     if isinstance(node, MatMul):
         sums = node.evaluate(lhs, rhs)
     else:
-        groups = zip(np.split(windows(lhs, node.window, 0), node.groups, 1), np.split(rhs, node.groups), strict=True)
-        sums = np.concatenate([np.einsum("ncyxij,oijc->noyx", *group) for group in groups], 1)
+        spreads = isinstance(node, ConvTranspose)
+        x = lhs if spreads else windows(lhs, node.window, 0)
+        groups = zip(np.split(x, node.groups, 1), np.split(rhs, node.groups), strict=True)
+        parts = [spread(node, *group) if spreads else np.einsum("ncyxij,oijc->noyx", *group) for group in groups]
+        sums = np.concatenate(parts, 1)
         bias, channel_scales = (np.reshape(vector, (-1, 1, 1)) for vector in (bias, channel_scales))
     if not numbers:
         return node.activation.reference(node.alpha * sums + bias + residual)
@@ -124,6 +138,7 @@ RESULTS = {
     Resize: resize,
     MatMul: product,
     Conv: product,
+    ConvTranspose: product,
     BlockMatMul: block_product,
     Attention: attention,
     Normalize: normalize,
@@ -149,7 +164,7 @@ def recorded(model, described, **options):
         steps.append((None, {"x": x, "out": out}))
         return copy_call(x, out)
 
-    kinds = [*Operation.__subclasses__(), MatMul, Conv, BlockMatMul]
+    kinds = [*Operation.__subclasses__(), MatMul, Conv, ConvTranspose, BlockMatMul]
     with contextlib.ExitStack() as patches:
         patches.enter_context(mock.patch.object(layout, "copy_call", copy))
         for kind in (kind for kind in kinds if "call" in vars(kind)):

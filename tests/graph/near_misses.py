@@ -144,6 +144,23 @@ class NearMiss(RandomGraph):
         fill = self.constant(self.usually(0.0, -0.0, 1.0, np.nan))
         return self.convolved(self.op("Pad", x, self.integers(*sides), fill, result=shape, mode=mode))
 
+    def spell_lines(self):
+        """Convolutions along one axis: after a padding, and transposed."""
+        n, width, filters, stride = self.pick(1, 2), self.pick(2, 5), self.pick(1, 4), self.pick(1, 2, 4)
+        x = self.floats(n, 3, width)
+        if self.pick(0, 1):
+            x = self.op("Pad", x, self.integers(0, 0, 1, 0, 0, 3), result=(n, 3, width := width + 4))
+            x = self.usually(x, self.reshape(x, n, width, 3), self.reshape(x, 1, 3, n * width))
+            n, channels, width = self.shapes[x]
+            return self.op("Conv", x, self.normal(filters, channels, 3), result=(n, filters, width - 2))
+        size, dilation = self.usually(stride * self.pick(1, 2, 3), stride + 1), self.usually(1, 2)
+        pads, extra = [self.pick(0, size // 2) for _ in range(2)], self.pick(0, stride - 1)
+        shape = (n, filters, stride * (width - 1) + dilation * (size - 1) + 1 + extra - sum(pads))
+        given = (self.usually(self.normal, self.floats)(3, filters, size), *self.pick((), (self.normal(filters),)))
+        window = {"strides": [stride], "dilations": [dilation], "pads": pads, "output_padding": [extra]}
+        y = self.op("ConvTranspose", x, *given, result=shape, **window)
+        return self.pick(y, self.op("Relu", y))
+
     def spell_scales(self):
         x = self.floats(*self.shape(4, 4))
         for _ in range(self.pick(1, 1, 2)):

@@ -60,6 +60,16 @@ PATTERNS = {
         c = Mul(x, w) s = Mul(r, ws) y = Add(c, s)""",
         "map",
     ),
+    "a padded line": (
+        "float[1, 3, 9] x, float[4, 3, 3] w",
+        "s = Constant<value_ints = [0, 0, 1, 0, 0, 1]>() p = Pad(x, s) c = Conv(p, w) y = Softmax<axis = 1>(c)",
+        "map conv2d softmax",
+    ),
+    "an upsampled line": (
+        "float[2, 8, 9] x, float[8, 3, 8] w, float[3] wb",
+        "c = ConvTranspose<strides = [4], pads = [2, 2]>(x, w, wb) y = Softmax<axis = 1>(c)",
+        "map conv2d softmax",
+    ),
     "growing concatenations": (
         "float[2, 8] x",
         """a = Exp(x) b = Neg(x) ab = Concat<axis = 1>(a, b) c = Softmax(ab) abc = Concat<axis = 1>(a, b, c)

@@ -132,7 +132,7 @@ class Executable:
         self.bind({})
         self.dims: Dims | None = None
         if plan.region:
-            self._resizer = Resizer([*filter(None, self._kernels), *self._setup.values()])
+            self._resizer = Resizer(filter(None, self._kernels), self._setup.values())
             self._sized_images = [image for image in plan.images if image.varies]
             self.resize(plan.region.example)
 
@@ -144,7 +144,7 @@ class Executable:
             raise InputError(f"the plan does not serve {', '.join(f'{name}={size}' for name, size in dims.items())}")
         with self.executor.lock:
             self.dims, interrupted = None, self.dims is None
-            changed = self._resizer.resize(dims)
+            steps_change, changed = self._resizer.resize(dims)
             for name, kernel in self._setup.items():
                 if name in self._bound and (kernel in changed or interrupted):
                     self._set_up(kernel, self._bound)
@@ -153,7 +153,7 @@ class Executable:
             self._geometry |= images
             if buffers:
                 self.bind({name: self._bound[name] for name in buffers & self._bound.keys()})
-            elif changed.difference(self._setup.values()) or interrupted:
+            elif steps_change or interrupted:
                 self._forget_recordings()
             self.dims = dict(dims)
 

@@ -28,8 +28,8 @@ class Kernel:
 
     Attributes:
         memory, values: Each named argument, with the function that sets it.
-        sizes: Each number that depends on the dimensions, with its dtype and the function that takes its bytes. One
-            without a dtype is no scalar argument, and its function takes an `int`.
+        sizes: Each number that depends on the dimensions, with its dtype, and its index among the arguments or the
+            function that takes its bytes. One without a dtype is no scalar, and its function takes an `int`.
         send_struct: For a packed program: gives the driver the numbers that `sizes` have changed.
         nd_range: The kernel, its dimensions, offset and sizes, as the driver takes them.
         try_enqueue: Enqueues it with no event and no wait, and returns the driver's status.
@@ -37,12 +37,12 @@ class Kernel:
 
     def __init__(self, queue: cl.CommandQueue, program: cl.Program, launch: Launch) -> None:
         self._queue = queue
-        self.sizes: list[tuple[Expression, str | None, Setter]] = []
+        self.sizes: list[tuple[Expression, str | None, int | Setter]] = []
         self.send_struct: Callable[[], None] | None = None
         packs = isinstance(launch.program, PackedProgram)
         args = driver_arguments(mapped(launch, lambda _: 0), defaultdict(int)) if packs else launch.args
         try:
-            self._handle = handle = cl.Kernel(program, launch.kernel)
+            self.handle = handle = cl.Kernel(program, launch.kernel)
         except cl.Error:
             raise BuildError(f"the program has no kernel called {launch.kernel!r}") from None
         if handle.num_args != len(args):
@@ -56,7 +56,7 @@ class Kernel:
                 elif isinstance(arg, Value):
                     self.values.append((arg.name, partial(_set_number, _bytes_setter(handle, index), arg.dtype)))
                 elif isinstance(arg, Scalar) and isinstance(value := cast("object", arg.value), Expression):
-                    self.sizes.append((value, arg.dtype, _bytes_setter(handle, index)))
+                    self.sizes.append((value, arg.dtype, index))
                 elif isinstance(arg, Local) and isinstance(value := cast("object", arg.nbytes), Expression):
                     self.sizes.append((value, None, partial(_set_local, handle, index)))
                 elif isinstance(arg, Scalar):
@@ -82,7 +82,7 @@ class Kernel:
             if not self._enqueue(len(waits) if waits else 0, waits, None):
                 return None
         group = tuple(self._group) if self._group else None
-        return cl.enqueue_nd_range_kernel(self._queue, self._handle, tuple(self._grid or ()), group, None, wait_for)
+        return cl.enqueue_nd_range_kernel(self._queue, self.handle, tuple(self._grid or ()), group, None, wait_for)
 
     def _array(self, sizes: Sequence[Integer]) -> Any:
         """The driver reads it at each enqueue, so it can change in place."""

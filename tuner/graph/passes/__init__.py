@@ -18,6 +18,7 @@ from tuner.graph.passes.quantized import IntegerProduct, MovedIntegers, Requanti
 from tuner.graph.passes.rotary import RotatedHalves
 from tuner.graph.passes.scales import ScaledOperand, SizedScale
 from tuner.graph.passes.unfused_masks import with_masks_unfused
+from tuner.graph.passes.upsampling import UpsampledLine
 
 # A pass for each row. They look for nodes of one function, which `fuse_chains` would merge.
 _BEFORE_CHAINS = (
@@ -25,7 +26,7 @@ _BEFORE_CHAINS = (
     (SpelledLayerNorm, SpelledRmsNorm, NormScale, NormBias),
     (PaddedConv, ScaledOperand, SizedScale, AddedMask, SelectedMask, EmptyMask),
     (ProductActivation, ProductFactor, ProductTerm),
-    (SpelledAttention,),
+    (SpelledAttention, UpsampledLine),
     (SharedHeads, CausalMask, SiblingProjections),
 )
 

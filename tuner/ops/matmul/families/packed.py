@@ -15,9 +15,11 @@ from tuner.ops.gemm.integers import OPERANDS_SOURCE, QUAD, in_words, open_words,
 from tuner.ops.gemm.operands import REDUCE_SOURCE, SPLIT_K, Gemm, GemmProblem, GemmShape, matrix_args, unsplit
 from tuner.ops.gemm.register_tile import why_local_memory_illegal
 from tuner.plan.plan import sizes
-from tuner.plan.sizes import most
+from tuner.plan.sizes import least, most
 from tuner.plan.sources import Defines
 
+_LONG_RUN = 8
+"""From this many steps on, lhs is not worth packing."""
 _PADDING_WORK = 4000
 """For each pixel whose channels are first padded to whole words, byte by byte."""
 
@@ -29,6 +31,13 @@ def _shape(problem: GemmProblem) -> GemmShape:
 def _block_m(config: Config, shape: GemmShape) -> int:
     """At most `block_m` rows, shared evenly, and rounded up to whole tiles."""
     return round_up(ceil_div(shape.m, ceil_div(shape.m, config.block_m)), config.m0)
+
+
+def _reads_in_place(problem: GemmProblem) -> bool:
+    """Whether lhs goes unpacked on any CPU. Whether 8-bit values do depends on its instructions."""
+    shape = problem.gemm_shape
+    has_runs = not problem.has_windows or least(shape.channels or 0) >= _LONG_RUN
+    return shape.lhs_type.bits == 32 and not shape.adj_lhs and has_runs
 
 
 def _block_bytes(config: Config) -> int:
@@ -86,6 +95,8 @@ class Packed(Family[GemmProblem]):
         if shape.constant_rhs:  # nothing is gained by more rows, and the next block of weights needs room in the cache
             depth = 256 if problem.gemm_shape.lhs_type.is_float else 128
             blocks = [(128, 128, depth), (32, 64, 64)]
+            if _reads_in_place(problem):  # then nothing is gained by more columns either
+                blocks = [(96, width * vectors, 1024), (32, width * vectors, 1024)]
         for block_m, block_n, block_k in blocks:
             config = self.config(tile, block_m=block_m, panels=block_n // (width * vectors), block_k=block_k)
             yield from self._variants(config, problem, device)
@@ -113,7 +124,7 @@ class Packed(Family[GemmProblem]):
         slices, depth = shape.slices(config.split_k, 16), min(config.block_k, shape.k)
         products = max(1, 8 / (m0 * vectors), (m0 + 2 * vectors) / (m0 * vectors), 5 / m0) + 16 / depth
         products *= native_width(device) / config.vector_width * (1 + 2 * cols * depth / device.local_memory) ** 0.3
-        packing = 24 / cols + (0 if shape.constant_rhs else 24 / rows)
+        packing = (2 if _reads_in_place(problem) else 24) / cols + (0 if shape.constant_rhs else 24 / rows)
         time = kernel_time(
             device,
             groups=shape.tiles(rows, cols) * slices,
@@ -136,6 +147,7 @@ class Packed(Family[GemmProblem]):
             "BLOCK_N": block_n,
             "BLOCK_K": config.block_k,
             "PREPACKED": gemm.rhs.constant,
+            "LEAST_RUN": 1 if gemm.window and least(shape.channels or 0) < _LONG_RUN else _LONG_RUN,
             # The kernel takes any alignment, so one binary serves them all.
             **dict.fromkeys(("HALF_SUMS", "LHS_ALIGN", "RHS_ALIGN", "OUT_ALIGN"), 0),
         }
