@@ -1,5 +1,6 @@
 """Fixtures for all tests. They run on the PoCL that pip installed, unless CLTUNE_DEVICE names another device."""
 
+import itertools
 import os
 import subprocess
 import sys
@@ -72,3 +73,9 @@ def cltune(tmp_path):
 def cpu_only(rt):
     if rt.device.kind != "cpu":
         pytest.skip("kernels that hang, crash or stray are never run on a GPU")
+
+
+@pytest.fixture(autouse=True)
+def _own_share_of_stored_binaries(monkeypatch):
+    """As in a process of its own."""
+    monkeypatch.setattr("tuner.device.builds.programs._binaries_read", itertools.count())

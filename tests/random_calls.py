@@ -16,7 +16,7 @@ FILLER = 0xEE
 DTYPES = ("float32", "float32", "float16", "float16", "bfloat16", "uint8", "int8")
 EIGHT_BIT = ("uint8", "int8")
 ERRORS = {"float32": 3e-5, "float16": 1e-3, "bfloat16": 4e-3}
-INSTRUCTIONS = {"mma": "mma", "wgmma": "wgmma", "tma": "wgmma", "bf16x3": "wgmma", "mmul": "mmul"}
+INSTRUCTIONS = {"mma": "mma", "warp_mma": "mma", "wgmma": "wgmma", "tma": "wgmma", "bf16x3": "wgmma", "mmul": "mmul"}
 """The capability that each family for matrix instructions needs."""
 
 
@@ -53,7 +53,12 @@ def legal_config(rng, name, problem, device, **fixed):
         values |= {"block_m": pick(rng, 7, 32), "block_k": pick(rng, 16, 64)} if "block_m" in values else {}
         config = family.config(values | fixed)
         unrolled = np.prod([config.get(key, 1) for key in ("m0", "n0", "k0", "tile_k", "rows")])
-        quick = device.kind == "gpu" or "block_m" in config or unrolled <= (256 if "tile_k" in config else 64)
+        quick = (
+            device.kind == "gpu"
+            or "block_m" in config
+            or "warps_k" in config
+            or unrolled <= (256 if "tile_k" in config else 64)
+        )
         quick &= config.get("group_m", 1) * config.get("group_n", 1) <= 256  # more may not fit a GPU's registers
         if quick and not why_illegal(config, problem, device):
             return config

@@ -24,6 +24,7 @@ CONFIGS = {
     "packed": {"vector_width": 8, "vectors": 1, "block_keys": 16},
     "tiled": {"m0": 2, "n0": 1, "group_m": 2, "group_n": 16},
     "tma": {"warpgroups": 1, "tile_n": 32},
+    "warp_mma": {"warps_m": 2, "warps_k": 2},
 }
 
 
@@ -39,7 +40,7 @@ def definition(q, k, v, mask, kept, zero_rows):
 def check(rt, family, name, queries=70, keys=75, **settings):
     """Each batch has an oddity of its own, in the last key, which only the last query of a causal mask sees."""
     rng, (masking, kept_shape) = generator(family, name), MASKINGS[name]
-    dtype = "float16" if family == "tma" else "float32"
+    dtype = "float16" if family in ("tma", "warp_mma") else "float32"
     q, k, v = (rng.standard_normal((6, *shape, 8)) for shape in ((2, queries), (1, keys), (1, keys)))
     k[1, 0, -1, 0], v[2, 0, -1, 3], q[3, 1, 2, 7] = np.nan, np.nan, np.nan
     q[4], k[4] = 0, 0

@@ -58,7 +58,9 @@ def _serve() -> None:
         device, program = pickle.load(sys.stdin.buffer)
         queue = open_queue(find_device(device))
         with suppress(BuildError):
-            Compiler(queue, replace(device, fragile_compiler=False), store=True, debug=None).build(program)
+            Compiler(queue, replace(device, fragile_compiler=False), store=True, debug=None, launches=False).build(
+                program
+            )
         print(flush=True)
 
 

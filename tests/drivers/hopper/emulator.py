@@ -86,7 +86,7 @@ def hopper_runtime(directory, monkeypatch):
     emulator, on_device = Emulator(directory), Executor.kernel
 
     def kernel(executor, launch):
-        emulated = launch.program.ptx_target or launch.kernel == "block_mma"
+        emulated = launch.program.ptx_target or launch.kernel.endswith(("block_mma", "warp_mma"))
         return EmulatedKernel(emulator, executor.queue, launch) if emulated else on_device(executor, launch)
 
     monkeypatch.setattr(Executor, "kernel", kernel)

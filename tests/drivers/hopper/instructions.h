@@ -23,6 +23,7 @@ ushort to_half(float value);
 #define get_group_id(axis) group_id()
 #define get_num_groups(axis) group_count()
 #define get_global_id(axis) (group_id() * group_size() + local_id())
+#define prefetch(at, count) (void)*(volatile global const uchar *)(at)
 #define barrier(flags) sync_group()
 #define SAME_TYPE(a, b) _Static_assert(__builtin_types_compatible_p(__typeof__(+(a)), __typeof__(+(b))), "ambiguous")
 #define min(a, b) ({ SAME_TYPE(a, b); (a) < (b) ? (a) : (b); })
@@ -52,7 +53,7 @@ OVERLOADED float2 fmod(float2 a, float2 b) { return (float2)(fmodf(a.x, b.x), fm
 #define convert_float4(v) __builtin_convertvector(v, float4)
 #define convert_int4(v) __builtin_convertvector(v, int4)
 #define convert_uint4(v) __builtin_convertvector(v, uint4)
-#define vstore4(...) __builtin_trap()
+#define vstore4(four, i, p) for (int j = 0; j < 4; j++) (p)[4 * (i) + j] = (four)[j]
 #define vstore_half4_rte(four, i, p) for (int j = 0; j < 4; j++) vstore_half_rte((four)[j], 4 * (i) + j, p)
 
 typedef global const uchar *address;

@@ -27,13 +27,13 @@ def hopper(rt, tmp_path_factory):
         yield rt if rt.device.wgmma else hopper_runtime(tmp_path_factory.mktemp("emulator"), patch)
 
 
-@pytest.mark.parametrize("family", ["tma", "bf16x3"])
+@pytest.mark.parametrize("family", ["tma", "bf16x3", "warp_mma"])
 @seeds(3)
 def test_products_match_numpy(hopper, family, seed):
     test_matmul.check_family(hopper, family, seed, largest=200)
 
 
-@pytest.mark.parametrize("family", ["implicit_tma", "implicit_bf16x3"])
+@pytest.mark.parametrize("family", ["implicit_tma", "implicit_bf16x3", "implicit_warp_mma"])
 @seeds(2)
 def test_convolutions_match_the_reference(hopper, family, seed):
     test_conv2d.check_family(hopper, family, seed)
@@ -61,14 +61,16 @@ def test_8_bit_products_and_convolutions_match(hopper, seed):
     test_conv2d.check_family(hopper, "implicit_tma", seed, ("int8", "uint8"))
 
 
+@pytest.mark.parametrize("family", ["tma", "warp_mma"])
 @seeds(3)
-def test_attention_matches_its_definition(hopper, seed):
-    test_attention.check_family(hopper, "tma", seed, largest=100)
+def test_attention_matches_its_definition(hopper, family, seed):
+    test_attention.check_family(hopper, family, seed, largest=100)
 
 
+@pytest.mark.parametrize("family", ["tma", "warp_mma"])
 @pytest.mark.parametrize("name", ["kept, without NaNs", "causal, replaced"])
-def test_attention_masks_as_a_models_nodes_do(hopper, name):
-    test_attention_masking.check(hopper, "tma", name)
+def test_attention_masks_as_a_models_nodes_do(hopper, family, name):
+    test_attention_masking.check(hopper, family, name)
 
 
 def test_a_tile_may_reach_whole_panels_past_both_operands(hopper):

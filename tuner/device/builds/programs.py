@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import itertools
 import re
 import warnings
 from dataclasses import replace
@@ -19,6 +20,11 @@ from tuner.files import replace_file
 from tuner.plan.plan import PackedProgram, Program
 
 _HIDDEN = b"//cltune:"
+
+_MOST_READ = 8
+"""PoCL keeps 128 kernels loaded, and each whose binary is read holds its place for good. Once none is left, any launch
+loads its kernel anew. So a process stores only so many, and leaves the rest to the driver's cache and to later ones."""
+_binaries_read = itertools.count()
 
 
 def retarget(ptx: bytes, target: str) -> bytes:
@@ -75,10 +81,16 @@ class DebugFiles:
 
 
 class Compiler:
-    """Builds programs for one device of a context. With `debug`, their source, options and log are kept there."""
+    """Builds programs for one device of a context. With `debug`, their source, options and log are kept there.
 
-    def __init__(self, queue: cl.CommandQueue, device: Capabilities, *, store: bool, debug: Path | None) -> None:
+    `launches` says that this process runs kernels too.
+    """
+
+    def __init__(
+        self, queue: cl.CommandQueue, device: Capabilities, *, store: bool, debug: Path | None, launches: bool = True
+    ) -> None:
         self._queue = queue
+        self._launches = launches
         self._device = device
         self._store = store
         self._debug = debug
@@ -102,7 +114,7 @@ class Compiler:
             built = self._load(packed_ptx(program, plain))
         else:
             built = self._compile(replace(program, options=(*program.options, "-w")))  # PoCL prints warnings to stderr
-        if self._store:
+        if self._store and not (self._launches and self._device.slow_binaries and next(_binaries_read) >= _MOST_READ):
             slot.write(binary_of(built, self._queue.device))
         return built
 
