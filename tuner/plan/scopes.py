@@ -94,5 +94,5 @@ def scoped(program: Program, kernel: str, tag: str, macros: str = "") -> Scope |
     saved = "".join(f'#pragma push_macro("{name}")\n' for name in names)
     restored = "".join(f'#pragma pop_macro("{name}")\n' for name in names)
     cooperates = "barrier(" in text or " = __locals->" in text
-    scope = Scope(f"{saved}{macros}{text}\n{restored}", function, shared, cooperates, "AWAIT_INPUTS" in text)
+    scope = Scope(f"{saved}{macros}{text}\n{restored}", function, shared, cooperates, "AWAIT_INPUTS();" in text)
     return scope if f"void {function}(" in text else None
