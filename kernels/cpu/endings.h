@@ -14,7 +14,7 @@ typedef vector sum_vector;
 #endif
 typedef union { sum_vector whole; sum parts[WIDTH]; } Totals;
 
-// In these two, all WIDTH columns lie inside the output.
+// Up to `finish_vector`, all WIDTH columns lie inside the output.
 #if !INTEGER
 INLINE vector finished_vector(Gemm g, int row, int col, vector sums) {
     Lanes total = {g.epilogue.alpha * sums};
@@ -27,20 +27,35 @@ INLINE vector finished_vector(Gemm g, int row, int col, vector sums) {
 }
 #endif
 
-INLINE void finish_vector(Gemm g, int row, int col, sum_vector sums) {
-    const out_bytes to = g.out + row * g.out_stride + (long)col * RESULT_SIZE;
+#if INTEGER
+typedef PASTE(RESULT, WIDTH) Finished;
+#else
+typedef vector Finished;
+#endif
+typedef Finished loose_finished __attribute__((aligned(1)));
+typedef union { Finished whole; result parts[WIDTH]; } Results;
+
+INLINE Finished finished_lanes(Gemm g, int row, int col, sum_vector sums) {
 #if INTEGER
     const Totals total = {sums};
-    result finished[WIDTH];
-    EACH(place, WIDTH) finished[place] = finish_integer(g, total.parts[place], row, (long)col + place);
-    /*POST_OPS store_post_ops(g, row, col, finished, WIDTH); if (!KEEPS_PRODUCT) return; */
-    EACH(place, WIDTH) ((global result *)to)[place] = finished[place];
+    Results finished;
+    EACH(place, WIDTH) finished.parts[place] = finish_integer(g, total.parts[place], row, (long)col + place);
+    return finished.whole;
 #else
-    const Lanes total = {finished_vector(g, row, col, sums)};
-    /*POST_OPS store_post_ops(g, row, col, total.parts, WIDTH); if (!KEEPS_PRODUCT) return; */
-    if (SIZE == 4) *(global loose_vector *)to = total.whole;
-    else store_run(to, total.parts, WIDTH, 0);
+    return finished_vector(g, row, col, sums);
 #endif
+}
+
+INLINE void store_finished(Gemm g, int row, int col, Finished lanes) {
+    const out_bytes to = g.out + row * g.out_stride + (long)col * RESULT_SIZE;
+    const Results finished = {lanes};
+    /*POST_OPS store_post_ops(g, row, col, finished.parts, WIDTH); if (!KEEPS_PRODUCT) return; */
+    if (INTEGER || SIZE == 4) *(global loose_finished *)to = lanes;
+    else store_run(to, finished.parts, WIDTH, 0);
+}
+
+INLINE void finish_vector(Gemm g, int row, int col, sum_vector sums) {
+    store_finished(g, row, col, finished_lanes(g, row, col, sums));
 }
 
 // At the output's right edge.

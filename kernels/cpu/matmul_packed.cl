@@ -5,11 +5,11 @@
 // -DM0, -DN0             the register tile; N0 is a multiple of WIDTH
 // -DBLOCK_N, -DBLOCK_K   the packed block of rhs: multiples of N0 and of WIDTH
 // -DPREPACKED            1 where rhs is the output of pack_rhs
-// -DLEAST_RUN            steps of a row of lhs that lie together, at least
 #include "cpu/endings.h"
 
 #define VECTORS (N0 / WIDTH)
 #define PANEL (BLOCK_K * VECTORS)
+#define PREFETCH_STEPS 32  // fewer are over before anything would arrive
 // Packed lhs keeps its orientation, so packing it is a plain copy.
 #define LHS_LINE (M0 <= 8 ? 8 : 16)
 #define LHS_PITCH (BLOCK_K + WIDTH)
@@ -56,19 +56,23 @@ INLINE void copy_run(lane *to, bytes from, int count) {
     else for (; at < count; at++) to[at] = load_one(from + at * SIZE);
 }
 
+#if WINDOW
+// Where pixels lie side by side, a run may go on along the window's row. That matters with few channels.
+INLINE int pixels_in_run(Gemm g, Corner corner, Tap tap) {
+    if (KW == 1 || DILATION_X > 1 || g.lhs_stride != (long)g.window.channels.value * SIZE) return 1;
+    const int x = corner.x + tap.x;
+    return min(KW - tap.x, x < 0 ? -x : x < g.window.width ? g.window.width - x : KW);
+}
+#endif
+
 INLINE void pack_lhs(lane *to, Gemm g, int row, int k, int depth) {
 #if WINDOW
-    const int channels = g.window.channels.value;
-    const bool side_by_side = KW > 1 && DILATION_X == 1 && g.lhs_stride == (long)channels * SIZE;
     for (int i = 0; i < M0; i++) {
         const Corner corner = corner_of(g, min(row + i, g.m - 1));
         for (int step = 0, count; step < depth; step += count) {
             const Tap tap = tap_of(g, k + step);
-            // Where pixels lie side by side, the rest of the window's row is one run. That matters with few channels.
-            const bool within = inside(g, corner, tap), joins = within && side_by_side;
-            const int pixels = joins ? min(KW - tap.x, g.window.width - corner.x - tap.x) : 1;
-            count = min(depth - step, pixels * channels - tap.channel);
-            if (within) {
+            count = min(depth - step, pixels_in_run(g, corner, tap) * g.window.channels.value - tap.channel);
+            if (inside(g, corner, tap)) {
                 copy_run(to + LHS_AT(i, step), corner.at + tap.offset, count);
             } else {
                 for (int at = 0; at < count; at++) to[LHS_AT(i, step + at)] = PADDING(g);
@@ -99,7 +103,7 @@ INLINE void add_row(sum_vector *sums, const lane *a, const vector *b) { EACH(j, 
 #endif
 
 // Where a pointer is just an address, lanes that need no conversion are read where they lie.
-#if FLAT_MEMORY && LEAST_RUN >= 8 && !ADJ_LHS && !HALF && !BFLOAT && HALVES == 1 && !PACKED_FLIP
+#if FLAT_MEMORY && !ADJ_LHS && !HALF && !BFLOAT && HALVES == 1 && !PACKED_FLIP
 #define UNPACKED 1
 #else
 #define UNPACKED 0
@@ -109,7 +113,7 @@ INLINE void add_row(sum_vector *sums, const lane *a, const vector *b) { EACH(j, 
 typedef struct { const lane *rows[M0]; long steps; } Run;
 typedef struct {
     lane room[UNPACKED ? BLOCK_K : HALVES * LHS_LANES] __attribute__((aligned(64)));
-    Run runs[UNPACKED && WINDOW ? BLOCK_K / LEAST_RUN + 2 : 1];
+    Run runs[UNPACKED && WINDOW ? BLOCK_K : 1];
 } Strip;
 
 INLINE void open_rows(Strip *strip, Gemm g, int row, int k, int depth) {
@@ -119,7 +123,9 @@ INLINE void open_rows(Strip *strip, Gemm g, int row, int k, int depth) {
     Run *run = strip->runs;
     _Pragma("nounroll") for (int step = 0; step < depth; step += run++->steps) {
         const Tap tap = tap_of(g, k + step);
-        run->steps = min(depth - step, g.window.channels.value - tap.channel);
+        int pixels = KW;
+        EACH(i, M0) pixels = min(pixels, pixels_in_run(g, corners[i], tap));
+        run->steps = min(depth - step, pixels * g.window.channels.value - tap.channel);
         EACH(i, M0) run->rows[i] = inside(g, corners[i], tap) ? (const lane *)(size_t)(corners[i].at + tap.offset) : strip->room;
     }
 #elif UNPACKED
@@ -144,19 +150,34 @@ typedef sum_vector loose_sums __attribute__((aligned(4)));
 typedef struct { out_bytes at; long stride; } Carried;
 #define CARRIED(carried, row, col) ((carried).at + (row) * (carried).stride + (long)(col) * 4)
 
-// For a tile at the right edge.
-static void store_in_turn(Gemm g, Carried carried, const sum_vector *tile, int row, int col, bool first, bool last) {
+// For the last columns, which fill no vector.
+static void store_edge_sums(Gemm g, Carried carried, const sum_vector *column, int row, int col, bool first, bool last) {
     _Pragma("nounroll") for (int i = 0; i < min(M0, g.m - row); i++) {
-        _Pragma("nounroll") for (int j = 0; j * WIDTH < g.n - col; j++) {
-            const int at = col + j * WIDTH, valid = min(WIDTH, g.n - at);
-            global sum *waiting = (global sum *)CARRIED(carried, row + i, at);
-            Totals total = {tile[i * VECTORS + j]};
-            if (!first) EACH_LANE(place, valid) total.parts[place] += waiting[place];
-            if (PARTIAL || !last) EACH_LANE(place, valid) waiting[place] = total.parts[place];
-            else if (valid == WIDTH) finish_vector(g, row + i, at, total.whole);
-            else finish_edge(g, row + i, at, total.whole);
-        }
+        global sum *waiting = (global sum *)CARRIED(carried, row + i, col);
+        Totals total = {column[i]};
+        if (!first) EACH_LANE(place, g.n - col) total.parts[place] += waiting[place];
+        if (PARTIAL || !last) EACH_LANE(place, g.n - col) waiting[place] = total.parts[place];
+        else finish_edge(g, row + i, col, total.whole);
     }
+}
+
+// A column of vectors at a time, whose rows share their bias and scales. A row past the last reads the last's.
+INLINE void store_tile(Gemm g, Carried carried, sum_vector tile[VECTORS][M0], int row, int col, bool first, bool last) {
+    int rows[M0], j = 0;
+    EACH(i, M0) rows[i] = min(row + i, g.m - 1);
+    _Pragma("nounroll") for (; j < VECTORS && col + WIDTH <= g.n; j++, col += WIDTH) {
+        sum_vector total[M0];
+        EACH(i, M0) total[i] = tile[j][i];
+        if (!first) EACH(i, M0) total[i] += *(global loose_sums *)CARRIED(carried, rows[i], col);
+        if (PARTIAL || !last) {
+            EACH(i, M0) if (row + i < g.m) *(global loose_sums *)CARRIED(carried, rows[i], col) = total[i];
+            continue;
+        }
+        Finished finished[M0];
+        EACH(i, M0) finished[i] = finished_lanes(g, rows[i], col, total[i]);
+        EACH(i, M0) if (row + i < g.m) store_finished(g, rows[i], col, finished[i]);
+    }
+    if (j < VECTORS && col < g.n) store_edge_sums(g, carried, tile[j], row, col, first, last);
 }
 
 // Meanwhile it asks for the memory from `coming` on, `pace` bytes for each STEPS_AT_ONCE.
@@ -164,16 +185,17 @@ INLINE void multiply_panel(Gemm g, Carried carried, const Strip *strip, PANELS c
                            int row, int col, int k, int depth, bytes coming, long pace) {
     const bool first = k == g.k_begin, last = k + depth == g.k_end;
     sum_vector sums[M0][VECTORS];
-    EACH(i, M0) {
-        EACH(j, VECTORS) sums[i][j] = INTEGER ? start[j] : 0;
-        EACH(line, CEIL_DIV(N0, 16)) {
-            const long at = col + 16 * line;
-            /*POST_OPS if (KEEPS_PRODUCT || !last) */
-            PREFETCH(last ? g.out + (row + i) * g.out_stride + at * RESULT_SIZE : CARRIED(carried, row + i, at));
-#if RESIDUAL_ALIGN
-            if (last) PREFETCH(g.residual + (row + i) * g.residual_stride + at * SIZE);
-#endif
+    EACH(i, M0) EACH(j, VECTORS) sums[i][j] = INTEGER ? start[j] : 0;
+    if (depth >= PREFETCH_STEPS) EACH(i, M0) {
+        if (!last) EACH(line, CEIL_DIV(N0, 16)) PREFETCH(CARRIED(carried, row + i, col + 16 * line));
+        if (last /*POST_OPS && KEEPS_PRODUCT */) EACH(line, CEIL_DIV(N0 * RESULT_SIZE, 64)) {
+            PREFETCH(g.out + (row + i) * g.out_stride + (long)col * RESULT_SIZE + 64 * line);
         }
+#if RESIDUAL_ALIGN
+        if (last) EACH(line, CEIL_DIV(N0 * SIZE, 64)) {
+            PREFETCH(g.residual + (row + i) * g.residual_stride + (long)col * SIZE + 64 * line);
+        }
+#endif
     }
     const Run *run = strip->runs;
     long steps_left = depth;
@@ -190,27 +212,16 @@ INLINE void multiply_panel(Gemm g, Carried carried, const Strip *strip, PANELS c
         b += steps * VECTORS, steps_left -= steps;
     } while (UNPACKED && WINDOW && steps_left);
 
-    // Rows are not unrolled, which keeps the epilogue's code short.
-    sum_vector tile[M0 * VECTORS];
-    EACH(i, M0) EACH(j, VECTORS) tile[i * VECTORS + j] = sums[i][j];
-    if (col + N0 > g.n) {
-        store_in_turn(g, carried, tile, row, col, first, last);
-        return;
-    }
-    _Pragma("nounroll") for (int i = 0; i < min(M0, g.m - row); i++) {
-        global loose_sums *waiting = (global loose_sums *)CARRIED(carried, row + i, col);
-        sum_vector total[VECTORS];
-        EACH(j, VECTORS) total[j] = tile[i * VECTORS + j];
-        if (!first) EACH(j, VECTORS) total[j] += waiting[j];
-        if (PARTIAL || !last) EACH(j, VECTORS) waiting[j] = total[j];
-        else EACH(j, VECTORS) finish_vector(g, row + i, col + j * WIDTH, total[j]);
-    }
+    // Columns are not unrolled, which keeps the epilogue's code short.
+    sum_vector tile[VECTORS][M0];
+    EACH(i, M0) EACH(j, VECTORS) tile[j][i] = sums[i][j];
+    store_tile(g, carried, tile, row, col, first, last);
 }
 
 // The rows that come next arrive during the products: each of `parts` calls asks for its share.
 INLINE void prefetch_lhs(Gemm g, int row, int k, int depth, int part, int parts) {
 #if !WINDOW && !ADJ_LHS
-    for (int i = part; i < M0; i += parts) {
+    for (int i = part; depth >= PREFETCH_STEPS && i < M0; i += parts) {
         for (int at = 0; at < depth * SIZE; at += 64) PREFETCH(g.lhs + (row + i) * g.lhs_stride + (long)k * SIZE + at);
     }
 #endif
@@ -223,7 +234,7 @@ kernel __attribute__((reqd_work_group_size(1, 1, 1))) void matmul_packed(GEMM_AR
     const Carried carried = {sums + sums_offset + layer * sums_batch, sums_stride};
     Strip strip;
 #if UNPACKED && WINDOW
-    for (int at = 0; at < min(BLOCK_K, channels); at++) strip.room[at] = PADDING(g);
+    for (int at = 0; at < min(BLOCK_K, KW * channels); at++) strip.room[at] = PADDING(g);
 #endif
     sum_vector starts[INTEGER ? BLOCK_N / WIDTH : 1];
 #if !PREPACKED || HALVES > 1

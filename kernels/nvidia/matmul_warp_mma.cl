@@ -68,12 +68,7 @@ kernel __attribute__((reqd_work_group_size(THREADS, 1, 1))) void matmul_warp_mma
     uint4 a[CHUNKS][M0 / 8], b[CHUNKS][N0 / 8];
     if (!CONSTANT_RHS) AWAIT_INPUTS();
     EACH(c, CHUNKS) load_columns(b[c], columns, begin + c * CHUNK + own, begin + c * CHUNK + own < end);
-    if (CONSTANT_RHS && warp_row == 0) {
-        _Pragma("nounroll") for (int at = begin + CHUNKS * CHUNK + own / 8 * CHUNK; at < end; at += 4 * CHUNK) {
-            EACH(j, N0 / 8) fetch_ahead(columns[j] + at * SIZE);
-        }
-    }
-    AWAIT_INPUTS();
+    AWAIT_INPUTS();  // asking the L2 cache for the later chunks too would only delay it
     EACH(c, CHUNKS) load_rows(a[c], rows, g, begin + c * CHUNK + own, begin + c * CHUNK + own < end);
 
 #define RUN_ROW(turn) (int)(((turn) * THREADS + id) / (TILE_N / RUN))

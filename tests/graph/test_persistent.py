@@ -24,6 +24,7 @@ from tuner.graph.choices import default_for
 from tuner.graph.joining import with_names_of
 from tuner.measure.machines import Machine
 from tuner.ops.core.family import make_plan, shortlist
+from tuner.plan.joining import memory_of
 from tuner.plan.memory import shared_buffers
 from tuner.plan.phases import KERNEL, can_be_phase, persistent
 from tuner.plan.plan import Launch, Memory, Program, Scalar
@@ -73,6 +74,16 @@ def test_it_ends_however_many_groups_run_at_once_and_splits_where_buffers_are_to
             memory = {name: rt.executor.upload(values) for name in names}
             executable.run(memory)
             np.testing.assert_array_equal(read_array(rt.queue, memory[names[-1]], (60,), np.int32), wanted)
+
+
+def test_a_launch_with_few_buffers_leads_one_with_many():
+    names = [f"x{number}" for number in range(100)]
+    launches = [
+        Launch(SUMS, "sums", (64,), (32,), (Memory(a), Memory(b), Scalar("int32", 7))) for a, b in pairwise(names)
+    ]
+    for leads, buffers in ((True, [25, 76]), (False, [100])):
+        plan = persistent(launches, crew_of(Table.load(H100).device, 256), {}, "counters", leads=leads)
+        assert [len(memory_of([launch]) - {"counters"}) for launch in plan.steps] == buffers
 
 
 @pytest.mark.parametrize("target", ["cpu", "nvidia"])
@@ -142,7 +153,7 @@ def test_tuning_joins_a_models_steps_where_that_is_faster(tuned, price, launches
 
 
 def test_a_persistent_launch_that_gives_other_values_is_not_taken(tuned, monkeypatch):
-    monkeypatch.setattr(runs, "persistent", lambda launches, *rest: persistent(launches[:-1], *rest))
+    monkeypatch.setattr(runs, "persistent", lambda launches, *rest, **named: persistent(launches[:-1], *rest, **named))
     monkeypatch.setattr(phase_round, "crew_threads", lambda device: crew_threads(device)[:1])
     model, session = tuned(300)
     assert session.plan(inputs_of(model)).launches == 11

@@ -66,6 +66,8 @@ class ModelPlan:
     handover: Handover | None = None
     runs: tuple[Run, ...] = ()
     """`plan` has their launches in the place of their steps'."""
+    is_pipelined: bool = False
+    """A run is enqueued while the one before is under way, as in decoding."""
 
     @property
     def launches(self) -> int:
@@ -169,7 +171,7 @@ def joined(schedule: Schedule, chosen: Sequence[tuple[Choice, Plan]], trace: Tra
     weights = {name: tensor for name, tensor in schedule.weights.items() if name in used}
     outputs = {name: _renamed_view(view, names) for name, view in schedule.outputs.items()}
     whole = ModelPlan(plan, tuple(steps), schedule.inputs, outputs, weights, status_bytes, schedule.float16_graph)
-    return replace(whole, handover=schedule.handover)
+    return replace(whole, handover=schedule.handover, is_pipelined=schedule.is_persistent)
 
 
 def in_turn(plans: Sequence[ModelPlan]) -> ModelPlan:

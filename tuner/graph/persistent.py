@@ -19,6 +19,9 @@ from tuner.plan.phases import can_be_phase, persistent
 from tuner.plan.plan import Launch, Plan
 from tuner.table.lookup import Choice, Lookup
 
+_FIRST_STEPS = 4
+"""A run that starts later finds the device busy with them."""
+
 
 def _can_join(plan: Plan, device: Capabilities, threads: int) -> bool:
     """State of its own may be set up for a launch's own arguments."""
@@ -76,7 +79,8 @@ def runs_of(plan: ModelPlan, device: Capabilities) -> list[Run]:
         parts = [step.plan for step in steps]
         if threads and len(launches := [k for part in parts for k in part.steps if isinstance(k, Launch)]) > 1:
             state, ranges = f"phases-{short_digest([plan.region, first])}", plan.region.ranges if plan.region else {}
-            joined = persistent(launches, crew_of(device, threads), ranges, state)
+            leads = first < _FIRST_STEPS and not plan.is_pipelined
+            joined = persistent(launches, crew_of(device, threads), ranges, state, leads=leads)
             runs.append(Run(first, len(parts), replace(joined, scratch=(*joined.scratch, *merged(parts).scratch))))
         first += len(parts)
     return runs

@@ -10,6 +10,7 @@ from typing import cast
 
 from tuner.plan.dtypes import DTYPES
 from tuner.plan.expressions import Expression, Integer, Ranges, bounds
+from tuner.plan.joining import memory_of
 from tuner.plan.plan import Argument, Bytes, Launch, Local, Memory, PackedProgram, Plan, Program, Scalar, Scratch, Step
 from tuner.plan.scopes import Scope, scoped
 from tuner.plan.sources import BUILT_INS, kernel_source
@@ -18,6 +19,7 @@ from tuner.plan.wire import scalar_bytes
 PHASES_HEADER, KERNEL = "common/phases.h", "phases"
 _COUNTERS, _ALIGNING = 96, 256
 _WARP, _TEAM_BARRIERS = 32, 15
+_MANY_BUFFERS, _LEAD_PART = 64, 4
 _BUFFER = Memory("")
 _WHOLE = {1: "uchar", 2: "ushort", 4: "uint", 8: "ulong"}
 
@@ -132,12 +134,14 @@ class _Writer:
         return case, f"struct {{ {own}{''.join(given)} }} kind{number};", slots
 
 
-def _pieces(launches: Sequence[Launch], most: int) -> list[tuple[list[Launch], dict[Memory, int]]]:
+def _pieces(launches: Sequence[Launch], most: int, *, leads: bool) -> list[tuple[list[Launch], dict[Memory, int]]]:
     """Stretches of the launches that have at most so many buffers, each with their numbers."""
     pieces: list[tuple[list[Launch], dict[Memory, int]]] = []
+    every = len(memory_of(launches))
+    first = min(most, every // _LEAD_PART) if leads and every >= _MANY_BUFFERS else most
     for launch in launches:
         own = [arg for arg in launch.args if isinstance(arg, Memory)]
-        if not pieces or len(pieces[-1][1].keys() | own) > most:
+        if not pieces or len(pieces[-1][1].keys() | own) > (first if len(pieces) == 1 else most):
             pieces.append(([], {}))
         pieces[-1][0].append(launch)
         for buffer in own:
@@ -181,15 +185,19 @@ def _cleared(counters: Memory) -> Launch:
     return Launch(Program(source), "clear_counters", (_COUNTERS,), (1,), (counters,))
 
 
-def persistent(launches: Sequence[Launch], crew: Crew, ranges: Ranges, state: str) -> Plan:
+def persistent(launches: Sequence[Launch], crew: Crew, ranges: Ranges, state: str, *, leads: bool = False) -> Plan:
     """It does what the launches do, each of which `can_be_phase`. It has a further launch wherever the buffers become
-    too many for one. A phase's row has its first ticket, the end of its tickets, its kind, and its buffers."""
+    too many for one. A phase's row has its first ticket, the end of its tickets, its kind, and its buffers.
+
+    `leads` says that the device is idle until it starts. A GPU's driver takes a third of a microsecond for each buffer,
+    so a launch with few of them then comes first, and runs while the rest is enqueued.
+    """
     writer, counters, kinds = _Writer(crew, ranges), Memory(state), [*dict.fromkeys(map(_kind, launches))]
     tags: dict[tuple[Program, str, tuple[int, ...]], str] = {}
     named = (tags.setdefault((kind.program, kind.kernel, _group(kind)), f"p{len(tags)}") for kind in kinds)
     scopes = [cast("Scope", _scope(kind, crew, tag)) for kind, tag in zip(kinds, named, strict=True)]
     functions, members, slots = zip(*map(writer.case, range(len(kinds)), kinds, scopes), strict=True)
-    pieces = _pieces(launches, crew.argument_bytes // 8 - len(writer.passed) - 3)
+    pieces = _pieces(launches, crew.argument_bytes // 8 - len(writer.passed) - 3, leads=leads and crew.threads > 1)
     width, count = 3 + max(kind.args.count(_BUFFER) for kind in kinds), max(len(buffers) for _, buffers in pieces)
 
     numbers, rows, arguments = {kind: number for number, kind in enumerate(kinds)}, list[int](), []

@@ -42,8 +42,6 @@ Problems = Problem | Mapping[Problem, int] | Mapping[CallKey, int] | Iterable[Pr
 
 _BUSY_LOAD = 1.25
 """For each core. Above 1, because the load average still holds the command that ran just before."""
-_MOST_RESERVED = 0.3
-"""Of the time, for the last rounds."""
 _FIRST_SIZES = 0.5
 """Of the time for a range. Two rounds of sizes between those get these parts of what is then left:"""
 _ROUNDS = (0.35, 0.55)
@@ -170,11 +168,10 @@ class Job:
         return self.results
 
     def _run(self, sensor: Sensor | None) -> None:
-        most = _MOST_RESERVED * (self._options.time_seconds or sys.maxsize)
-        needed = [seconds_needed(model, self.device, most) for model in self._models]
-        reserved = min(sum(needed), most)
+        seconds = self._options.time_seconds or sys.maxsize
+        needed = [seconds_needed(model, self.device, seconds / len(self._models)) for model in self._models]
         with ResultStore(self.table_path, self.device, self._options, self.counts) as store:
-            self._search(store, sensor, self._ends_at - reserved)
+            self._search(store, sensor, self._ends_at - sum(needed))
             if self._models and all(result.config for result in self.results):
                 store.write()  # a driver's crash would end this process from here on
                 self._last_rounds(store, needed)

@@ -23,7 +23,7 @@ ushort to_half(float value);
 #define get_group_id(axis) group_id()
 #define get_num_groups(axis) group_count()
 #define get_global_id(axis) (group_id() * group_size() + local_id())
-#define prefetch(at, count) (void)*(volatile global const uchar *)(at)
+#define prefetch(at, count) (void)0
 #define barrier(flags) sync_group()
 #define SAME_TYPE(a, b) _Static_assert(__builtin_types_compatible_p(__typeof__(+(a)), __typeof__(+(b))), "ambiguous")
 #define min(a, b) ({ SAME_TYPE(a, b); (a) < (b) ? (a) : (b); })

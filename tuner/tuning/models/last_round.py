@@ -33,6 +33,7 @@ from tuner.tuning.models.phase_round import (
     Phases,
     build_seconds,
     key_of,
+    launches_prevail,
     may_pay,
     runs_are_right,
     ways_to_join,
@@ -55,6 +56,8 @@ _SECONDS_A_STEP = 0.015
 _OPENING_SECONDS = {"gpu": 2.0, "cpu": 1.0}
 """To stop the workers, open the device, and find its clock's rate."""
 _RUNS = 100
+_MOST_RESERVED = {False: 0.3, True: 0.8}
+"""Of the time, by whether launches prevail."""
 _APART = Config(family=SEPARATE)
 
 
@@ -67,15 +70,20 @@ class _Part(NamedTuple):
     """Of its planned steps. A fused call that runs apart has several, each of which is a part too."""
 
 
-def seconds_needed(model: RunnableModel, device: Capabilities, most: float) -> float:
-    """Roughly, to open the device, load the model a few times, and run it. Within `most`, to join its steps too."""
+def seconds_needed(model: RunnableModel, device: Capabilities, seconds: float) -> float:
+    """Roughly, to open the device, load the model a few times, and run it, out of so many for this model's tuning.
+
+    Where those allow, its steps are joined too. That gains more than a search where launches take much of its time.
+    """
     problems = [step.call.problem for step in model.schedule.steps]
     times = {problem: estimate(default_config(problem, device), problem, device) for problem in set(problems)}
     loading = model.weight_bytes / _LOADED_BYTES_A_SECOND + _SECONDS_A_STEP * len(problems)
     time_us = sum(map(times.__getitem__, problems))
     needed = _OPENING_SECONDS[device.kind] + loading + _RUNS * time_us / 1e6
     joining = (build_seconds(len(times), device) + loading) * may_pay(len(problems), time_us, device)
-    return needed + joining * min(len(crew_threads(device)), max(0, most - needed) // joining) if joining else needed
+    most = seconds * _MOST_RESERVED[bool(joining) and launches_prevail(len(problems), time_us, device)]
+    ways = min(len(crew_threads(device)), max(0, most - needed) // joining) if joining else 0
+    return min(most, needed + joining * ways)
 
 
 class LastRound:

@@ -49,6 +49,10 @@ def may_pay(steps: int, time_us: float, device: Capabilities) -> bool:
     return device.group_waits and steps >= _FEWEST_STEPS and steps * _cost(device) >= _LEAST_GAIN * time_us
 
 
+def launches_prevail(steps: int, time_us: float, device: Capabilities) -> bool:
+    return 2 * steps * launch_cost(device) >= time_us
+
+
 def _short_phase(step: Step, entry: Entry, lookup: Lookup, device: Capabilities, threads: int) -> Phase | None:
     """With the fastest config that can be one, unless that loses more than its launch costs."""
     cost, problem, timed = _cost(device), entry.problem, dict(entry.timed)

@@ -15,11 +15,9 @@ from tuner.ops.gemm.integers import OPERANDS_SOURCE, QUAD, in_words, open_words,
 from tuner.ops.gemm.operands import REDUCE_SOURCE, SPLIT_K, Gemm, GemmProblem, GemmShape, matrix_args, unsplit
 from tuner.ops.gemm.register_tile import why_local_memory_illegal
 from tuner.plan.plan import sizes
-from tuner.plan.sizes import least, most
+from tuner.plan.sizes import most
 from tuner.plan.sources import Defines
 
-_LONG_RUN = 8
-"""From this many steps on, lhs is not worth packing."""
 _PADDING_WORK = 4000
 """For each pixel whose channels are first padded to whole words, byte by byte."""
 
@@ -36,8 +34,14 @@ def _block_m(config: Config, shape: GemmShape) -> int:
 def _reads_in_place(problem: GemmProblem) -> bool:
     """Whether lhs goes unpacked on any CPU. Whether 8-bit values do depends on its instructions."""
     shape = problem.gemm_shape
-    has_runs = not problem.has_windows or least(shape.channels or 0) >= _LONG_RUN
-    return shape.lhs_type.bits == 32 and not shape.adj_lhs and has_runs
+    return shape.lhs_type.bits == 32 and not shape.adj_lhs
+
+
+def _tile_vectors(across: int, usual: int) -> int:
+    """The usual count, or one fewer where that leaves much less of the last tile empty."""
+    if across <= usual or usual < 3:
+        return min(across, usual)
+    return usual - (1.1 * round_up(across, usual - 1) < round_up(across, usual))
 
 
 def _block_bytes(config: Config) -> int:
@@ -88,7 +92,7 @@ class Packed(Family[GemmProblem]):
             return
         shape, width = _shape(problem), native_width(device)
         vectors = vector_registers(device) // 8
-        n0 = width * min(vectors, ceil_div(shape.n, width))
+        n0 = width * _tile_vectors(ceil_div(shape.n, width), vectors)
         m0 = min((6, 5), key=lambda m0: round_up(shape.m, m0) * (1.05 if m0 == 5 else 1))
         tile = {"m0": min(m0, shape.m), "n0": n0, "vector_width": width}
         blocks = [(1024, 256, 256), (256, 256, 256), (128, 64, 128), (32, 64, 64), (32, 1024, 16)]
@@ -147,7 +151,6 @@ class Packed(Family[GemmProblem]):
             "BLOCK_N": block_n,
             "BLOCK_K": config.block_k,
             "PREPACKED": gemm.rhs.constant,
-            "LEAST_RUN": 1 if gemm.window and least(shape.channels or 0) < _LONG_RUN else _LONG_RUN,
             # The kernel takes any alignment, so one binary serves them all.
             **dict.fromkeys(("HALF_SUMS", "LHS_ALIGN", "RHS_ALIGN", "OUT_ALIGN"), 0),
         }
