@@ -14,7 +14,7 @@ typedef vector sum_vector;
 #endif
 typedef union { sum_vector whole; sum parts[WIDTH]; } Totals;
 
-// Up to `finish_vector`, all WIDTH columns lie inside the output.
+// Up to `store_finished`, all WIDTH columns lie inside the output.
 #if !INTEGER
 INLINE vector finished_vector(Gemm g, int row, int col, vector sums) {
     Lanes total = {g.epilogue.alpha * sums};
@@ -52,10 +52,6 @@ INLINE void store_finished(Gemm g, int row, int col, Finished lanes) {
     /*POST_OPS store_post_ops(g, row, col, finished.parts, WIDTH); if (!KEEPS_PRODUCT) return; */
     if (INTEGER || SIZE == 4) *(global loose_finished *)to = lanes;
     else store_run(to, finished.parts, WIDTH, 0);
-}
-
-INLINE void finish_vector(Gemm g, int row, int col, sum_vector sums) {
-    store_finished(g, row, col, finished_lanes(g, row, col, sums));
 }
 
 // At the output's right edge.

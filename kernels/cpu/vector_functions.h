@@ -23,8 +23,12 @@ INLINE floats own_fmod(floats a, floats b) { return BUILT_IN2(fmod, a, b); }
 INLINE floats own_rsqrt(floats x) { return 1.0f / own_sqrt(x); }
 
 INLINE floats own_rint(floats x) {
+#if defined(__SSE4_1__) || defined(__aarch64__)  // elsewhere it would be a call
+    return __builtin_elementwise_roundeven(x);
+#else
     const floats size = magnitude(x);
     return size < WHOLE_FROM ? signed_by(size + WHOLE_FROM - WHOLE_FROM, x) : x;
+#endif
 }
 
 INLINE floats own_floor(floats x) {
@@ -169,8 +173,9 @@ INLINE floats own_pow(floats x, floats y) {
 
 // Towards zero, and 0 for NaN.
 INLINE lane_flags saturated(floats x, const int low, const int high) {
-    const floats inside = x > (float)low ? (x < (float)high ? x : ALL(0)) : x == x ? ALL(low) : ALL(0);
-    return x >= (float)high ? (lane_flags)(high) : CONVERTED(lane_flags, inside);
+    const floats number = low == 0 ? x : x == x ? x : ALL(0), above = number > ALL(low) ? number : ALL(low);
+    if (high < INT_MAX) return CONVERTED(lane_flags, above < ALL(high) ? above : ALL(high));
+    return above < ALL(high) ? CONVERTED(lane_flags, above < ALL(high) ? above : ALL(0)) : (lane_flags)(high);
 }
 
 // LLVM would load the ones under the mask. While that is empty their page stays absent, and each load takes 80 ns.

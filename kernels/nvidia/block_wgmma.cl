@@ -13,11 +13,6 @@
 #define AHEAD (STAGES - 2)  // so a warpgroup may fall a stage behind without holding up the copies
 #define FETCHED 6           // stages by which the weights reach the L2 cache early
 #define CHUNK_BYTES (GROUP_BYTES * PANEL_ROWS / (GROUP / CHUNK))
-#if INLINE_PTX
-#define FETCH_AHEAD(at) PTX("prefetch.global.L2 [%0];" ::"l"((ulong)(at)))
-#else
-#define FETCH_AHEAD(at)
-#endif
 // How many of a chunk's two products are expanded and started together, as registers allow.
 #define BATCH ((TILE_M + 56) * THREADS <= 65536 ? 2 : 1)
 // With registers to spare, a warp expands one batch while the one before runs, and holds twice the chunks of weights.
@@ -45,7 +40,7 @@ INLINE void load_stage(uint base, bytes tiles, uint stage) {
 // Into the L2 cache, a stage's share of this warp's panel.
 INLINE void fetch_weights(Columns columns, uint chunk, uint last) {
     const bytes line = columns.panel + (ulong)chunk * CHUNK_BYTES + 128 * LANE;
-    if (chunk < last && 128 * LANE < 2 * CHUNK_BYTES) FETCH_AHEAD(line);
+    if (chunk < last && 128 * LANE < 2 * CHUNK_BYTES) prefetch_to_l2(line);
 }
 
 INLINE void start_products(float sums[2][TILE_M / 2], Fragments w, const int first, ulong steps) {

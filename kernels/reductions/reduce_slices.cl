@@ -62,6 +62,9 @@ INLINE ulong whole_root(ulong x) {
 #define NEUTRAL LOWEST
 #endif
 
+// A CPU takes many cycles for a comparison that keeps NaN, so several extremes take turns.
+#define TURNS (CPU && !INDEX && COMBINE >= MAXIMUM ? 6 : 1)
+
 INLINE numbers widened(VECTOR_LIKE(x) vector) {
 #if FLOAT
     return vector;
@@ -97,7 +100,8 @@ SLICES_KERNEL reduce_slices(SLICE_ARGS, long part_stride, int count STATUS_ARGS)
     local TOTAL(NUMBER) shared[SHARED_SIZE];
     BEGIN_SLICE
 
-    numbers found = NEUTRAL, run = 0;
+    numbers found = NEUTRAL, run = 0, waiting[TURNS];
+    EACH(j, TURNS) waiting[j] = NEUTRAL;
 #if INDEX
     indices where = NOWHERE;
 #endif
@@ -114,10 +118,14 @@ SLICES_KERNEL reduce_slices(SLICE_ARGS, long part_stride, int count STATUS_ARGS)
 #endif
 #if COMBINE == SUM
         ADD_TERM(found, run, term)
+#elif TURNS > 1
+        const numbers latest = OP(waiting[0], term);
+        EACH(j, TURNS) waiting[j] = j + 1 < TURNS ? waiting[(j + 1) % TURNS] : latest;
 #else
         found = OP(found, term);
 #endif
     }
+    if (TURNS > 1) EACH(j, TURNS) found = OP(found, waiting[j]);
     numbers total = slice_total(COMBINE == SUM ? found + run : found, shared);
 
 #if COMBINE == LOG_SUM_EXP

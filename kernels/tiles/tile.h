@@ -14,6 +14,7 @@
 #define SYNC
 #define STEPS 1
 #define WEIGHT_SIZE 4
+#define FINISHED_TOGETHER 4
 #else
 #define PLACE(axis) (int)get_local_id(axis)
 #define SYNC barrier(CLK_LOCAL_MEM_FENCE)
@@ -151,27 +152,31 @@ INLINE sum_vector as_sums(run sums) {
 
 // Takes `count` channels from `first` on through the epilogue, to the rows of the output that are the box's places.
 INLINE void finish_rows(Gemm g, local const run *sums, int runs, Box box, int first, int count) {
-    DOWN(pixel, box.count, 1) {
-        const int row = place_of(box, pixel);
-        local const run *line = sums + pixel * runs;
 #if SERIAL
-        _Pragma("nounroll") for (int at = 0; at < count; at += WIDTH) {
-            // The last vector overlaps the one before, but post-ops need theirs aligned.
-            const int from = /*POST_OPS true || */ IN_PLACE || count < WIDTH ? at : min(at, count - WIDTH);
-            typedef run loose_run __attribute__((aligned(4)));
-            const sum_vector own = as_sums(*(local const loose_run *)((local const float *)line + from));
-            if (from + WIDTH <= count) finish_vector(g, row, first + from, own);
-            else finish_edge(g, row, first + from, own);
+    typedef run loose_run __attribute__((aligned(4)));
+#define SUMS_AT(pixel, at) as_sums(*(local const loose_run *)((local const float *)(sums + (pixel) * runs) + (at)))
+    // The last vector overlaps the one before, but post-ops need theirs aligned.
+    const int whole = /*POST_OPS true || */ IN_PLACE || count < WIDTH ? count / WIDTH * WIDTH : count;
+    // Some pixels at a time, which share their bias and scales.
+    DOWN(start, box.count, FINISHED_TOGETHER) {
+        int pixels[FINISHED_TOGETHER], rows[FINISHED_TOGETHER];
+        EACH(i, FINISHED_TOGETHER) pixels[i] = min(start + i, box.count - 1), rows[i] = place_of(box, pixels[i]);
+        _Pragma("nounroll") for (int at = 0; at < whole; at += WIDTH) {
+            const int from = min(at, whole - WIDTH);
+            Finished finished[FINISHED_TOGETHER];
+            EACH(i, FINISHED_TOGETHER) finished[i] = finished_lanes(g, rows[i], first + from, SUMS_AT(pixels[i], from));
+            EACH(i, FINISHED_TOGETHER) if (start + i < box.count) store_finished(g, rows[i], first + from, finished[i]);
         }
-#else
-        ACROSS(at, count, WIDTH) {
-            const run own = line[at / WIDTH];
-            float lanes[WIDTH];
-            SPLIT(lanes, own);
-            store_sums(g, row, first + at, lanes, WIDTH);
-        }
-#endif
     }
+    if (whole < count) DOWN(pixel, box.count, 1) finish_edge(g, place_of(box, pixel), first + whole, SUMS_AT(pixel, whole));
+#else
+    DOWN(pixel, box.count, 1) ACROSS(at, count, WIDTH) {
+        const run own = sums[pixel * runs + at / WIDTH];
+        float lanes[WIDTH];
+        SPLIT(lanes, own);
+        store_sums(g, place_of(box, pixel), first + at, lanes, WIDTH);
+    }
+#endif
 }
 
 #if !INTEGER

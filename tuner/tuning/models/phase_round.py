@@ -50,7 +50,7 @@ def may_pay(steps: int, time_us: float, device: Capabilities) -> bool:
 
 
 def launches_prevail(steps: int, time_us: float, device: Capabilities) -> bool:
-    return 2 * steps * launch_cost(device) >= time_us
+    return 2 * steps * _cost(device) >= time_us
 
 
 def _short_phase(step: Step, entry: Entry, lookup: Lookup, device: Capabilities, threads: int) -> Phase | None:
