@@ -58,6 +58,8 @@ class Schedule:
     handover: Handover | None = None
     may_fuse: bool = False
     """Fused operators may yet take the place of some steps: see `fused_steps.py`."""
+    may_join: bool = False
+    """Short steps may be phases of a persistent launch where no table says so: see `persistent.py`."""
     is_persistent: bool = False
     """All its steps are to be one persistent launch, unless a table says otherwise: see `persistent.py`."""
 

@@ -1,7 +1,8 @@
 """Runs of a model's steps that take one persistent launch, and the configs that suit a step as a part of one."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import groupby
 from typing import Any
 
@@ -9,9 +10,12 @@ from tuner.device.capabilities import Capabilities
 from tuner.device.crews import crew_of, crew_threads
 from tuner.graph.choices import model_choice
 from tuner.graph.joining import ModelPlan, PlannedStep, Run, with_names_of
+from tuner.graph.layout import Schedule
+from tuner.ops.core.choosing.launch_count import launch_cost, launch_count
 from tuner.ops.core.config import Config
 from tuner.ops.core.context import context_of
-from tuner.ops.core.family import complete, fallback_configs, make_plan, why_illegal
+from tuner.ops.core.estimates.cost import launch_time
+from tuner.ops.core.family import complete, estimate, fallback_configs, make_plan, why_illegal
 from tuner.ops.core.problem import Call
 from tuner.plan.digest import short_digest
 from tuner.plan.joining import merged
@@ -19,6 +23,15 @@ from tuner.plan.phases import can_be_phase, persistent
 from tuner.plan.plan import Launch, Plan
 from tuner.table.lookup import Choice, Lookup
 
+Choices = Mapping[int, tuple[Call[Any], Choice]]
+"""By the `id` of each distinct call."""
+
+SHORT = 8
+"""A GPU's step that takes longer than so many launches cost is better off with all the work-groups that it can get."""
+_FEWEST_JOINED = 16
+"""Steps. Fewer launches are not worth a long build, unless that is timed."""
+_SURELY = 0.85
+"""Of the estimated time with separate launches."""
 _FIRST_STEPS = 4
 """A run that starts later finds the device busy with them."""
 
@@ -65,6 +78,39 @@ def step_choice(call: Call[Any], lookup: Lookup, device: Capabilities, *, as_pha
             own = usual if config == usual.config else Choice(config, "default", "it suits a persistent launch")
             return replace(own, threads=threads)
     return usual
+
+
+def _paced_time(calls: Sequence[Call[Any]], choices: Choices, device: Capabilities) -> float:
+    """By the estimates: the device's time, or the host's for its launches if that is longer."""
+    times = {
+        key: estimate(choice.config, call.problem, device) - launch_time(device) * bool(choice.threads)
+        for key, (call, choice) in choices.items()
+    }
+    counts = {key: launch_count(choice.config, call, device) for key, (call, choice) in choices.items()}
+    launches = 0
+    for threads, keys in groupby(map(id, calls), lambda key: choices[key][1].threads):
+        launches += 1 if threads else sum(map(counts.__getitem__, keys))
+    return max(sum(times[id(call)] for call in calls), launches * launch_cost(device))
+
+
+def step_choices(schedule: Schedule, calls: Sequence[Call[Any]], lookup: Lookup, device: Capabilities) -> Choices:
+    """For one size. `calls` has each step's, and equal ones are one object.
+
+    A GPU that would wait for the host's launches gets its short steps as phases, unless their entries say otherwise.
+    """
+    distinct, choose = {id(call): call for call in calls}, partial(step_choice, lookup=lookup, device=device)
+    apart = {key: (call, choose(call, as_phase=schedule.is_persistent)) for key, call in distinct.items()}
+    may_join = schedule.may_join and device.kind == "gpu" and device.group_waits and len(calls) >= _FEWEST_JOINED
+    if schedule.is_persistent or not may_join:
+        return apart
+
+    def if_short(call: Call[Any], usual: Choice) -> Choice:
+        time_us, cost = estimate(usual.config, call.problem, device), launch_cost(device)
+        phase = choose(call, as_phase=True) if time_us <= SHORT * cost else usual
+        return phase if estimate(phase.config, call.problem, device) <= time_us + cost else usual
+
+    joined = {key: (call, if_short(call, usual)) for key, (call, usual) in apart.items()}
+    return joined if _paced_time(calls, joined, device) < _SURELY * _paced_time(calls, apart, device) else apart
 
 
 def runs_of(plan: ModelPlan, device: Capabilities) -> list[Run]:

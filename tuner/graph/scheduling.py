@@ -39,7 +39,7 @@ def schedule_part(
     views = {name: tensor for name, tensor in inputs.items() if isinstance(tensor, TensorInfo)}
     steps = schedule(optimised(graph, dtype, fuse=fuse), views)
     if fuse and merge_steps:
-        steps = replace(with_post_ops(steps), may_fuse=True, is_persistent=model.is_persistent(inputs))
+        steps = replace(with_post_ops(steps), may_fuse=True, may_join=True, is_persistent=model.is_persistent(inputs))
     return steps, [*left_out, *(LeftOut(type(node).__name__, why, node.name) for node, why in steps.refused)]
 
 

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import product, zip_longest
 from typing import Any
 
@@ -16,7 +16,7 @@ from tuner.graph.fused_steps import with_fused
 from tuner.graph.joining import ModelPlan, joined, renamed_call
 from tuner.graph.layout import Schedule
 from tuner.graph.model import Axes, Inputs, Model
-from tuner.graph.persistent import runs_of, step_choice, with_runs
+from tuner.graph.persistent import runs_of, step_choices, with_runs
 from tuner.graph.range_choices import RangeChoices
 from tuner.graph.samples import model_inputs
 from tuner.graph.scheduling import schedule_model
@@ -62,17 +62,12 @@ def _build_all(chosen: Iterable[tuple[Call[Any], Choice]], fallback: Fallback, p
     fallback.build_all({launch.program: launch for plan in plans for launch in plan.launches}, progress, seconds)
 
 
-def _table_choices(
-    calls: Sequence[Call[Any]], fallback: Fallback, as_phases: bool
-) -> dict[int, tuple[Call[Any], Choice]]:
-    choose = partial(step_choice, lookup=fallback.lookup, device=fallback.device, as_phase=as_phases)
-    return {key: (call, choose(call)) for key, call in {id(call): call for call in calls}.items()}
-
-
 def build_programs(schedule: Schedule, fallback: Fallback, *, progress: bool = True, seconds: float = math.inf) -> None:
     """Those of the table's configs, in parallel and into the cache."""
     schedule = fused_schedule(schedule, fallback.lookup, fallback.device)
-    chosen = _table_choices(_distinct_calls(schedule), fallback, schedule.is_persistent)
+    chosen = step_choices(
+        schedule, _distinct_calls(schedule), fallback.lookup, fallback.device
+    )
     _build_all(chosen.values(), fallback, progress, seconds)
 
 
@@ -100,7 +95,7 @@ def model_plan(
     problems = (at_example(call.problem) for call in {id(call): call for call in calls}.values())
     require_allocatable((tensor.nbytes for problem in problems for tensor in problem.tensors().values()), device)
     if not choices:
-        own = _table_choices(calls, fallback, schedule.is_persistent)
+        own = step_choices(schedule, calls, fallback.lookup, device)
         choices = [own[id(call)][1] for call in calls]
     keys = [*zip(map(id, calls), choices, strict=True)]
     chosen = dict(zip(keys, zip(calls, choices, strict=True), strict=True))

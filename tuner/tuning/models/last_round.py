@@ -124,7 +124,8 @@ class LastRound:
                 own, usual = self._race(tuned, default)
 
         joined = self._joined(tuned, own, ends_at - loading - 2 * racing)
-        if joined is not tuned or self._model.schedule.is_persistent:
+        stays_apart = joined is tuned and not self._model.schedule.is_persistent
+        if not stays_apart:
             tuned, default = joined, self._loader.load(self._loader.defaults, default, joined)
             own, usual = self._race(tuned, default)
 
@@ -138,7 +139,7 @@ class LastRound:
         is_safe = tuned is default or _is_safe(own, usual, len(races))
         reverted = not is_safe and bool(self._keep(self._choices(default)) + self._forget_phases())
         if reverted:
-            tuned, changed = self._loader.load(self._store.lookup, default, tuned), 0
+            tuned, changed = self._loader.load(self._store.lookup, default, tuned, apart=stays_apart), 0
             own, usual = (usual, usual) if tuned is default else self._race(tuned, default)
         spread = spread_of(own, usual)
         return ModelResult(self._model.name, own.time_us, usual.time_us, spread, tuned.plan, changed, reverted)
@@ -165,7 +166,8 @@ class LastRound:
             best, kept = (challenger, phases) if is_better else (best, kept or {})
         if kept is None:
             return self._loader.load(self._store.lookup, tuned) if self._model.schedule.is_persistent else tuned
-        self._store_all(with_phases(entries, kept) if kept or self._model.schedule.is_persistent else ())
+        joins_unasked = self._model.schedule.is_persistent or self._device.kind == "gpu"
+        self._store_all(with_phases(entries, kept) if kept or joins_unasked else ())
         return best
 
     def _forget_phases(self) -> int:

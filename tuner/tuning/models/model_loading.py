@@ -45,7 +45,7 @@ class ModelLoader:
         only a table's word makes a step a phase.
         """
         fallback, schedule = self._fallback(lookup), fused_schedule(self._schedule, lookup, self._device)
-        schedule = replace(schedule, is_persistent=False) if apart else schedule
+        schedule = replace(schedule, may_join=False, is_persistent=False) if apart else schedule
         with_defaults = partial(self._plan, fallback=self._fallback(self.defaults))
         shared: dict[str, Region] = {name: region for model in loaded for name, region in model.weights.items()}
         while True:

@@ -9,7 +9,7 @@ import numpy as np
 from tuner.device.capabilities import Capabilities
 from tuner.device.crews import crew_threads
 from tuner.graph.layout import Schedule, Step
-from tuner.graph.persistent import phase_configs
+from tuner.graph.persistent import SHORT, phase_configs
 from tuner.measure.models import DeviceModel
 from tuner.ops.core.choosing.launch_count import launch_cost
 from tuner.ops.core.config import Config
@@ -21,8 +21,6 @@ from tuner.table.lookup import Lookup
 
 Phases = Mapping[CallKey, Phase]
 
-_SHORT = 8
-"""A GPU's step that takes longer than so many launches cost is better off with all the work-groups that it can get."""
 _LEAST_GAIN = 0.04
 """Of the model's time, if the launches that are saved cost nothing else."""
 _FEWEST_STEPS = 8
@@ -50,13 +48,14 @@ def may_pay(steps: int, time_us: float, device: Capabilities) -> bool:
 
 
 def launches_prevail(steps: int, time_us: float, device: Capabilities) -> bool:
-    return 2 * steps * _cost(device) >= time_us
+    """On a CPU, which joins only what a last round has timed."""
+    return device.kind == "cpu" and 2 * steps * _cost(device) >= time_us
 
 
 def _short_phase(step: Step, entry: Entry, lookup: Lookup, device: Capabilities, threads: int) -> Phase | None:
     """With the fastest config that can be one, unless that loses more than its launch costs."""
     cost, problem, timed = _cost(device), entry.problem, dict(entry.timed)
-    if device.kind == "gpu" and entry.time_us > _SHORT * cost:
+    if device.kind == "gpu" and entry.time_us > SHORT * cost:
         return None
 
     def time_of(config: Config) -> float:
