@@ -56,6 +56,8 @@ _SECONDS_A_STEP = 0.015
 _OPENING_SECONDS = {"gpu": 2.0, "cpu": 1.0}
 """To stop the workers, open the device, and find its clock's rate."""
 _RUNS = 100
+_LEAST_BUILD = 0.5
+"""Of the time that is set aside for a persistent launch: with so much left, it is still built."""
 _MOST_RESERVED = {False: 0.3, True: 0.8}
 """Of the time, by whether launches prevail."""
 _APART = Config(family=SEPARATE)
@@ -116,7 +118,7 @@ class LastRound:
 
         changed, spare = 0, ends_at - time.monotonic() - loading - 2 * racing
         joining = sum(build_seconds(len(way), self._device) + loading + racing for way in self._ways(tuned, own))
-        spare -= joining * (joining < spare)
+        spare -= joining * (_LEAST_BUILD * joining < spare)
         if spare > 0 and (better := self._better_in_place(tuned, default, spare, loading)):
             challenger = self._load(self._lookup_with(better), tuned, default)
             if self._is_faster(challenger, tuned):
@@ -159,7 +161,7 @@ class LastRound:
         """With the persistent launches that are right and make it faster, as far as there is time to build them."""
         entries, best, kept = self._open_entries(), tuned, None
         for phases in self._ways(tuned, timing):
-            if time.monotonic() + build_seconds(len(phases), self._device) > ends_at:
+            if time.monotonic() + _LEAST_BUILD * build_seconds(len(phases), self._device) > ends_at:
                 break
             challenger = self._load(self._store.lookup_with(with_phases(entries, phases)), best)
             is_better = challenger.plan.runs and runs_are_right(challenger) and self._is_faster(challenger, best)
