@@ -11,7 +11,7 @@ import onnx
 import pytest
 
 from tests.drivers.compilers import usual_problems
-from tests.graph.models import assert_agree, expected, inputs_of
+from tests.graph.models import assert_agree, expected, inputs_of, model_of
 from tests.native.tools import require
 from tests.tuning.test_calls import saved_model
 from tests.tuning.test_last_round import Priced
@@ -19,17 +19,22 @@ from tuner import Session, Table
 from tuner.device.crews import crew_of, crew_threads
 from tuner.device.executor import Executable
 from tuner.device.probes import relay_plan
+from tuner.frontends.opening import open_model
 from tuner.graph import persistent as runs
 from tuner.graph.choices import default_for
 from tuner.graph.joining import with_names_of
 from tuner.measure.machines import Machine
 from tuner.ops.core.family import make_plan, shortlist
+from tuner.ops.core.tensor import TensorInfo
 from tuner.plan.joining import memory_of
 from tuner.plan.memory import shared_buffers
 from tuner.plan.phases import KERNEL, can_be_phase, persistent
 from tuner.plan.plan import Launch, Memory, Program, Scalar
+from tuner.runtime.fallback import Fallback
 from tuner.runtime.models.loaded_model import read_array
+from tuner.runtime.models.model_plans import ModelPlanner
 from tuner.table.entry import Entry
+from tuner.table.lookup import Lookup
 from tuner.tuning.models import phase_round
 from tuner.tuning.models.last_round import LastRound
 from tuner.tuning.options import Options
@@ -162,3 +167,14 @@ def test_a_persistent_launch_that_gives_other_values_is_not_taken(tuned, monkeyp
 def test_buffers_are_shared_alike_whatever_the_order_of_a_steps_names():
     sizes, uses = dict.fromkeys("abcde", 8), ["ab", "bcd", "de"]
     assert shared_buffers(sizes, uses) == shared_buffers(sizes, [names[::-1] for names in uses])
+
+
+@pytest.mark.parametrize(("layers", "rows", "joins"), [(10, 16, True), (4, 16, False), (10, 400_000, False)])
+def test_a_gpu_joins_many_short_steps_without_a_table(layers, rows, joins):
+    nodes = " ".join(f"p{i} = MatMul(x{i}, w) x{i + 1} = Softmax(p{i})" for i in range(layers))
+    model = model_of(f"g (float[{rows}, 256] x0, float[256, 256] w) => (float[] x{layers}) {{ {nodes} }}", "w")
+    device, inputs = Table.load(H100).device, {"x0": TensorInfo((rows, 256), "float32")}
+    fallback = Fallback(device, Lookup([], device), lambda plan: None)
+    plan = ModelPlanner(open_model(model), "float16", progress=False).plan(inputs, fallback)
+    assert plan.launches == (1 if joins else sum(len(step.plan.steps) for step in plan.steps))
+    assert len(plan.steps) >= 2 * layers

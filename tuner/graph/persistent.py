@@ -30,8 +30,6 @@ SHORT = 8
 """A GPU's step that takes longer than so many launches cost is better off with all the work-groups that it can get."""
 _FEWEST_JOINED = 16
 """Steps. Fewer launches are not worth a long build, unless that is timed."""
-_SURELY = 0.85
-"""Of the estimated time with separate launches."""
 _FIRST_STEPS = 4
 """A run that starts later finds the device busy with them."""
 
@@ -110,7 +108,7 @@ def step_choices(schedule: Schedule, calls: Sequence[Call[Any]], lookup: Lookup,
         return phase if estimate(phase.config, call.problem, device) <= time_us + cost else usual
 
     joined = {key: (call, if_short(call, usual)) for key, (call, usual) in apart.items()}
-    return joined if _paced_time(calls, joined, device) < _SURELY * _paced_time(calls, apart, device) else apart
+    return joined if _paced_time(calls, joined, device) < _paced_time(calls, apart, device) else apart
 
 
 def runs_of(plan: ModelPlan, device: Capabilities) -> list[Run]:

@@ -65,9 +65,7 @@ def _build_all(chosen: Iterable[tuple[Call[Any], Choice]], fallback: Fallback, p
 def build_programs(schedule: Schedule, fallback: Fallback, *, progress: bool = True, seconds: float = math.inf) -> None:
     """Those of the table's configs, in parallel and into the cache."""
     schedule = fused_schedule(schedule, fallback.lookup, fallback.device)
-    chosen = step_choices(
-        schedule, _distinct_calls(schedule), fallback.lookup, fallback.device
-    )
+    chosen = step_choices(schedule, _distinct_calls(schedule), fallback.lookup, fallback.device)
     _build_all(chosen.values(), fallback, progress, seconds)
 
 

@@ -55,6 +55,10 @@ class Products(Family[ConvTranspose]):
         if _fits(problem, device) and problem.group_channels > 1:
             yield from self._inner.shortlist(_matmul(problem), device)
 
+    def phase_configs(self, problem: ConvTranspose, device: Capabilities, threads: int) -> Iterator[Config]:
+        if _fits(problem, device) and problem.group_channels > 1:
+            yield from self._inner.phase_configs(_matmul(problem), device, threads)
+
     def adapt(self, config: Config, problem: ConvTranspose, device: Capabilities) -> Adaptation:
         if not _fits(problem, device):
             return Adaptation(config, ())
