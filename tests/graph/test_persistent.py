@@ -169,12 +169,12 @@ def test_buffers_are_shared_alike_whatever_the_order_of_a_steps_names():
     assert shared_buffers(sizes, uses) == shared_buffers(sizes, [names[::-1] for names in uses])
 
 
-@pytest.mark.parametrize(("layers", "rows", "joins"), [(10, 16, True), (4, 16, False), (10, 400_000, False)])
+@pytest.mark.parametrize(("layers", "rows", "joins"), [(20, 16, True), (6, 16, False), (20, 100_000, False)])
 def test_a_gpu_joins_many_short_steps_without_a_table(layers, rows, joins):
-    nodes = " ".join(f"p{i} = MatMul(x{i}, w) x{i + 1} = Softmax(p{i})" for i in range(layers))
-    model = model_of(f"g (float[{rows}, 256] x0, float[256, 256] w) => (float[] x{layers}) {{ {nodes} }}", "w")
-    device, inputs = Table.load(H100).device, {"x0": TensorInfo((rows, 256), "float32")}
+    nodes = " ".join(f"p{i} = MatMul(x{i}, w) x{i + 1} = Relu(p{i})" for i in range(layers))
+    model = model_of(f"g (float[{rows}, 512] x0, float[512, 512] w) => (float[] x{layers}) {{ {nodes} }}", "w")
+    device, inputs = Table.load(H100).device, {"x0": TensorInfo((rows, 512), "float32")}
     fallback = Fallback(device, Lookup([], device), lambda plan: None)
     plan = ModelPlanner(open_model(model), "float16", progress=False).plan(inputs, fallback)
     assert plan.launches == (1 if joins else sum(len(step.plan.steps) for step in plan.steps))
-    assert len(plan.steps) >= 2 * layers
+    assert len(plan.steps) >= layers

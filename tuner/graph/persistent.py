@@ -78,17 +78,18 @@ def step_choice(call: Call[Any], lookup: Lookup, device: Capabilities, *, as_pha
     return usual
 
 
-def _paced_time(calls: Sequence[Call[Any]], choices: Choices, device: Capabilities) -> float:
-    """By the estimates: the device's time, or the host's for its launches if that is longer."""
+def _host_time(calls: Sequence[Call[Any]], choices: Choices, device: Capabilities) -> float:
+    counts = {key: launch_count(choice.config, call, device) for key, (call, choice) in choices.items()}
+    stretches = groupby(map(id, calls), lambda key: choices[key][1].threads)
+    return launch_cost(device) * sum(1 if threads else sum(counts[key] for key in keys) for threads, keys in stretches)
+
+
+def _device_time(calls: Sequence[Call[Any]], choices: Choices, device: Capabilities) -> float:
     times = {
         key: estimate(choice.config, call.problem, device) - launch_time(device) * bool(choice.threads)
         for key, (call, choice) in choices.items()
     }
-    counts = {key: launch_count(choice.config, call, device) for key, (call, choice) in choices.items()}
-    launches = 0
-    for threads, keys in groupby(map(id, calls), lambda key: choices[key][1].threads):
-        launches += 1 if threads else sum(map(counts.__getitem__, keys))
-    return max(sum(times[id(call)] for call in calls), launches * launch_cost(device))
+    return sum(times[id(call)] for call in calls)
 
 
 def step_choices(schedule: Schedule, calls: Sequence[Call[Any]], lookup: Lookup, device: Capabilities) -> Choices:
@@ -108,7 +109,8 @@ def step_choices(schedule: Schedule, calls: Sequence[Call[Any]], lookup: Lookup,
         return phase if estimate(phase.config, call.problem, device) <= time_us + cost else usual
 
     joined = {key: (call, if_short(call, usual)) for key, (call, usual) in apart.items()}
-    return joined if _paced_time(calls, joined, device) < _paced_time(calls, apart, device) else apart
+    time_us = max(_device_time(calls, joined, device), _host_time(calls, joined, device))
+    return joined if time_us < _host_time(calls, apart, device) else apart
 
 
 def runs_of(plan: ModelPlan, device: Capabilities) -> list[Run]:
