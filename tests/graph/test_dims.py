@@ -106,9 +106,9 @@ def test_without_dims_a_growing_text_reuses_its_plans(rt, schedules):
 
 @pytest.mark.parametrize("dims", [None, {"n": (1, 300)}])
 def test_all_plans_together_take_little_more_memory_than_the_largest_size_alone(rt, dims):
-    text = (
-        "g (float[n, 128] x, float[128, 256] u, float[256, 128] v) => (float[] y) { a = MatMul(x, u) y = MatMul(a, v) }"
-    )
+    """With the softmax, no size does without a tensor between the products."""
+    text = """g (float[n, 128] x, float[128, 256] u, float[256, 128] v) => (float[] y) {
+        a = MatMul(x, u) p = Softmax(a) y = MatMul(p, v) }"""
     session, alone = (Session(model := model_of(text, "u v"), dims=own, queue=rt.queue) for own in (dims, None))
     for n in (1, 3, 290, 300, 1, 40):
         assert_agree(session.run(inputs := inputs_of(model, n=n)), expected(model, inputs))

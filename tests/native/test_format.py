@@ -166,7 +166,7 @@ def fuzz(built):
 def test_a_range_with_tensor_maps_loads_and_runs_its_own_configs(app, fuzz):
     """Its plans cast, multiply and add in different ways, so their steps have different results."""
     model = model_of("g (float[rows, 128] x, float[128, 128] w) => (float[] y) { a = MatMul(x, w) y = Add(a, x) }", "w")
-    device = replace(H100.device, vendor="")
+    device = replace(H100.device, vendor="", mma=False)  # the fake driver cannot count those kernels' arguments
     problem = MatMul(256, 128, 128, dtype="float16", const_rhs=True)
     config = next(config for config in shortlist(problem, device) if config.family == "tma")
     table = Table(device, {problem: Entry(problem, config, 1)})
