@@ -156,7 +156,9 @@ class NearMiss(RandomGraph):
         size, dilation = self.usually(stride * self.pick(1, 2, 3), stride + 1), self.usually(1, 2)
         pads, extra = [self.pick(0, size // 2) for _ in range(2)], self.pick(0, stride - 1)
         shape = (n, filters, stride * (width - 1) + dilation * (size - 1) + 1 + extra - sum(pads))
-        given = (self.usually(self.normal, self.floats)(3, filters, size), *self.pick((), (self.normal(filters),)))
+        weights = self.rng.standard_normal((3, filters, size))
+        weights[0, 0, -1] = self.usually(weights[0, 0, -1], np.inf)
+        given = (self.given(weights.astype(np.float32), not self.strays()), *self.pick((), (self.normal(filters),)))
         window = {"strides": [stride], "dilations": [dilation], "pads": pads, "output_padding": [extra]}
         y = self.op("ConvTranspose", x, *given, result=shape, **window)
         return self.pick(y, self.op("Relu", y))

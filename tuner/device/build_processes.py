@@ -57,10 +57,9 @@ def _serve() -> None:
     while True:
         device, program = pickle.load(sys.stdin.buffer)
         queue = open_queue(find_device(device))
+        compiler = Compiler(queue, replace(device, fragile_compiler=False), store=True, debug=None, launches=False)
         with suppress(BuildError):
-            Compiler(queue, replace(device, fragile_compiler=False), store=True, debug=None, launches=False).build(
-                program
-            )
+            compiler.build(program)
         print(flush=True)
 
 

@@ -25,6 +25,7 @@ class _Uses:
     indices: list[int] = field(default_factory=list)
     setters: list[Setter] = field(default_factory=list)
     watched: set[Kernel] = field(default_factory=set)
+    """Those that need more when it changes: packed ones, and those that set up state."""
 
 
 class Resizer:
@@ -55,7 +56,7 @@ class Resizer:
         self._uses = [(pack, own, key in of_steps) for pack, (key, own) in zip(packers, uses.items(), strict=True)]
 
     def resize(self, dims: Dims) -> tuple[bool, set[Kernel]]:
-        """Whether a step has changed, and kernels that have, among which are all such of the set-up."""
+        """Returns whether any step has changed, and which of the watched kernels have."""
         changed, steps_change, set_argument = set[Kernel](), False, direct("clSetKernelArg")
         values, before, self._values = self._evaluate(dims), self._values, [None] * len(self._uses)
         for value, old, (pack, own, in_steps) in zip(values, before, self._uses, strict=True):

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from tuner.graph.nodes.images import NHWC, Window
 from tuner.graph.nodes.products import Conv, ConvTranspose
 from tuner.graph.nodes.views import Span
@@ -24,13 +26,16 @@ class UpsampledLine(Fusion):
 
     def check(self) -> str | None:
         conv, window = self.conv, self.conv.window
-        if not (same(conv["lhs"].shape[2], 1) and same(self.result.shape[2], 1) and window.size[0] == 1):
+        if not (same(conv["lhs"].shape[2], 1) and same(self.result.shape[2], 1)) or any(window.padding[:2]):
             return "it has two axes"
         if conv.groups > 1 or conv.quantization or not all(x.is_constant for x in conv.inputs[1:]):
             return "it has groups, or its weights are quantized or computed"
         if window.dilation[1] > 1 or window.size[1] % window.stride[1]:
             return "the results take different numbers of taps"
-        return "some results take no tap" if conv.output_padding[1] > window.padding[3] else None
+        if conv.output_padding[1] > window.padding[3]:
+            return "some results take no tap"
+        weights = conv["rhs"].known_value
+        return None if weights is None or np.isfinite(weights).all() else "the padding would meet an infinite weight"
 
     def rewrite(self) -> Tensor:
         graph, conv, (batch, filters, _, width) = self.graph, self.conv, self.result.shape
