@@ -1,6 +1,5 @@
 """Fixtures for all tests. They run on the PoCL that pip installed, unless CLTUNE_DEVICE names another device."""
 
-import itertools
 import os
 import subprocess
 import sys
@@ -78,4 +77,4 @@ def cpu_only(rt):
 @pytest.fixture(autouse=True)
 def _own_share_of_stored_binaries(monkeypatch):
     """As in a process of its own."""
-    monkeypatch.setattr("tuner.device.builds.programs._binaries_read", itertools.count())
+    monkeypatch.setattr("tuner.device.builds.programs._binaries_read", [])

@@ -12,7 +12,7 @@ import pyopencl as cl
 
 from tuner.device.builds.build_process import BuildProcess
 from tuner.device.builds.building import build_all
-from tuner.device.builds.programs import Compiler, cache_slot
+from tuner.device.builds.programs import Compiler, cache_slot, can_store
 from tuner.device.capabilities import Capabilities
 from tuner.device.discovery import all_devices, find_device, open_queue
 from tuner.errors import BuildError
@@ -47,9 +47,9 @@ def fill_cache(
 ) -> None:
     missing = [program for program in programs if not cache_slot(program, device).path.exists()]
     count = min(_MAX_PROCESSES, os.cpu_count() or 1, len(missing) // _PROGRAMS_FOR_A_PROCESS)
-    if count > 1 and handle in all_devices():
+    if missing and (count > 1 or not can_store(len(missing), device)) and handle in all_devices():
         with build_processes(device) as build:
-            build_all(build, missing, progress=progress, threads=count, seconds=seconds)
+            build_all(build, missing, progress=progress, threads=max(count, 1), seconds=seconds)
 
 
 def _serve() -> None:

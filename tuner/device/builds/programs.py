@@ -2,7 +2,6 @@
 
 import contextlib
 import hashlib
-import itertools
 import re
 import warnings
 from dataclasses import replace
@@ -23,8 +22,13 @@ _HIDDEN = b"//cltune:"
 
 _MOST_READ = 8
 """PoCL keeps 128 kernels loaded, and each whose binary is read holds its place for good. Once none is left, any launch
-loads its kernel anew. So a process stores only so many, and leaves the rest to the driver's cache and to later ones."""
-_binaries_read = itertools.count()
+loads its kernel anew. So a process stores only so many, and leaves the rest to other processes."""
+_binaries_read: list[Program] = []
+
+
+def can_store(programs: int, device: Capabilities) -> bool:
+    """Whether this process may read so many more binaries."""
+    return not device.slow_binaries or len(_binaries_read) + programs <= _MOST_READ
 
 
 def retarget(ptx: bytes, target: str) -> bytes:
@@ -114,7 +118,8 @@ class Compiler:
             built = self._load(packed_ptx(program, plain))
         else:
             built = self._compile(replace(program, options=(*program.options, "-w")))  # PoCL prints warnings to stderr
-        if self._store and not (self._launches and self._device.slow_binaries and next(_binaries_read) >= _MOST_READ):
+        if self._store and (not self._launches or can_store(1, self._device)):
+            _binaries_read.extend([program] * (self._launches and self._device.slow_binaries))
             slot.write(binary_of(built, self._queue.device))
         return built
 

@@ -49,7 +49,7 @@ def may_pay(steps: int, time_us: float, device: Capabilities) -> bool:
 
 def launches_prevail(steps: int, time_us: float, device: Capabilities) -> bool:
     """On a CPU, which joins only what a last round has timed."""
-    return device.kind == "cpu" and 2 * steps * _cost(device) >= time_us
+    return device.kind == "cpu" and 3 * steps * _cost(device) >= time_us
 
 
 def _short_phase(step: Step, entry: Entry, lookup: Lookup, device: Capabilities, threads: int) -> Phase | None:
