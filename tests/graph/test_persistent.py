@@ -30,6 +30,7 @@ from tuner.plan.joining import memory_of
 from tuner.plan.memory import shared_buffers
 from tuner.plan.phases import KERNEL, can_be_phase, persistent
 from tuner.plan.plan import Launch, Memory, Program, Scalar
+from tuner.plan.sources import kernel_source
 from tuner.runtime.fallback import Fallback
 from tuner.runtime.models.loaded_model import read_array
 from tuner.runtime.models.model_plans import ModelPlanner
@@ -178,3 +179,11 @@ def test_a_gpu_joins_many_short_steps_without_a_table(layers, rows, joins):
     plan = ModelPlanner(open_model(model), "float16", progress=False).plan(inputs, fallback)
     assert plan.launches == (1 if joins else sum(len(step.plan.steps) for step in plan.steps))
     assert len(plan.steps) >= layers
+
+
+@pytest.mark.parametrize("statement", ["", "AWAIT_INPUTS();"])
+def test_a_phase_waits_at_its_start_unless_it_says_where(statement):
+    source = f"{kernel_source('common/warps.h')}\nkernel void own(global int *out) {{\n    {statement} *out = 1;\n}}\n"
+    launches = [Launch(Program(source), "own", (256,), (256,), (Memory(name),)) for name in "ab"]
+    [launch] = persistent(launches, crew_of(Table.load(H100).device, 256), {}, "counters").steps
+    assert ("; phase_await(phase); PHASE_RUN(" in launch.program.source) == (not statement)
