@@ -81,10 +81,10 @@ def test_a_winner_with_no_runner_up_of_the_form_is_given_that_form():
     assert {config.n0 for _, config in stretches([table_of(times)])} == {32}
 
 
-@pytest.mark.parametrize(("ranges", "fewest"), [(RANGE, 1), ({"b": (1, 16), "s": (1, 4096)}, 2)])
-def test_without_a_table_a_few_plans_share_one_form(ranges, fewest):
+@pytest.mark.parametrize("ranges", [{"s": (1, 65536)}, {"b": (1, 16), "s": (1, 4096)}])
+def test_without_a_table_a_few_plans_share_one_form(ranges):
     made = stretches([], ranges)
-    assert fewest <= len(made) <= 7
+    assert 1 < len(made) <= 7
     assert len({form for _, config in made for form in forms_of(config, layer(8).dense_call(), CPU)}) == 1
 
 

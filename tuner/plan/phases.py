@@ -20,6 +20,7 @@ PHASES_HEADER, KERNEL = "common/phases.h", "phases"
 _COUNTERS, _ALIGNING = 96, 256
 _WARP, _TEAM_BARRIERS = 32, 15
 _MANY_BUFFERS, _LEAD_PART = 64, 4
+"""From so many buffers on, a leading launch takes a quarter of them."""
 _BUFFER = Memory("")
 _WHOLE = {1: "uchar", 2: "ushort", 4: "uint", 8: "ulong"}
 

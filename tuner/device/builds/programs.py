@@ -119,7 +119,8 @@ class Compiler:
         else:
             built = self._compile(replace(program, options=(*program.options, "-w")))  # PoCL prints warnings to stderr
         if self._store and (not self._launches or can_store(1, self._device)):
-            _binaries_read.extend([program] * (self._launches and self._device.slow_binaries))
+            if self._launches and self._device.slow_binaries:
+                _binaries_read.append(program)
             slot.write(binary_of(built, self._queue.device))
         return built
 

@@ -48,7 +48,7 @@ def may_pay(steps: int, time_us: float, device: Capabilities) -> bool:
 
 
 def launches_prevail(steps: int, time_us: float, device: Capabilities) -> bool:
-    """On a CPU, which joins only what a last round has timed."""
+    """Whether they take a third of a model's time on a CPU. A GPU joins such a model's steps without a last round."""
     return device.kind == "cpu" and 3 * steps * _cost(device) >= time_us
 
 

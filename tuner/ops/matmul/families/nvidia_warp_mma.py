@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cache
+from functools import cache, lru_cache
 from itertools import product
 from typing import NamedTuple
 
@@ -24,6 +24,7 @@ _REGISTERS, _OTHER_REGISTERS = 65536, 30
 _SMALL = 2**24
 """Multiply-adds for each compute unit. Past that, tiles that go through local memory are faster."""
 _KEPT = 3
+"""Tiles of each work-group size in a shortlist."""
 
 
 class _Tile(NamedTuple):
@@ -76,7 +77,7 @@ def _tiles(threads: int) -> list[_Tile]:
     return [tile for tile in tiles if not tile.spills]
 
 
-@cache
+@lru_cache(1024)
 def _best_tiles(shape: GemmShape, threads: int, device: Capabilities) -> list[_Tile]:
     fitting = (tile for tile in _tiles(threads) if 2 * tile.local_bytes <= device.local_memory)
     return sorted(fitting, key=lambda tile: tile.cycles(shape, device))[:_KEPT]
@@ -85,11 +86,9 @@ def _best_tiles(shape: GemmShape, threads: int, device: Capabilities) -> list[_T
 def _why_layout_illegal(shape: GemmShape) -> str | None:
     if not shape.lhs_type.is_float or shape.lhs_type.bits != 16:
         return "takes float16 and bfloat16 only"
-    return (
-        "needs operands that lie along K, or constant weights"
-        if shape.adj_lhs or not (shape.adj_rhs or shape.constant_rhs)
-        else None
-    )
+    if shape.adj_lhs or not (shape.adj_rhs or shape.constant_rhs):
+        return "needs operands that lie along K, or constant weights"
+    return None
 
 
 class WarpMma(Family[GemmProblem]):

@@ -41,7 +41,7 @@ def _tile_vectors(across: int, usual: int) -> int:
     """The usual count, or one fewer where that leaves much less of the last tile empty."""
     if across <= usual or usual < 3:
         return min(across, usual)
-    return usual - (1.1 * round_up(across, usual - 1) < round_up(across, usual))
+    return usual - 1 if 1.1 * round_up(across, usual - 1) < round_up(across, usual) else usual
 
 
 def _block_bytes(config: Config) -> int:
